@@ -1,0 +1,21 @@
+GO ?= go
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
+GO_BUILD = $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)'
+
+.PHONY: all bin/bora test clean
+
+all: bin/bora
+
+# Go decides what is stale, so binaries are phony.
+bin/bora:
+	$(GO_BUILD) -o $@ ./cmd/bora
+
+# Each part of the project keeps its own targets.
+include $(wildcard mk/*.mk)
+
+test:
+	$(GO) test ./...
+
+clean:
+	rm -rf bin build dist

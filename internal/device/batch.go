@@ -1,0 +1,75 @@
+package device
+
+import "bora/sampler"
+
+const (
+	// PageTokens is the number of positions in a KV page. Position p lies in
+	// slot p % PageTokens of its sequence's page number p / PageTokens. A page
+	// also remembers its tokens' ids, which is where penalties find a history.
+	PageTokens = 16
+	// MaxTopLogprobs bounds Output.TopLogprobs.
+	MaxTopLogprobs = 20
+	// MaxBiases bounds the length of an output's Params.Bias.
+	MaxBiases = 1024
+)
+
+// Batch is the work of one step. Its rows are those of its groups' spans, in order.
+type Batch struct {
+	// Copies are made first, and no page is both a source and a destination.
+	Copies []PageCopy
+	// Tokens has each row's token id, or a value from Sampled.
+	Tokens []int32
+	Groups []Group
+	// Outputs are in order of row. Several may name one row: that is how the
+	// candidates of a request draw their first tokens from one prompt.
+	Outputs []Output
+}
+
+// Sampled stands in Batch.Tokens for the token that the runner's previous step
+// chose for the given output, which the host may not know yet. It is its own
+// inverse, and its result is negative for every output.
+func Sampled(output int32) int32 { return -1 - output }
+
+// PageCopy copies a whole page: keys, values and token ids.
+type PageCopy struct {
+	From, To int32
+}
+
+// Group is a set of sequences that begin with the same pages, which attention
+// reads once for all of them. A sequence that shares nothing is a group of one.
+type Group struct {
+	// Shared pages are full, and were written by earlier steps.
+	Shared []int32
+	Spans  []Span
+}
+
+// Span is a run of consecutive positions of one sequence, at least one long.
+type Span struct {
+	// Position is the first row's, and lies past the group's shared pages.
+	Position int32
+	Rows     int32
+	// Pages follow the group's shared pages, and end with the last row's page.
+	Pages []int32
+}
+
+// Output asks for the forward pass's result at one row.
+type Output struct {
+	Row int32
+	// Params is nil only if the forward pass does not sample.
+	Params *sampler.Params
+	// Uniform is the random draw, in [0, 1). The token chosen is the first, in
+	// order of id, at which the survivors' cumulative probability exceeds it.
+	Uniform float32
+	// PromptTokens says how many of the sequence's tokens are its prompt. The
+	// rest, up to and including Row's, are its reply.
+	PromptTokens int32
+	// TopLogprobs is the number of likeliest tokens to report.
+	TopLogprobs int32
+}
+
+// Sample is the token chosen for an output.
+type Sample struct {
+	sampler.TokenLogprob
+	// Top holds the likeliest tokens, best first and the lower id among equals.
+	Top []sampler.TokenLogprob
+}

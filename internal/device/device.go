@@ -1,0 +1,161 @@
+// Package device is the interface between the forward pass and the back ends:
+// only what a decoder-only transformer needs, not a tensor library.
+//
+// A Device and everything made from it belong to one goroutine at a time, which
+// must be locked to its thread while it calls them.
+package device
+
+import (
+	"errors"
+
+	"bora/quant"
+)
+
+// ErrOutOfMemory is wrapped by the error of an allocation that does not fit.
+var ErrOutOfMemory = errors.New("out of device memory")
+
+// Device is one GPU, or the CPU.
+type Device interface {
+	Info() Info
+	// FreeBytes is the memory that can still be allocated.
+	FreeBytes() (int64, error)
+	// Quantize converts floating-point weights to the stored layout. Weights
+	// that are not finite, or that overflow float16 under quant.None, are an error.
+	Quantize(source Floats, profile quant.Profile) (*quant.Matrix, error)
+	// NewRunner makes room for one model. Several can share a device; their
+	// steps run in the order of submission.
+	NewRunner(plan Plan) (Runner, error)
+	// Close frees the device. Its runners must be closed first.
+	Close() error
+}
+
+// Info describes a device.
+type Info struct {
+	// Kind is "cpu" or "cuda".
+	Kind string
+	// Name is the card's or the processor's product name.
+	Name string
+	// Detail is for the start-up message, such as "avx2, 2 threads" or "sm_80".
+	Detail string
+	// Async says that Submit returns before the step has run, so that the host
+	// gains by preparing the next one meanwhile.
+	Async bool
+	// StepRows is the number of rows per step that suits the device.
+	StepRows int
+}
+
+// Plan fixes the sizes of a Runner, so that no step has to allocate.
+type Plan struct {
+	// MaxRows bounds a batch's rows, and so its spans, groups and copies.
+	MaxRows int
+	// MaxOutputs bounds a batch's outputs. It is at most MaxRows.
+	MaxOutputs int
+	// MaxContext bounds a sequence's length in tokens.
+	MaxContext int
+	Attention  Attention
+}
+
+// Attention is the shape of causal grouped-query attention and of its KV pages.
+// Query head h reads KV head h / (Heads/KVHeads).
+type Attention struct {
+	Layers, Heads, KVHeads, HeadDim int
+	// Scale multiplies each query-key product.
+	Scale float32
+	// RopeFrequencies is [HeadDim/2], in radians per position; nil means no
+	// rotation. Element i pairs with element i + HeadDim/2, and the angle is the
+	// float32 product of position and frequency, both as in transformers.
+	RopeFrequencies []float32
+	// Window, unless 0, lets position p see only the keys after p - Window.
+	Window int
+}
+
+// PageBytes is the size of one page's float16 keys and values over all layers.
+func (a Attention) PageBytes() int64 {
+	return int64(a.Layers) * 2 * int64(a.KVHeads) * int64(a.HeadDim) * PageTokens * 2
+}
+
+// Runner holds one model's weights, activations and KV pages, and runs its
+// steps. It is set up in order: the Load and New calls, Prepare, AllocatePages.
+type Runner interface {
+	// LoadTable loads an embedding table, held at 16 bits or better.
+	LoadTable(source Floats) (Table, error)
+	LoadLinear(spec LinearSpec) (Linear, error)
+	NewTensor(extent Extent, width int) (Tensor, error)
+	// Prepare fixes the forward pass, sets aside its workspace and chooses its
+	// kernels. forward must issue the same operations on every call: a back end
+	// may call it once per step, or record it and replay the record.
+	Prepare(forward func(Ops)) error
+	// AllocatePages sets aside the KV pool, whose pages are 0 to count-1. A page
+	// may hold anything, NaN included, in the slots not yet written.
+	AllocatePages(count int) error
+
+	// Submit starts a step and keeps no reference to the batch. At most
+	// MaxInFlight steps may be submitted and not yet waited for.
+	Submit(batch *Batch) error
+	// Wait blocks until the oldest step has run and returns one Sample per
+	// output, or none if the forward pass does not sample. They are valid until
+	// the next Submit or Wait. After an error from either, only Close is of use.
+	Wait() ([]Sample, error)
+
+	// Memory says where the runner's memory went.
+	Memory() Memory
+	Close() error
+}
+
+// MaxInFlight is the number of steps that a Runner can hold at once.
+const MaxInFlight = 2
+
+// Memory is a runner's device memory in bytes.
+type Memory struct {
+	Weights, Workspace, Pages int64
+}
+
+// Ops are the operations of a forward pass over the submitted batch. A failure
+// surfaces from Submit or Wait.
+type Ops interface {
+	// Embed sets each row of dst to its token's row of tokens, plus its
+	// position's row of positions unless that is nil.
+	Embed(dst Tensor, tokens, positions Table)
+	// Apply runs a linear layer. dst and src differ and have the same extent.
+	Apply(dst, src Tensor, layer Linear)
+	// Attend takes rows of [queries | keys | values], head after head. It rotates
+	// queries and keys, stores every row's keys and values in its page, and only
+	// then attends from the stored ones. It may overwrite qkv. If dst is
+	// PerOutput, only the outputs' rows attend.
+	Attend(dst, qkv Tensor, layer int)
+	// Gather copies each output's row of src (PerToken) to dst (PerOutput).
+	Gather(dst, src Tensor)
+	// Sample chooses each output's token from the first vocabulary columns of
+	// logits (PerOutput), as sampler.Chain does; logprobs are normalized over the
+	// same columns. It may overwrite logits. Whatever they hold, NaN included,
+	// the token is below vocabulary.
+	Sample(logits Tensor, vocabulary int)
+}
+
+// Extent says how many rows a tensor has in a step.
+type Extent int
+
+const (
+	// PerToken tensors have a row for each row of the batch.
+	PerToken Extent = iota
+	// PerOutput tensors have a row for each of the batch's outputs, maybe none.
+	PerOutput
+)
+
+// Tensor is a float32 activation buffer. Read and Write wait for the submitted
+// steps, and move whole rows starting at the first.
+type Tensor interface {
+	Width() int
+	Read(rows []float32) error
+	Write(rows []float32) error
+}
+
+// Table is a loaded embedding table.
+type Table interface {
+	Bytes() int64
+}
+
+// Linear is a loaded linear layer.
+type Linear interface {
+	Bytes() int64
+}

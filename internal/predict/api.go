@@ -1,0 +1,209 @@
+// Package predict is the one path of every request: format, tokenize, generate,
+// rank. The protocols in package server only translate to and from its types.
+// A Service is safe for concurrent use, and works in its caller's goroutine.
+package predict
+
+import (
+	"context"
+	"errors"
+
+	"bora/internal/prompt"
+)
+
+// Service is a loaded model, as the protocols see it.
+type Service interface {
+	// Predict answers a request. Unless onDelta is nil it is called, in this
+	// goroutine, as candidates grow; it may block without holding up anyone
+	// else, and its error ends the request. It is not called before the request
+	// has been accepted.
+	Predict(ctx context.Context, request *Request, onDelta func(Delta) error) (*Reply, error)
+	// Score runs the reward classifier on each text.
+	Score(ctx context.Context, texts []string) ([]float64, error)
+	// Tokenize returns the ids that Predict would give the model for input.
+	// addSpecial false leaves out what the post-processor adds to a Text.
+	Tokenize(ctx context.Context, input Input, addSpecial bool) ([]int32, error)
+	// Detokenize returns the text of ids, special tokens included.
+	Detokenize(ids []int32) (string, error)
+	// TokenBytes is a token's own text, which may be part of a character. It is
+	// nil for a model without a tokenizer.
+	TokenBytes(id int32) []byte
+	Info() Info
+	Stats() Stats
+}
+
+// Errors that a Service wraps, besides the context's and *InvalidError.
+var (
+	// ErrOverloaded means that the queue is full, and that a retry may succeed.
+	ErrOverloaded = errors.New("the request queue is full")
+	// ErrUnavailable means that the engine has stopped or its device has failed.
+	ErrUnavailable = errors.New("the engine is not running")
+	// ErrNoClassifier means that Score was called on a server without one.
+	ErrNoClassifier = errors.New("no reward classifier is loaded: start the server with --reward-model")
+)
+
+// InvalidError is a fault of the request.
+type InvalidError struct {
+	// Field is spelled as in the gRPC interface, such as "max_output_tokens". A
+	// protocol with another name for it substitutes its own.
+	Field  string
+	Reason string
+}
+
+func (e *InvalidError) Error() string { return e.Field + ": " + e.Reason }
+
+// Input is what the model continues. Exactly one field is not nil.
+type Input struct {
+	Text         *string
+	Tokens       []int32
+	Conversation *prompt.Conversation
+	Chat         *prompt.Chat
+}
+
+// Request is one call of Predict.
+type Request struct {
+	Input
+	Params Params
+	// Formatter overrides the server's, field by field.
+	Formatter prompt.FormatterSettings
+	// Order says how the reply's candidates are arranged.
+	Order Order
+	// FillContext lets the reply run to the end of the context, instead of the
+	// default 64 tokens, when neither request nor server sets max_output_tokens.
+	FillContext bool
+	// FallbackOutputTokens, unless 0, replaces those 64 tokens in the same case.
+	FallbackOutputTokens int
+	// ShowSpecialTokens keeps special tokens in the candidates' text.
+	ShowSpecialTokens bool
+	// OmitSpecialTokens leaves out what the post-processor adds to a Text.
+	OmitSpecialTokens bool
+	// KeepStopText keeps a matched stopping word at the end of the text.
+	KeepStopText bool
+}
+
+// Order is an arrangement of candidates.
+type Order int
+
+const (
+	// BestFirst ranks them by the server's reward model.
+	BestFirst Order = iota
+	// AsSampled leaves them in order of index, scored by mean log-probability.
+	AsSampled
+)
+
+// Params are generation settings. A nil field is unset, and zero is a value.
+type Params struct {
+	Temperature       *float64 `json:"temperature,omitempty"`
+	TopP              *float64 `json:"top_p,omitempty"`
+	MinP              *float64 `json:"min_p,omitempty"`
+	TopK              *int     `json:"top_k,omitempty"`
+	PresencePenalty   *float64 `json:"presence_penalty,omitempty"`
+	FrequencyPenalty  *float64 `json:"frequency_penalty,omitempty"`
+	RepetitionPenalty *float64 `json:"repetition_penalty,omitempty"`
+	// StoppingWords is unset when nil; an empty list turns the server's off.
+	StoppingWords   []string `json:"stopping_words,omitzero"`
+	MaxInputTokens  *int     `json:"max_input_tokens,omitempty"`
+	BestOf          *int     `json:"best_of,omitempty"`
+	MaxOutputTokens *int     `json:"max_output_tokens,omitempty"`
+	MinOutputTokens *int     `json:"min_output_tokens,omitempty"`
+	// Seed -1 asks for a random one.
+	Seed      *int64 `json:"seed,omitempty"`
+	IgnoreEOS *bool  `json:"ignore_eos,omitempty"`
+	// Logprobs is the number of likeliest alternatives to report per token.
+	Logprobs *int `json:"logprobs,omitempty"`
+
+	// Only the OpenAI routes have these two.
+	LogitBias    map[int32]float64 `json:"-"`
+	StopTokenIDs []int32           `json:"-"`
+}
+
+// The reasons for which a candidate ends.
+const (
+	FinishStop   = "stop"
+	FinishLength = "length"
+)
+
+// Token is a generated token. Logprobs are the model's own.
+type Token struct {
+	ID      int32
+	Logprob float32
+	// Top has Params.Logprobs entries, likeliest first.
+	Top []Alternative
+}
+
+// Alternative is a token that could have been chosen.
+type Alternative struct {
+	ID      int32
+	Logprob float32
+}
+
+// Delta is what one candidate has gained since its last Delta. A candidate's
+// deltas add up to its final text and tokens.
+type Delta struct {
+	Candidate int
+	// Text is valid UTF-8, and empty while it could still become a stopping word.
+	Text   string
+	Tokens []Token
+	// FinishReason is set on a candidate's last Delta.
+	FinishReason string
+	PromptTokens int
+}
+
+// Candidate is one finished reply.
+type Candidate struct {
+	// Index is the Delta.Candidate that it streamed under.
+	Index int
+	Text  string
+	// Tokens includes the token that ended the reply, which Text leaves out.
+	Tokens       []Token
+	FinishReason string
+	Score        float64
+}
+
+// Reply is the answer to a Request.
+type Reply struct {
+	Candidates   []Candidate
+	PromptTokens int
+	CachedTokens int
+	// ModelInput is the prompt's text after truncation, without BOS.
+	ModelInput string
+	// RewardInput is the context that the reward model saw before each candidate.
+	RewardInput string
+	// RankedBy is "logprob", "classifier" or "service".
+	RankedBy string
+	// RankingFallback, unless empty, says why the reward model's scores are missing.
+	RankingFallback string
+	Timing          Timing
+}
+
+// Timing is in seconds since the request arrived.
+type Timing struct {
+	// Queued is when the engine first worked on the request.
+	Queued     float64
+	FirstToken float64
+	Total      float64
+}
+
+// Info describes the loaded model.
+type Info struct {
+	Architecture string
+	Profile      string
+	// DeviceKind is "cpu" or "cuda", and DeviceName the product name.
+	DeviceKind, DeviceName string
+	MaxContext             int
+	// Vocabulary is the number of token ids that a prompt may use.
+	Vocabulary   int
+	HasTokenizer bool
+	// Defaults and Formatter are what a request gets where it sets nothing.
+	Defaults  Params
+	Formatter prompt.FormatterSettings
+}
+
+// Stats are the engine's gauges and running totals.
+type Stats struct {
+	Running, Waiting int
+	// PagesInUse leaves out pages that only the prefix cache holds.
+	PagesInUse, Pages int
+
+	PromptTokens, CachedTokens, GeneratedTokens int64
+	Preemptions, Steps                          int64
+}

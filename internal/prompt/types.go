@@ -1,0 +1,45 @@
+// Package prompt turns conversations into model input: the formatter, chat
+// templates and truncation. Everything here is safe for concurrent use.
+package prompt
+
+// Conversation is a chat as a chat product holds it.
+type Conversation struct {
+	Memory      string `json:"memory"`
+	Prompt      string `json:"prompt"`
+	BotName     string `json:"bot_name"`
+	UserName    string `json:"user_name"`
+	ChatHistory []Turn `json:"chat_history"`
+}
+
+// Turn is one message of a Conversation.
+type Turn struct {
+	Sender  string `json:"sender"`
+	Message string `json:"message"`
+}
+
+// FormatterSettings say how a Conversation becomes text. A nil field is unset;
+// an empty template is a value.
+type FormatterSettings struct {
+	MemoryTemplate    *string `json:"memory_template,omitempty"`
+	PromptTemplate    *string `json:"prompt_template,omitempty"`
+	BotTemplate       *string `json:"bot_template,omitempty"`
+	UserTemplate      *string `json:"user_template,omitempty"`
+	ResponseTemplate  *string `json:"response_template,omitempty"`
+	TruncateByMessage *bool   `json:"truncate_by_message,omitempty"`
+	TruncateStep      *int    `json:"truncate_step,omitempty"`
+}
+
+// Chat is an OpenAI-style chat, to be rendered by the checkpoint's template.
+type Chat struct {
+	Messages []Message
+	// AddGenerationPrompt ends the input with the opening of an assistant turn.
+	AddGenerationPrompt bool
+	// ContinueFinalMessage leaves the last message open, for the model to go on.
+	ContinueFinalMessage bool
+}
+
+// Message is one message of a Chat.
+type Message struct {
+	Role    string
+	Content string
+}
