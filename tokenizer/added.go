@@ -1,0 +1,124 @@
+package tokenizer
+
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// addedToken is an entry of added_tokens: a string that is looked for before BPE.
+type addedToken struct {
+	ID         int32  `json:"id"`
+	Content    string `json:"content"`
+	SingleWord bool   `json:"single_word"`
+	LeftStrip  bool   `json:"lstrip"`
+	RightStrip bool   `json:"rstrip"`
+	Normalized bool   `json:"normalized"`
+	Special    bool   `json:"special"`
+}
+
+// isControl also covers markers such as [INST] and <tool_call>, which many
+// files do not flag as special. Added words and runs of spaces are just text.
+func (a *addedToken) isControl() bool {
+	content := strings.TrimSpace(a.Content)
+	return a.Special || len(content) > 2 &&
+		strings.ContainsAny(content[:1], "<[") && strings.ContainsAny(content[len(content)-1:], ">]")
+}
+
+// addedTokens is a trie of added tokens. Its zero value is empty.
+type addedTokens struct {
+	roots [256]*trieNode
+}
+
+type trieNode struct {
+	children map[byte]*trieNode
+	token    *addedToken
+	control  bool
+	// prepended counts the leading bytes that the normalizer put before the
+	// token. They match a space, whoever wrote it.
+	prepended int
+}
+
+// add makes pattern, which is not empty, stand for token.
+func (a *addedTokens) add(pattern string, token *addedToken) {
+	if a.roots[pattern[0]] == nil {
+		a.roots[pattern[0]] = &trieNode{}
+	}
+	node := a.roots[pattern[0]]
+	for _, b := range []byte(pattern[1:]) {
+		if node.children == nil {
+			node.children = map[byte]*trieNode{}
+		}
+		if node.children[b] == nil {
+			node.children[b] = &trieNode{}
+		}
+		node = node.children[b]
+	}
+	node.token, node.control = token, token.isControl()
+	node.prepended = max(0, strings.Index(pattern, token.Content))
+}
+
+// longestAt returns the longest token allowed at byte start, or nil.
+func (a *addedTokens) longestAt(input markedText, start int) (token *addedToken, end int) {
+	node := a.roots[input.text[start]]
+	for next := start + 1; node != nil; next++ {
+		if node.token != nil && (!node.control || input.trusted(start+node.prepended, next)) {
+			token, end = node.token, next
+		}
+		if next == len(input.text) {
+			break
+		}
+		node = node.children[input.text[next]]
+	}
+	return token, end
+}
+
+// extract passes the added tokens of input to onToken, and the stretches
+// between them to onText. first says that a stretch opens the whole text.
+func (a *addedTokens) extract(input markedText, first bool, onToken func(int32), onText func(markedText, bool) error) error {
+	text, done := input.text, 0
+	emitUpTo := func(end int) error {
+		if end <= done {
+			return nil
+		}
+		return onText(input.slice(done, end), first && done == 0)
+	}
+	for at := 0; at < len(text); at++ {
+		if a.roots[text[at]] == nil {
+			continue
+		}
+		token, end := a.longestAt(input, at)
+		if token == nil {
+			continue
+		}
+		start := at
+		at = end - 1
+		if token.SingleWord && touchesWord(text[:start], text[end:]) {
+			continue
+		}
+		if token.LeftStrip && start > done {
+			start = done + len(strings.TrimRightFunc(text[done:start], unicode.IsSpace))
+		}
+		if token.RightStrip {
+			end = len(text) - len(strings.TrimLeftFunc(text[max(end, done):], unicode.IsSpace))
+		}
+		if err := emitUpTo(start); err != nil {
+			return err
+		}
+		onToken(token.ID)
+		done = end
+	}
+	return emitUpTo(len(text))
+}
+
+func touchesWord(before, after string) bool {
+	last, _ := utf8.DecodeLastRuneInString(before)
+	next, _ := utf8.DecodeRuneInString(after)
+	return isWordCharacter(last) || isWordCharacter(next)
+}
+
+// isWordCharacter is Unicode's \w.
+func isWordCharacter(r rune) bool {
+	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc,
+		unicode.Other_Alphabetic, unicode.Join_Control)
+}

@@ -1,0 +1,3 @@
+package split
+
+var recentCharacters = []classRange{}

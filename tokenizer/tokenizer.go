@@ -1,0 +1,193 @@
+// Package tokenizer turns text into token ids and back. It reads tokenizer.json
+// (SentencePiece-style, Tekken and byte-level BPE) with the ids of Hugging Face
+// tokenizers, and tekken.json with those of mistral-common.
+//
+// A Tokenizer is safe for concurrent use. A Decoder belongs to one goroutine.
+package tokenizer
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"bora/tokenizer/internal/bpe"
+	"bora/tokenizer/internal/split"
+)
+
+// Tokenizer is a loaded vocabulary with its rules.
+type Tokenizer struct {
+	tokens []token // by id
+	// ids is keyed as the file spells each token.
+	ids map[string]int32
+
+	// The stages of encoding, in order.
+	rawTokens        addedTokens
+	normalizer       normalizer
+	normalizedTokens addedTokens
+	preTokenizer     []split.Step
+	model            *bpe.Model
+	before, after    []int32 // what the post-processor adds
+
+	opening opening
+}
+
+type token struct {
+	// text is the token's bytes in the middle of a decoded text.
+	text    string
+	special bool
+	// fallback marks a token such as <0xF0>.
+	fallback bool
+	// whole says that text is valid UTF-8.
+	whole bool
+}
+
+// Load reads a tokenizer from a file, or from a folder's tokenizer.json, else
+// its tekken.json. If there is none, the error wraps fs.ErrNotExist.
+func Load(path string) (*Tokenizer, error) {
+	path, err := locate(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	t, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return t, nil
+}
+
+func locate(path string) (string, error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.IsDir() {
+		return path, err
+	}
+	for _, name := range []string{"tokenizer.json", "tekken.json"} {
+		file := filepath.Join(path, name)
+		if _, err := os.Lstat(file); !errors.Is(err, os.ErrNotExist) {
+			return file, err
+		}
+	}
+	return "", fmt.Errorf("%s has neither tokenizer.json nor tekken.json: %w", path, os.ErrNotExist)
+}
+
+func parse(data []byte) (*Tokenizer, error) {
+	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
+		return nil, errors.New("this is a Git LFS pointer, not the tokenizer: run git lfs pull")
+	}
+	var file struct {
+		huggingFaceFile
+		tekkenFile
+	}
+	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), &file)
+	if file.Model != nil {
+		err = cmp.Or(file.Model.check(), err)
+	}
+	switch {
+	case errors.As(err, new(*json.SyntaxError)):
+		return nil, fmt.Errorf("not a JSON file (tokenizer.json or tekken.json is needed): %w", err)
+	case err != nil:
+		return nil, err
+	case file.Model != nil:
+		return file.huggingFaceFile.build()
+	case file.Config != nil:
+		return file.tekkenFile.build()
+	}
+	return nil, errors.New(`neither a tokenizer.json (no "model") nor a tekken.json (no "config")`)
+}
+
+// Segment is a stretch of text. The zero value of Trusted is the safe one.
+type Segment struct {
+	Text string
+	// Trusted text may spell control tokens. In other text, </s> or [INST] is
+	// plain characters. A control token is an added token that is special, or
+	// that stands in angle or square brackets.
+	Trusted bool
+}
+
+// Encode returns the ids of text as written, control tokens included.
+// addSpecial adds what the file's post-processor adds, but never a second BOS.
+func (t *Tokenizer) Encode(text string, addSpecial bool) ([]int32, error) {
+	return t.encode(markedText{text: text}, addSpecial)
+}
+
+// EncodeSegments is Encode of the segments' concatenation, except that a
+// control token counts only where all of it is trusted text.
+func (t *Tokenizer) EncodeSegments(segments []Segment, addSpecial bool) ([]int32, error) {
+	length := 0
+	for _, segment := range segments {
+		length += len(segment.Text)
+	}
+	var joined strings.Builder
+	joined.Grow(length)
+	plain := make([]bool, 0, length)
+	for _, segment := range segments {
+		joined.WriteString(segment.Text)
+		plain = appendRepeated(plain, !segment.Trusted, len(segment.Text))
+	}
+	return t.encode(markedText{joined.String(), plain}, addSpecial)
+}
+
+func (t *Tokenizer) encode(input markedText, addSpecial bool) ([]int32, error) {
+	if !utf8.ValidString(input.text) {
+		return nil, errors.New("the text is not valid UTF-8")
+	}
+	const typicalTokenBytes = 3
+	encoder := bpe.Encoder{Model: t.model, IDs: make([]int32, 0, len(input.text)/typicalTokenBytes+4)}
+	if addSpecial {
+		encoder.IDs = append(encoder.IDs, t.before...)
+	}
+	onToken := func(id int32) { encoder.IDs = append(encoder.IDs, id) }
+	preTokenize := split.Chain(t.preTokenizer, func(word string, _ bool) error {
+		encoder.Word(word)
+		return nil
+	})
+	onNormalized := func(text markedText, first bool) error { return preTokenize(text.text, first) }
+	err := t.rawTokens.extract(input, true, onToken, func(text markedText, first bool) error {
+		return t.normalizedTokens.extract(t.normalizer.apply(text), first, onToken, onNormalized)
+	})
+	if err != nil {
+		return nil, err
+	}
+	ids := encoder.IDs
+	if !addSpecial {
+		return ids, nil
+	}
+	if n := len(t.before); len(ids) >= 2*n && slices.Equal(ids[n:2*n], t.before) {
+		ids = ids[n:]
+	}
+	return append(ids, t.after...), nil
+}
+
+// Size is the highest token id plus one.
+func (t *Tokenizer) Size() int { return len(t.tokens) }
+
+// token returns the zero token for an id that has none.
+func (t *Tokenizer) token(id int32) token {
+	if id < 0 || int(id) >= len(t.tokens) {
+		return token{}
+	}
+	return t.tokens[id]
+}
+
+// TokenBytes returns a copy of a token's own text, which may be part of a
+// character. It is empty for an unknown id.
+func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.token(id).text) }
+
+// IsSpecial reports whether id is a token that Decode can hide.
+func (t *Tokenizer) IsSpecial(id int32) bool { return t.token(id).special }
+
+// TokenID finds a token by its spelling in the file, such as "</s>" or "▁the".
+func (t *Tokenizer) TokenID(content string) (int32, bool) {
+	id, ok := t.ids[content]
+	return id, ok
+}
