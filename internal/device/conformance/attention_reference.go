@@ -1,0 +1,127 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"bora/internal/device"
+)
+
+// attentionBudget is about the most multiplications that the reference spends on
+// a step. Past it, the reference checks an even sample of the rows' heads.
+const attentionBudget = 1 << 25
+
+// attentionReference is the reference for one layer's Attend. It knows nothing of pages.
+type attentionReference struct {
+	shape device.Attention
+	// keys, rotated, and values are by row id: [rows][KVHeads*HeadDim].
+	keys, values [][]float32
+}
+
+func qkvWidth(shape device.Attention) int {
+	return (shape.Heads + 2*shape.KVHeads) * shape.HeadDim
+}
+
+func ropeFrequencies(headDim int, theta, highest float64) []float32 {
+	frequencies := make([]float32, headDim/2)
+	for i := range frequencies {
+		frequencies[i] = float32(highest * math.Pow(theta, -2*float64(i)/float64(headDim)))
+	}
+	return frequencies
+}
+
+// rotated returns a copy of some heads, turned to a position.
+func (a *attentionReference) rotated(heads []float32, position int) []float32 {
+	turned, half := slices.Clone(heads), a.shape.HeadDim/2
+	for i, frequency := range a.shape.RopeFrequencies {
+		sin, cos := math.Sincos(float64(float32(float32(position) * frequency)))
+		for first := i; first < len(heads); first += 2 * half {
+			x, y := float64(heads[first]), float64(heads[first+half])
+			turned[first], turned[first+half] = float32(x*cos-y*sin), float32(y*cos+x*sin)
+		}
+	}
+	return turned
+}
+
+// visible returns the rows whose keys a history's last row sees.
+func (a *attentionReference) visible(history []int32) []int32 {
+	if a.shape.Window == 0 {
+		return history
+	}
+	return history[max(0, len(history)-a.shape.Window):]
+}
+
+// head attends for one query head. Its tolerance is what rounding to float16 does:
+// to the query and each key, which moves a score; to each probability and value;
+// and to the result.
+func (a *attentionReference) head(query []float32, kvHead int, rows []int32) []expected {
+	dim, scale := a.shape.HeadDim, float64(a.shape.Scale)
+	weights, scoreVariance := make([]float64, len(rows)), make([]float64, len(rows))
+	for j, row := range rows {
+		for d, key := range rowOf(a.keys[row], dim, kvHead) {
+			term := float64(query[d]) * float64(key) * scale
+			weights[j] += term
+			scoreVariance[j] += 2 * term * term
+		}
+	}
+	largest, total := slices.Max(weights), 0.0
+	for j := range weights {
+		weights[j] = math.Exp(weights[j] - largest)
+		total += weights[j]
+	}
+	want, variance := make([]expected, dim), make([]float64, dim)
+	for j, row := range rows {
+		weights[j] /= total
+		for d, value := range rowOf(a.values[row], dim, kvHead) {
+			want[d].value += weights[j] * float64(value)
+		}
+	}
+	for j, row := range rows {
+		weight := weights[j] + halfUnderflow/halfRounding/total
+		for d, value := range rowOf(a.values[row], dim, kvHead) {
+			v := float64(value)
+			pull := v - want[d].value
+			variance[d] += weights[j]*weights[j]*scoreVariance[j]*pull*pull + 2*weight*weight*v*v
+		}
+	}
+	for d := range want {
+		typical := halfRounding*math.Sqrt(variance[d]+want[d].value*want[d].value) + halfUnderflow
+		want[d].typical, want[d].worst = typical, tailFactor*typical
+	}
+	return want
+}
+
+// verify takes in a step's qkv and compares dst with the attention over it. It
+// must see every step of a script, in order.
+func (a *attentionReference) verify(dst, qkv []float32, step *step, extent device.Extent) error {
+	heads, dim, width := a.shape.Heads, a.shape.HeadDim, qkvWidth(a.shape)
+	for row, history := range step.histories {
+		keysAndValues := rowOf(qkv, width, row)[heads*dim:]
+		half := len(keysAndValues) / 2
+		a.keys = append(a.keys, a.rotated(keysAndValues[:half], len(history)-1))
+		a.values = append(a.values, slices.Clone(keysAndValues[half:]))
+	}
+	work := 0
+	for row := range step.rows(extent) {
+		work += len(a.visible(step.history(extent, row))) * heads * dim
+	}
+	stride := 1 + work/attentionBudget
+	var c comparison
+	for row := range step.rows(extent) {
+		history, got := step.history(extent, row), rowOf(dst, heads*dim, row)
+		qkvRow := int(history[len(history)-1]) - (len(a.keys) - len(step.histories))
+		for head := range heads {
+			// The row's term makes the sample pass over every head, whatever the stride.
+			if (head+row)%stride != 0 {
+				continue
+			}
+			query := a.rotated(rowOf(rowOf(qkv, width, qkvRow), dim, head), len(history)-1)
+			c.add(row, head*dim, rowOf(got, dim, head), a.head(query, head/(heads/a.shape.KVHeads), a.visible(history)))
+		}
+		if column := slices.IndexFunc(got, func(value float32) bool { return value-value != 0 }); column >= 0 {
+			return fmt.Errorf("row %d (position %d), column %d is %g", row, len(history)-1, column, got[column])
+		}
+	}
+	return c.err()
+}
