@@ -1,0 +1,28 @@
+# For the A100, L40S and H100. From the repository root:
+#   docker build -f deploy/cuda.Dockerfile -t bora:cuda .
+# CUDA 13 needs driver 580; for an older one add --build-arg CUDA_RELEASE=12.8.1.
+ARG CUDA_RELEASE=13.0.1
+
+FROM golang:1.26-bookworm AS go
+
+FROM nvidia/cuda:${CUDA_RELEASE}-devel-ubuntu24.04 AS build
+# Ubuntu drops superseded versions from its archive, so a pinned one would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends cmake git make \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=go /usr/local/go /usr/local/go
+ENV PATH=/usr/local/go/bin:$PATH
+WORKDIR /src
+COPY . .
+RUN make install WITH_CUDA=1 PREFIX=/opt/bora
+
+# The runtime image holds cuBLASLt; the container toolkit mounts the driver and NVML.
+FROM nvidia/cuda:${CUDA_RELEASE}-runtime-ubuntu24.04
+COPY --from=build /opt/bora /usr/local
+RUN useradd --create-home --no-log-init --uid 10001 bora
+# Kubernetes can only verify runAsNonRoot for a numeric user.
+USER 10001
+EXPOSE 8080
+ENTRYPOINT ["bora-cuda"]
+CMD ["serve", "--model", "/mnt/models", "--http", "0.0.0.0:8080"]

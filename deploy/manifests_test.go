@@ -1,0 +1,148 @@
+// Package deploy_test checks the manifests against a real API server, and the
+// ServingRuntime's arguments and probes against a real binary.
+package deploy_test
+
+import (
+	"bytes"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"bora/internal/kubetest"
+)
+
+const runtimeFile = "kserve/runtime.yaml"
+
+var serviceFiles = []string{"kserve/mistral-small-24b-a100.yaml", "kserve/mistral-nemo-12b-l40s.yaml"}
+
+type object = map[string]any
+
+func readFile(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func decode[T any](t *testing.T, path string) T {
+	t.Helper()
+	var value T
+	if err := yaml.Unmarshal(readFile(t, path), &value); err != nil {
+		t.Fatalf("%s: %v", path, err)
+	}
+	return value
+}
+
+type servingRuntime[Container any] struct {
+	Metadata struct{ Name string }
+	Spec     struct {
+		Formats    []struct{ Name string } `yaml:"supportedModelFormats"`
+		Containers []Container
+	}
+}
+
+type inferenceService struct {
+	Metadata struct{ Name string }
+	Spec     struct {
+		Predictor struct {
+			Timeout      int
+			Grace        *int   `yaml:"terminationGracePeriodSeconds"`
+			NodeSelector object `yaml:"nodeSelector"`
+			Model        struct {
+				Runtime   string
+				Format    struct{ Name string } `yaml:"modelFormat"`
+				Args      []string
+				Resources object
+			}
+		}
+	}
+}
+
+// These are rules of KServe's controller and of Knative, which no schema holds.
+func TestServicesFitTheRuntimeAndKnative(t *testing.T) {
+	// Knative's proxy waits for this much silence before it lets SIGTERM through.
+	const proxyDrain = 30 * time.Second
+	runtime := decode[servingRuntime[object]](t, runtimeFile)
+	for _, path := range serviceFiles {
+		predictor := decode[inferenceService](t, path).Spec.Predictor
+		model := predictor.Model
+		if model.Runtime != runtime.Metadata.Name || !slices.Contains(runtime.Spec.Formats, model.Format) {
+			t.Errorf("%s: the runtime does not serve %q as %q", path, model.Format.Name, model.Runtime)
+		}
+		if predictor.Grace != nil {
+			t.Errorf("%s: Knative refuses terminationGracePeriodSeconds", path)
+		}
+		grace, err := time.ParseDuration(model.Args[slices.Index(model.Args, "--grace")+1])
+		if err != nil || proxyDrain+grace >= time.Duration(predictor.Timeout)*time.Second {
+			t.Errorf("%s: a timeout of %d s kills the pod before --grace %v is over (%v)", path, predictor.Timeout, grace, err)
+		}
+	}
+}
+
+func TestManifestsOnAnAPIServer(t *testing.T) {
+	cluster := kubetest.Start(t)
+
+	t.Run("a wrong manifest is refused", func(t *testing.T) {
+		for _, c := range []struct{ collection, path, right, wrong, named string }{
+			{kubetest.ServingRuntimes, runtimeFile, "readinessProbe:", "readynessProbe:", "readynessProbe"},
+			{kubetest.ServingRuntimes, runtimeFile, "containerPort: 8080", "containerPort: http", "containerPort"},
+			{kubetest.InferenceServices, serviceFiles[0], "scaleMetric: concurrency", "scaleMetric: tokens", "scaleMetric"},
+			{kubetest.InferenceServices, serviceFiles[0], "timeout:", "timeoutSeconds:", "timeoutSeconds"},
+			{kubetest.InferenceServices, serviceFiles[1], "memory: 32Gi", "memory: 32 GB", "memory"},
+		} {
+			manifest := bytes.Replace(readFile(t, c.path), []byte(c.right), []byte(c.wrong), 1)
+			if err := cluster.Create(c.collection, manifest); err == nil || !strings.Contains(err.Error(), c.named) {
+				t.Errorf("%q: got %v, want a refusal that names %s", c.wrong, err, c.named)
+			}
+		}
+	})
+
+	t.Run("ours are accepted", func(t *testing.T) {
+		if err := cluster.Create(kubetest.ServingRuntimes, readFile(t, runtimeFile)); err != nil {
+			t.Error(err)
+		}
+		for _, path := range serviceFiles {
+			if err := cluster.Create(kubetest.InferenceServices, readFile(t, path)); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+
+	// A pod is validated far more closely than the same fields inside a custom resource.
+	t.Run("their pods meet the restricted security standard", func(t *testing.T) {
+		const enforce = `{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`
+		if _, err := cluster.Do(http.MethodPatch, "/api/v1/namespaces/default", []byte(enforce)); err != nil {
+			t.Fatal(err)
+		}
+		createPod := func(name string, service inferenceService, overrides object) error {
+			container := decode[servingRuntime[object]](t, runtimeFile).Spec.Containers[0]
+			container["resources"] = service.Spec.Predictor.Model.Resources
+			maps.Copy(container, overrides)
+			pod, err := yaml.Marshal(object{
+				"apiVersion": "v1", "kind": "Pod", "metadata": object{"name": name},
+				"spec": object{"containers": []object{container}, "nodeSelector": service.Spec.Predictor.NodeSelector},
+			})
+			if err != nil {
+				return err
+			}
+			return cluster.Create("/api/v1/namespaces/default/pods", pod)
+		}
+		for _, path := range serviceFiles {
+			service := decode[inferenceService](t, path)
+			if err := createPod(service.Metadata.Name, service, nil); err != nil {
+				t.Error(err)
+			}
+			if err := createPod("unconfined", service, object{"securityContext": nil}); err == nil || !strings.Contains(err.Error(), "PodSecurity") {
+				t.Errorf("a pod without the security context: got %v, want a refusal", err)
+			}
+		}
+	})
+}
