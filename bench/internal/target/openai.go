@@ -1,0 +1,114 @@
+package target
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"bora/internal/client"
+	borav1 "bora/proto/bora/v1"
+)
+
+type openAIServer struct{ *client.OpenAI }
+
+// OpenAI is the /v1/completions route below root. It takes token ids only.
+func OpenAI(root string, options client.Options) (Server, error) {
+	connection, err := client.NewOpenAI(root, options)
+	return openAIServer{connection}, err
+}
+
+func (s openAIServer) Describe(ctx context.Context) (*borav1.DescribeResponse, error) {
+	var models struct {
+		Data []struct {
+			ID string `json:"id"`
+			// The rest is Bora's own.
+			Profile        string `json:"profile"`
+			DeviceKind     string `json:"device_kind"`
+			DeviceName     string `json:"device_name"`
+			VocabularySize int32  `json:"vocabulary_size"`
+		} `json:"data"`
+	}
+	err := s.Call(ctx, "models", nil, &models)
+	// A gateway may pass on the completions route alone.
+	if status, ok := errors.AsType[*client.StatusError](err); ok && status.Code != http.StatusUnauthorized {
+		err = nil
+	}
+	if err != nil || len(models.Data) == 0 {
+		return &borav1.DescribeResponse{}, err
+	}
+	first := models.Data[0]
+	return &borav1.DescribeResponse{
+		ModelNames:     []string{first.ID},
+		Profile:        first.Profile,
+		DeviceKind:     first.DeviceKind,
+		DeviceName:     first.DeviceName,
+		VocabularySize: first.VocabularySize,
+	}, nil
+}
+
+type completion struct {
+	Choices []struct {
+		FinishReason string `json:"finish_reason"`
+	} `json:"choices"`
+	Usage *struct {
+		PromptTokens     int `json:"prompt_tokens"`
+		CompletionTokens int `json:"completion_tokens"`
+		Details          struct {
+			CachedTokens int `json:"cached_tokens"`
+		} `json:"prompt_tokens_details"`
+	} `json:"usage"`
+}
+
+func (s openAIServer) Predict(ctx context.Context, request *borav1.PredictRequest) (Reply, error) {
+	var answer completion
+	if err := s.Call(ctx, "completions", completionRequest(request), &answer); err != nil {
+		return Reply{}, err
+	}
+	if err := checkCandidates(request, len(answer.Choices)); err != nil {
+		return Reply{}, err
+	}
+	for _, choice := range answer.Choices {
+		if choice.FinishReason != "length" {
+			return Reply{}, fmt.Errorf("a candidate ended with finish_reason %q, not at full length: "+
+				"the server must honour ignore_eos", choice.FinishReason)
+		}
+	}
+	if answer.Usage == nil {
+		return Reply{}, nil
+	}
+	want := len(answer.Choices) * int(request.GetGenerationParams().GetMaxOutputTokens())
+	if got := answer.Usage.CompletionTokens; got != want {
+		return Reply{}, fmt.Errorf("the server generated %d of %d tokens", got, want)
+	}
+	reply := Reply{PromptTokens: answer.Usage.PromptTokens, CachedTokens: answer.Usage.Details.CachedTokens}
+	return reply, checkPrompt(request, reply.PromptTokens)
+}
+
+// completionRequest spells the fields that OpenAI lacks as vLLM does.
+func completionRequest(request *borav1.PredictRequest) map[string]any {
+	params := request.GetGenerationParams()
+	topK := params.GetTopK()
+	if topK == 0 {
+		topK = -1 // the "no cut" that every server knows
+	}
+	body := map[string]any{
+		"prompt":                 request.GetTokens().GetIds(),
+		"n":                      params.GetBestOf(),
+		"max_tokens":             params.GetMaxOutputTokens(),
+		"truncate_prompt_tokens": params.GetMaxInputTokens(),
+		"ignore_eos":             true,
+		"stop":                   []string{},
+		"temperature":            params.GetTemperature(),
+		"top_p":                  params.GetTopP(),
+		"top_k":                  topK,
+		"min_p":                  params.GetMinP(),
+		"presence_penalty":       params.GetPresencePenalty(),
+		"frequency_penalty":      params.GetFrequencyPenalty(),
+		"repetition_penalty":     params.GetRepetitionPenalty(),
+	}
+	if request.Model != "" {
+		body["model"] = request.Model
+	}
+	return body
+}

@@ -1,0 +1,165 @@
+package bench
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"bora/bench/internal/stats"
+)
+
+const (
+	// summaryVersion rises when a field changes its meaning; new fields leave it alone.
+	summaryVersion = 1
+	// targetLatency is the mean latency, in seconds, of the headline figure.
+	targetLatency = 3.7
+)
+
+// Summary is the result of a profile, and as JSON a stored format.
+type Summary struct {
+	Version   int       `json:"version"`
+	Timestamp time.Time `json:"timestamp,omitzero"`
+	// Label names the run in a report.
+	Label string `json:"label,omitempty"`
+	// Complete is false while sizes remain to be measured. Failure says what ended such a run.
+	Complete bool   `json:"complete"`
+	Failure  string `json:"failure,omitempty"`
+
+	// Protocol is "grpc" or "openai". What a server does not tell is left empty.
+	Protocol      string `json:"protocol,omitempty"`
+	Model         string `json:"model,omitempty"`
+	Profile       string `json:"profile,omitempty"`
+	Device        string `json:"device,omitempty"`
+	ServerVersion string `json:"server_version,omitempty"`
+	// GPUCounts holds the cards of one replica, by product name.
+	GPUCounts map[string]int `json:"gpu_counts"`
+
+	Settings Settings `json:"settings"`
+	// Latencies is in order of batch size.
+	Latencies []Latency `json:"latencies"`
+	// Throughput3p7s is the batch size at a mean latency of 3.7 s, divided by 3.7.
+	// It is nil outside the measured range.
+	Throughput3p7s *float64 `json:"throughput_3p7s"`
+}
+
+// Latency is the result at one batch size.
+type Latency struct {
+	BatchSize int `json:"batch_size"`
+	Figures
+	// FullWindow covers only the turns of chats that had outgrown their window.
+	FullWindow *Figures `json:"full_window,omitempty"`
+}
+
+// Figures describe a set of requests, in seconds and requests a second.
+type Figures struct {
+	Throughput       float64 `json:"throughput"`
+	LatencyMean      float64 `json:"latency_mean"`
+	LatencyP50       float64 `json:"latency_p50"`
+	LatencyP90       float64 `json:"latency_p90"`
+	Requests         int     `json:"requests"`
+	PromptTokensMean float64 `json:"prompt_tokens_mean"`
+	// CacheHitRate is the share of prompt tokens that the server says were cached.
+	CacheHitRate float64 `json:"cache_hit_rate"`
+}
+
+func newSummary(s *session, target Target, settings Settings) *Summary {
+	summary := &Summary{
+		Version:       summaryVersion,
+		Timestamp:     time.Now().UTC().Truncate(time.Second),
+		Protocol:      "grpc",
+		Model:         s.model,
+		Profile:       s.about.Profile,
+		Device:        s.about.DeviceName,
+		ServerVersion: s.about.Version,
+		GPUCounts:     map[string]int{},
+		Settings:      settings,
+		Latencies:     []Latency{},
+	}
+	if target.URL != "" {
+		summary.Protocol = "openai"
+	}
+	if s.about.DeviceKind == "cuda" {
+		summary.GPUCounts[s.about.DeviceName] = 1
+	}
+	return summary
+}
+
+func byBatchSize(a, b Latency) int { return a.BatchSize - b.BatchSize }
+
+func (s *Summary) add(result Latency) {
+	s.Latencies = append(s.Latencies, result)
+	slices.SortFunc(s.Latencies, byBatchSize)
+	points := make([]stats.Point, len(s.Latencies))
+	for i, latency := range s.Latencies {
+		points[i] = stats.Point{Batch: latency.BatchSize, Latency: latency.LatencyMean}
+	}
+	s.Throughput3p7s = nil
+	if throughput, ok := stats.ThroughputAt(points, targetLatency); ok {
+		s.Throughput3p7s = &throughput
+	}
+}
+
+// ParseSummaries reads one summary or a JSON list of them. A record without a
+// version is taken for another system's, of which only latencies is required.
+func ParseSummaries(data []byte) ([]*Summary, error) {
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	if !bytes.HasPrefix(data, []byte("[")) {
+		data = slices.Concat([]byte("["), data, []byte("]"))
+	}
+	var summaries []*Summary
+	err := json.Unmarshal(data, &summaries)
+	for _, summary := range summaries {
+		// A later version may well be why the rest did not decode.
+		if summary != nil && summary.Version > summaryVersion {
+			return nil, fmt.Errorf("the summary has version %d, and this release reads up to %d", summary.Version, summaryVersion)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("not a profile summary: %w", err)
+	}
+	if len(summaries) == 0 {
+		return nil, errors.New("not a profile summary: it is empty")
+	}
+	for _, summary := range summaries {
+		if summary == nil || len(summary.Latencies) == 0 {
+			return nil, errors.New("not a profile summary: it has no latencies")
+		}
+		slices.SortFunc(summary.Latencies, byBatchSize)
+	}
+	return summaries, nil
+}
+
+// headline gives throughput_3p7s, or the reason why there is none.
+func (s *Summary) headline() string {
+	switch {
+	case s.Throughput3p7s != nil:
+		return fmt.Sprintf("%.2f", *s.Throughput3p7s)
+	case len(s.Latencies) > 0 && s.Latencies[0].LatencyMean > targetLatency:
+		return "none (the smallest batch size took over 3.7 s)"
+	default:
+		return "none (no batch size took as long as 3.7 s)"
+	}
+}
+
+// WriteTable prints the results for a person to read.
+func (s *Summary) WriteTable(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "batch size\trequests\trequests/s\tmean s\tp50 s\tp90 s\tprompt tokens\tcached\t")
+	row := func(name any, f Figures) {
+		fmt.Fprintf(table, "%v\t%d\t%.3f\t%.3f\t%.3f\t%.3f\t%.0f\t%.1f%%\t\n",
+			name, f.Requests, f.Throughput, f.LatencyMean, f.LatencyP50, f.LatencyP90, f.PromptTokensMean, 100*f.CacheHitRate)
+	}
+	for _, latency := range s.Latencies {
+		row(latency.BatchSize, latency.Figures)
+		if latency.FullWindow != nil {
+			row("window full", *latency.FullWindow)
+		}
+	}
+	fmt.Fprintln(table, "throughput_3p7s:", s.headline())
+	return table.Flush()
+}
