@@ -1,0 +1,197 @@
+// Package engine batches requests onto a device: the scheduler, the KV pages,
+// the prefix cache and the step loop.
+//
+// One goroutine, locked to its thread, calls Run and owns the device. It never
+// waits for a client. Any goroutine may call the other methods.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"bora/internal/device"
+)
+
+var (
+	// ErrQueueFull is returned at once when Config.MaxQueue requests are waiting.
+	ErrQueueFull = errors.New("the request queue is full")
+	// ErrStopped is wrapped by the error of every request that the engine did not
+	// live to finish.
+	ErrStopped = errors.New("the engine has stopped")
+)
+
+// Model is a prepared runner with its pages allocated.
+type Model struct {
+	Runner device.Runner
+	Limits Limits
+	// Head holds a classifier's scores, and is not read for a generator.
+	Head device.Tensor
+}
+
+// Config describes an Engine.
+type Config struct {
+	Generator Model
+	// Classifier may be nil. It takes turns with the generator on the device.
+	Classifier *Model
+	// MaxQueue bounds the requests that wait for each model.
+	MaxQueue int
+	// Overlap plans each generator step while the device runs the one before. A
+	// sequence that stops then costs one more token, which is dropped.
+	Overlap       bool
+	NoPrefixCache bool
+	// StepTimeout, unless 0, stops the engine when the device takes longer over a step.
+	StepTimeout time.Duration
+}
+
+// Stats are the generator's gauges and running totals.
+type Stats struct {
+	Running, Waiting                            int
+	PagesInUse, Pages                           int
+	PromptTokens, CachedTokens, GeneratedTokens int64
+	Preemptions, Steps                          int64
+}
+
+// Engine runs the requests of many goroutines in shared steps.
+type Engine struct {
+	config                Config
+	generator, classifier *lane
+	lanes                 []*lane
+
+	// mu guards each lane's inbox, and stats.
+	mu    sync.Mutex
+	stats Stats
+	// wake tells an idle loop that an inbox has changed.
+	wake chan struct{}
+
+	life context.Context
+	stop context.CancelCauseFunc
+}
+
+// New returns an engine that accepts requests at once, and serves them in Run.
+func New(config Config) *Engine {
+	e := &Engine{config: config, wake: make(chan struct{}, 1)}
+	e.life, e.stop = context.WithCancelCause(context.Background())
+	e.generator = newLane(config.Generator, !config.NoPrefixCache, config.Overlap)
+	e.lanes = []*lane{e.generator}
+	if config.Classifier != nil {
+		// Scores are read from a tensor that a second step in flight would overwrite.
+		e.classifier = newLane(*config.Classifier, !config.NoPrefixCache, false)
+		e.lanes = append(e.lanes, e.classifier)
+	}
+	e.stats = e.generator.stats()
+	return e
+}
+
+// Run serves requests until ctx ends, and then returns nil, or until the device
+// fails. If the device hangs Run does too, but Stopped is still closed.
+func (e *Engine) Run(ctx context.Context) error {
+	defer e.stop(ErrStopped)
+	for ctx.Err() == nil {
+		busy, err := e.turn()
+		if err != nil {
+			e.stop(fmt.Errorf("%w: %w", ErrStopped, err))
+		}
+		if e.life.Err() != nil {
+			return e.Err()
+		}
+		if !busy {
+			select {
+			case <-e.wake:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return nil
+}
+
+// turn advances each model by a step, and reports whether any had work.
+func (e *Engine) turn() (busy bool, err error) {
+	if timeout := e.config.StepTimeout; timeout > 0 {
+		watchdog := time.AfterFunc(timeout, func() {
+			e.stop(fmt.Errorf("%w: the device has not finished a step in %v", ErrStopped, timeout))
+		})
+		defer watchdog.Stop()
+	}
+	for _, l := range e.lanes {
+		e.mu.Lock()
+		l.readInbox()
+		e.mu.Unlock()
+
+		advanced, err := l.advance()
+		if err != nil {
+			return false, err
+		}
+		busy = busy || advanced
+
+		e.mu.Lock()
+		l.inbox.waiting = len(l.scheduler.waiting)
+		e.stats = e.generator.stats()
+		e.mu.Unlock()
+		// After the gauges, so that a caller that has its reply sees its pages freed.
+		l.notifyCallers()
+	}
+	return busy, nil
+}
+
+// Stopped is closed once the engine serves no more requests.
+func (e *Engine) Stopped() <-chan struct{} { return e.life.Done() }
+
+// Err is nil while the engine serves, and afterwards says why it stopped.
+func (e *Engine) Err() error { return context.Cause(e.life) }
+
+// Stats returns the figures as of the last step.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats := e.stats
+	stats.Waiting += len(e.generator.inbox.arrivals)
+	return stats
+}
+
+// submit queues all of the jobs or none.
+func (e *Engine) submit(l *lane, jobs ...*job) error {
+	for _, j := range jobs {
+		if err := l.checkFits(j); err != nil {
+			return err
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if l.inbox.waiting+len(l.inbox.arrivals) >= e.config.MaxQueue {
+		return fmt.Errorf("%w: %d requests are waiting", ErrQueueFull, e.config.MaxQueue)
+	}
+	l.inbox.arrivals = append(l.inbox.arrivals, jobs...)
+	signal(e.wake)
+	return nil
+}
+
+// withdraw frees what the jobs hold before the next step. A finished job holds nothing.
+func (e *Engine) withdraw(l *lane, jobs ...*job) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	l.inbox.departures = append(l.inbox.departures, jobs...)
+	signal(e.wake)
+}
+
+// await blocks until the loop has news for a call.
+func (e *Engine) await(ctx context.Context, c *call) error {
+	select {
+	case <-c.news:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-e.life.Done():
+		return e.Err()
+	}
+}
+
+// signal leaves a token in a channel of capacity 1, and never blocks.
+func signal(channel chan struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
+}

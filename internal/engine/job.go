@@ -1,0 +1,87 @@
+package engine
+
+import "bora/internal/device"
+
+// job is a request as the scheduler sees it: a prompt that is computed and
+// stored once, and the sequences that continue it.
+type job struct {
+	// prompt is never empty.
+	prompt    []int32
+	sequences []sequence
+	// live counts the sequences that have not finished.
+	live int
+	call *call
+
+	// pages holds the whole prompt while the job runs, and is empty while it waits.
+	pages []int32
+	// computed is the number of the prompt's positions that steps have been planned for.
+	computed int
+	// published of the pages have been offered to the prefix cache, and make up prefix.
+	published int
+	prefix    prefixID
+
+	// cachedTokens is what the prefix cache saved when the job was first admitted.
+	cachedTokens int
+	everAdmitted bool
+}
+
+// sequence is one continuation of a job's prompt.
+type sequence struct {
+	job   *job
+	index int
+	// tokens follow the prompt.
+	tokens []int32
+	// length is len(tokens), plus one while a step that samples another is in flight.
+	length int
+	// pendingOutput is that token's place among the step's outputs.
+	pendingOutput int32
+	// limit is the length at which the sequence needs no more steps.
+	limit    int
+	finished bool
+
+	// pages follow the prompt's full pages. If the prompt ends within a page, the
+	// first of them begins as a copy of that one.
+	pages []int32
+	// computed is the number of tokens that steps have been planned for.
+	computed int
+}
+
+// newJob makes a job whose sequences start with the given tokens, and then need
+// up to outputs results each.
+func newJob(prompt []int32, starts [][]int32, outputs int) *job {
+	j := &job{prompt: prompt, sequences: make([]sequence, len(starts)), live: len(starts)}
+	for i, start := range starts {
+		j.sequences[i] = sequence{job: j, index: i, tokens: start, length: len(start), limit: len(start) + outputs}
+	}
+	return j
+}
+
+func (j *job) promptDone() bool { return j.computed == len(j.prompt) }
+func (j *job) fullPages() int   { return len(j.prompt) / device.PageTokens }
+
+// ownPages is the number of pages that a sequence needs for the given number of tokens.
+func (j *job) ownPages(tokens int) int {
+	if tokens == 0 {
+		return 0
+	}
+	return pagesFor(len(j.prompt)+tokens) - j.fullPages()
+}
+
+// lookahead is how many more tokens per sequence admission plans for. Replies up
+// to this long are never preempted; longer ones are admitted on the bet that most
+// end well before their limit.
+const lookahead = 256
+
+// growth is the number of pages that the job's sequences may soon ask for.
+func (j *job) growth() int {
+	pages := 0
+	for i := range j.sequences {
+		if s := &j.sequences[i]; s.wantsStep() {
+			// The last token is sampled but never stored.
+			pages += j.ownPages(min(s.length+lookahead, s.limit-1)) - len(s.pages)
+		}
+	}
+	return pages
+}
+
+func (s *sequence) wantsStep() bool { return !s.finished && s.length < s.limit }

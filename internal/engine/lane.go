@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"bora/internal/device"
+)
+
+// lane is one model's queue, scheduler and steps.
+type lane struct {
+	model     Model
+	scheduler *scheduler
+	overlap   bool
+
+	// inbox is shared with the callers, under the engine's lock.
+	inbox struct {
+		arrivals, departures []*job
+		waiting              int
+	}
+
+	next, previous *step
+	// inFlight says that previous has been submitted and not yet waited for.
+	inFlight bool
+	// scores is a classifier's head, [outputs][labels].
+	scores []float32
+	// notify lists the calls that the last step had news for.
+	notify []*call
+
+	generatedTokens, steps int64
+}
+
+func newLane(model Model, prefixCache, overlap bool) *lane {
+	return &lane{
+		model:     model,
+		scheduler: newScheduler(model.Limits, prefixCache),
+		overlap:   overlap,
+		next:      newStep(model.Limits),
+		previous:  newStep(model.Limits),
+	}
+}
+
+// checkFits refuses a job that could not run even alone, and so would wait for ever.
+func (l *lane) checkFits(j *job) error {
+	limits := l.model.Limits
+	if len(j.prompt) == 0 || j.live == 0 || j.live > limits.Outputs {
+		return fmt.Errorf("a request needs a prompt and 1 to %d sequences, but has %d tokens and %d sequences", limits.Outputs, len(j.prompt), j.live)
+	}
+	for i := range j.sequences {
+		seq := &j.sequences[i]
+		if stored := len(j.prompt) + seq.limit - 1; !seq.wantsStep() || PagesForContext(stored) > limits.Pages {
+			return fmt.Errorf("a prompt of %d tokens with %d more cannot run in %d KV pages", len(j.prompt), seq.limit, limits.Pages)
+		}
+	}
+	return nil
+}
+
+func (l *lane) readInbox() {
+	for _, j := range l.inbox.arrivals {
+		l.scheduler.add(j)
+	}
+	for _, j := range l.inbox.departures {
+		l.scheduler.cancel(j)
+	}
+	l.inbox.arrivals, l.inbox.departures = nil, nil
+	l.inbox.waiting = len(l.scheduler.waiting)
+}
+
+// advance submits the next step and collects one: with overlap the step before
+// it, and otherwise the same. It reports whether there was anything to do.
+func (l *lane) advance() (bool, error) {
+	planned := l.scheduler.plan(l.next)
+	if planned {
+		if err := l.submit(l.next); err != nil {
+			return false, err
+		}
+	}
+	if !l.overlap {
+		if !planned {
+			return false, nil
+		}
+		return true, l.collect(l.next)
+	}
+	wasInFlight := l.inFlight
+	l.next, l.previous, l.inFlight = l.previous, l.next, planned
+	if !wasInFlight {
+		return planned, nil
+	}
+	return true, l.collect(l.next)
+}
+
+func (l *lane) submit(p *step) error {
+	for _, j := range l.scheduler.running {
+		if j.call.started.IsZero() {
+			j.call.started = time.Now()
+		}
+	}
+	for i, seq := range p.sequences {
+		if request := seq.job.call.request; request != nil {
+			request.describeOutput(&p.batch.Outputs[i], seq.index, seq.length-1)
+		}
+	}
+	l.steps++
+	return l.model.Runner.Submit(&p.batch)
+}
+
+func (l *lane) collect(p *step) error {
+	samples, err := l.model.Runner.Wait()
+	if err != nil {
+		return err
+	}
+	if l.model.Head != nil {
+		return l.collectScores(p)
+	}
+	if len(samples) != len(p.sequences) {
+		return fmt.Errorf("the device returned %d samples for %d outputs", len(samples), len(p.sequences))
+	}
+	for i, seq := range p.sequences {
+		// A sequence that finished after this step was planned drops its token.
+		if !seq.finished {
+			l.acceptSample(seq, samples[i])
+		}
+	}
+	return nil
+}
+
+func (l *lane) acceptSample(seq *sequence, sample device.Sample) {
+	c := seq.job.call
+	seq.tokens = append(seq.tokens, sample.Token)
+	l.generatedTokens++
+	finished, err := c.addToken(seq.index, sample)
+	switch {
+	case err != nil:
+		l.scheduler.cancel(seq.job)
+	case finished:
+		l.scheduler.finish(seq)
+	}
+	if c.streaming || seq.job.live == 0 {
+		l.notify = append(l.notify, c)
+	}
+}
+
+// collectScores takes each output's only score, or that of class 1.
+func (l *lane) collectScores(p *step) error {
+	labels := l.model.Head.Width()
+	size := len(p.sequences) * labels
+	if size == 0 {
+		return nil
+	}
+	l.scores = slices.Grow(l.scores[:0], size)[:size]
+	if err := l.model.Head.Read(l.scores); err != nil {
+		return err
+	}
+	for i, seq := range p.sequences {
+		seq.job.call.scores[seq.index] = l.scores[i*labels+min(labels-1, 1)]
+		if l.scheduler.finish(seq); seq.job.live == 0 {
+			l.notify = append(l.notify, seq.job.call)
+		}
+	}
+	return nil
+}
+
+func (l *lane) notifyCallers() {
+	for _, c := range l.notify {
+		signal(c.news)
+	}
+	clear(l.notify)
+	l.notify = l.notify[:0]
+}
+
+func (l *lane) stats() Stats {
+	s := l.scheduler
+	return Stats{
+		Running: len(s.running), Waiting: len(s.waiting),
+		PagesInUse: s.pool.inUse(), Pages: s.pool.size(),
+		PromptTokens: s.promptTokens, CachedTokens: s.cachedTokens, GeneratedTokens: l.generatedTokens,
+		Preemptions: s.preemptions, Steps: l.steps,
+	}
+}

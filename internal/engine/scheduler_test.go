@@ -1,0 +1,272 @@
+package engine
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"bora/internal/device"
+	"bora/sampler"
+)
+
+// rig drives a lane step by step, with no goroutines.
+type rig struct {
+	*lane
+	t      testing.TB
+	runner *fakeRunner
+}
+
+func newRig(t testing.TB, limits Limits, prefixCache, overlap bool) *rig {
+	runner := newFakeRunner(limits)
+	return &rig{newLane(Model{Runner: runner, Limits: limits}, prefixCache, overlap), t, runner}
+}
+
+func (r *rig) start(request Request) *job {
+	j := newGenerateJob(request, false)
+	if err := r.checkFits(j); err != nil {
+		r.t.Fatal(err)
+	}
+	r.scheduler.add(j)
+	return j
+}
+
+func (r *rig) step() bool {
+	r.t.Helper()
+	busy, err := r.advance()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.notifyCallers()
+	return busy
+}
+
+// drain runs every job to its end, and checks that no page has leaked.
+func (r *rig) drain() {
+	r.t.Helper()
+	for r.step() {
+		if r.steps > 1e6 {
+			r.t.Fatal("the jobs never end")
+		}
+	}
+	if stats := r.stats(); stats.Running+stats.Waiting+stats.PagesInUse != 0 {
+		r.t.Fatalf("idle with %+v", stats)
+	}
+}
+
+func tokenIDs(samples []device.Sample) []int32 {
+	var ids []int32
+	for _, sample := range samples {
+		ids = append(ids, sample.Token)
+	}
+	return ids
+}
+
+func checkAgainstSolo(t testing.TB, request Request, candidates []Piece) {
+	t.Helper()
+	if len(candidates) != request.Candidates {
+		t.Fatalf("got %d candidates, want %d", len(candidates), request.Candidates)
+	}
+	for i, candidate := range candidates {
+		if got, want := tokenIDs(candidate.Tokens), soloTokens(request, i); !slices.Equal(got, want) || candidate.Finish == Unfinished {
+			t.Fatalf("candidate %d: got %v (finish %d), want %v", i, got, candidate.Finish, want)
+		}
+	}
+}
+
+func (r *rig) check(jobs ...*job) {
+	r.t.Helper()
+	for _, j := range jobs {
+		checkAgainstSolo(r.t, *j.call.request, j.call.whole())
+	}
+}
+
+func newRequest(seed uint64, promptTokens, candidates, maxTokens int) Request {
+	random := rand.New(rand.NewPCG(seed, 1))
+	prompt := make([]int32, promptTokens)
+	for i := range prompt {
+		prompt[i] = random.Int32N(fakeVocabulary)
+	}
+	return Request{Prompt: prompt, Candidates: candidates, MaxTokens: maxTokens, Seed: seed, Params: sampler.Neutral()}
+}
+
+func TestRandomArrivalsCancellationsAndPreemptions(t *testing.T) {
+	var preemptions, cached int64
+	for seed := range uint64(40) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			outputs := 6 + random.IntN(20)
+			limits := Limits{Rows: outputs + 1 + random.IntN(60), Outputs: outputs, Pages: PagesForContext(100+400) + random.IntN(40)}
+			r := newRig(t, limits, seed%4 != 0, seed%2 == 1)
+			var jobs []*job
+			for range 150 {
+				switch event := random.IntN(12); {
+				case event < 2:
+					// Few prompt seeds, so that prompts share prefixes of many lengths.
+					request := newRequest(random.Uint64N(3), 1+random.IntN(100), 1+random.IntN(6), 1+random.IntN([]int{3, 40, 400}[random.IntN(3)]))
+					request.Seed, request.MinTokens = random.Uint64(), random.IntN(request.MaxTokens)
+					request.EndTokens = []int32{3}[:random.IntN(2)]
+					jobs = append(jobs, r.start(request))
+				case event == 2 && len(jobs) > 0 && random.IntN(2) == 0:
+					victim := random.IntN(len(jobs))
+					r.scheduler.cancel(jobs[victim])
+					jobs = slices.Delete(jobs, victim, victim+1)
+				default:
+					for range random.IntN(12) {
+						r.step()
+					}
+				}
+			}
+			r.drain()
+			r.check(jobs...)
+			preemptions, cached = preemptions+r.stats().Preemptions, cached+r.stats().CachedTokens
+		})
+	}
+	if preemptions < 100 || cached < 1000 {
+		t.Errorf("only %d preemptions and %d cached tokens were exercised", preemptions, cached)
+	}
+}
+
+func TestPromptIsComputedAndStoredOnce(t *testing.T) {
+	r := newRig(t, Limits{Rows: 256, Outputs: 8, Pages: 200}, true, false)
+	r.runner.onSubmit = func(b *device.Batch) error {
+		if len(b.Groups) != 1 || b.Groups[0].Spans[0].Position >= 1000 && (len(b.Groups[0].Shared) != 62 || len(b.Groups[0].Spans) != 8) {
+			return fmt.Errorf("the candidates do not share the prompt: %+v", b.Groups)
+		}
+		if used := r.scheduler.pool.inUse(); used > 63+8*5 {
+			return fmt.Errorf("%d pages are in use", used)
+		}
+		return nil
+	}
+	j := r.start(newRequest(1, 1000, 8, 64))
+	r.drain()
+	r.check(j)
+	if want := 1000 + 8*63; r.runner.rows != want {
+		t.Errorf("computed %d rows, want %d", r.runner.rows, want)
+	}
+}
+
+func TestFinishedCandidateLeavesTheBatch(t *testing.T) {
+	for surplus, overlap := range []bool{false, true} {
+		r := newRig(t, Limits{Rows: 64, Outputs: 8, Pages: 400}, true, overlap)
+		request := newRequest(2, 20, 8, 600)
+		request.EndTokens = []int32{1, 2}
+		j := r.start(request)
+		r.drain()
+		r.check(j)
+		tokens := 0
+		for i := range 8 {
+			tokens += len(soloTokens(request, i))
+		}
+		if want := 20 + tokens - 8 + 8*surplus; r.runner.rows != want || r.generatedTokens != int64(tokens) {
+			t.Errorf("overlap %v: %d rows and %d tokens, want %d and %d", overlap, r.runner.rows, r.generatedTokens, want, tokens)
+		}
+	}
+}
+
+func TestPrefixCache(t *testing.T) {
+	r := newRig(t, Limits{Rows: 256, Outputs: 8, Pages: 12}, true, false)
+	run := func(request Request) int {
+		j := r.start(request)
+		r.drain()
+		r.check(j)
+		return j.cachedTokens
+	}
+	got := []int{
+		run(newRequest(1, 64, 1, 2)),
+		run(newRequest(1, 64, 1, 2)),  // the last token is always computed
+		run(newRequest(1, 70, 1, 2)),  // a longer prompt finds all four pages
+		run(newRequest(2, 144, 1, 2)), // ten pages, which evict the first prompt from its end
+		run(newRequest(1, 70, 1, 2)),
+	}
+	if want := []int{0, 48, 64, 0, 32}; !slices.Equal(got, want) {
+		t.Errorf("cached tokens: got %v, want %v", got, want)
+	}
+}
+
+func TestSameNewPrefixInOneStep(t *testing.T) {
+	r := newRig(t, Limits{Rows: 256, Outputs: 8, Pages: 40}, true, false)
+	first, second := r.start(newRequest(1, 70, 2, 5)), r.start(newRequest(1, 90, 2, 5))
+	r.drain()
+	third := r.start(newRequest(1, 90, 2, 5))
+	r.drain()
+	r.check(first, second, third)
+	if second.cachedTokens != 0 || third.cachedTokens != 80 {
+		t.Errorf("cached %d and %d tokens, want 0 and 80", second.cachedTokens, third.cachedTokens)
+	}
+}
+
+func TestLongPromptDoesNotStallReplies(t *testing.T) {
+	r := newRig(t, Limits{Rows: 32, Outputs: 8, Pages: 200}, true, false)
+	running := r.start(newRequest(1, 5, 4, 100))
+	r.step()
+	long := r.start(newRequest(2, 2000, 1, 1))
+	for step := 2; step <= 50; step++ {
+		r.step()
+		if got := len(running.sequences[3].tokens); got != step {
+			t.Fatalf("after %d steps the reply has %d tokens", step, got)
+		}
+	}
+	if want := 49 * (32 - 4); long.computed != want {
+		t.Errorf("the long prompt has advanced by %d, want %d", long.computed, want)
+	}
+}
+
+func TestLoadFarBeyondThePool(t *testing.T) {
+	r := newRig(t, Limits{Rows: 512, Outputs: 256, Pages: 1800}, true, true)
+	r.model.Runner = &countingRunner{}
+	var jobs []*job
+	for seed := range uint64(200) {
+		jobs = append(jobs, r.start(newRequest(seed, 30, 50, 600)))
+	}
+	for r.step() {
+		for len(jobs) > 0 && jobs[0].live == 0 {
+			for _, candidate := range jobs[0].call.whole() {
+				for i, sample := range candidate.Tokens {
+					if int(sample.Token) != i+30 {
+						t.Fatalf("token %d came from position %d", i, sample.Token)
+					}
+				}
+				if len(candidate.Tokens) != 600 {
+					t.Fatalf("a candidate has %d tokens", len(candidate.Tokens))
+				}
+			}
+			jobs[0], jobs = nil, jobs[1:]
+		}
+	}
+	r.drain()
+	if stats := r.stats(); len(jobs) != 0 || stats.GeneratedTokens != 200*50*600 || stats.Preemptions == 0 {
+		t.Errorf("%d jobs are left after %+v", len(jobs), stats)
+	}
+}
+
+// countingRunner costs next to nothing: each token is the position that it will take.
+type countingRunner struct {
+	device.Runner
+	results           [device.MaxInFlight][]device.Sample
+	submitted, waited int
+	positions         []int32
+}
+
+func (c *countingRunner) Submit(b *device.Batch) error {
+	c.positions = c.positions[:0]
+	for _, group := range b.Groups {
+		for _, span := range group.Spans {
+			for row := range span.Rows {
+				c.positions = append(c.positions, span.Position+row)
+			}
+		}
+	}
+	samples := &c.results[c.submitted%device.MaxInFlight]
+	*samples = (*samples)[:0]
+	for _, output := range b.Outputs {
+		*samples = append(*samples, device.Sample{TokenLogprob: sampler.TokenLogprob{Token: c.positions[output.Row] + 1}})
+	}
+	c.submitted++
+	return nil
+}
+
+func (c *countingRunner) Wait() ([]device.Sample, error) {
+	c.waited++
+	return c.results[(c.waited-1)%device.MaxInFlight], nil
+}
