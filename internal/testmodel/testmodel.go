@@ -1,0 +1,23 @@
+// Package testmodel locates the small checkpoints and the prose that the
+// repository carries for tests; README.md says where each comes from. Its paths
+// are those of the source tree, so it serves tests, not installed binaries.
+// Everything here is safe for concurrent use.
+package testmodel
+
+import (
+	"path/filepath"
+	"runtime"
+)
+
+// Dir is the folder of tiny-mistral, a trained MistralForCausalLM with its
+// tokenizer and chat template.
+func Dir() string { return Path("tiny-mistral") }
+
+// Prose is the path of about 30 kB of ordinary English that tiny-mistral was not trained on.
+func Prose() string { return Path("prose.txt") }
+
+// Path is the absolute path of a file or folder beside this one.
+func Path(name string) string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), name)
+}
