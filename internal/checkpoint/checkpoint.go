@@ -1,0 +1,124 @@
+// Package checkpoint finds, fetches, reads and writes the files of a model in
+// the Hugging Face layout, whether they lie in a folder, on the hub or in object
+// storage. It knows nothing of architectures: package model does.
+//
+// Its functions are safe for concurrent use, also across processes that share a
+// cache. A Weights may be read by many goroutines; a Writer belongs to one.
+package checkpoint
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// ErrUnreachable is wrapped by the error for a model that is not whole in the
+// cache while the hub does not answer, or while HF_HUB_OFFLINE forbids asking it.
+var ErrUnreachable = errors.New("the hub cannot be reached")
+
+// Options say what Resolve looks for.
+type Options struct {
+	// Adapter asks for a PEFT adapter instead of a model.
+	Adapter bool
+	// CheckConfig may be nil. It gets the path of the configuration file before
+	// any weights are downloaded, and its error ends the search.
+	CheckConfig func(path string) error
+	// Progress gets progress bars and notices. It may be nil.
+	Progress io.Writer
+}
+
+// Folder is a checkpoint whose files are all on the local disk.
+type Folder struct {
+	Dir string
+	// WeightFiles are the names of the safetensors files that make up the model.
+	WeightFiles []string
+}
+
+// Resolve returns the local folder for ref, which is a folder, a hub id with an
+// optional @revision, or an s3:// URL. It downloads what the cache lacks.
+func Resolve(ctx context.Context, ref string, options Options) (Folder, error) {
+	if options.Progress == nil {
+		options.Progress = io.Discard
+	}
+	folder, err := resolve(ctx, ref, options)
+	if err != nil {
+		return Folder{}, fmt.Errorf("%s: %w", ref, err)
+	}
+	return folder, nil
+}
+
+func resolve(ctx context.Context, ref string, options Options) (Folder, error) {
+	info, err := os.Stat(ref)
+	switch {
+	case err == nil && info.IsDir():
+		return assembleLocal(ctx, ref, options)
+	case err == nil && strings.HasSuffix(ref, ".gguf"):
+		return Folder{}, unsupportedFormat("GGUF")
+	case err == nil:
+		return Folder{}, errors.New("this is a file: name the folder that holds the checkpoint")
+	case errors.Is(err, fs.ErrPermission):
+		return Folder{}, err
+	}
+	repository, ok := parseHubID(ref)
+	if !ok {
+		return Folder{}, errors.New("no such folder, and not a hub id such as owner/name or owner/name@revision")
+	}
+	return repository.resolve(ctx, options)
+}
+
+func assembleLocal(ctx context.Context, dir string, options Options) (Folder, error) {
+	names, err := fileNames(dir)
+	if err != nil {
+		return Folder{}, err
+	}
+	alreadyThere := func(context.Context, ...string) error { return nil }
+	return origin{dir: dir, names: names, fetch: alreadyThere}.assemble(ctx, options)
+}
+
+// fileNames lists a folder's files. It follows the links of a cache's snapshot,
+// and leaves out those whose blobs are gone.
+func fileNames(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	var names []string
+	for _, entry := range entries {
+		if info, err := os.Stat(filepath.Join(dir, entry.Name())); err == nil && info.Mode().IsRegular() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// maxJSONBytes is far above any configuration or index.
+const maxJSONBytes = 64 << 20
+
+// ReadJSON decodes a configuration file, which may begin with a byte order mark.
+func ReadJSON(path string, value any) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	name := filepath.Base(path)
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxJSONBytes+1))
+	switch {
+	case err != nil:
+		return err
+	case len(text) > maxJSONBytes:
+		return fmt.Errorf("%s is larger than %d MiB", name, maxJSONBytes>>20)
+	case isLFSPointer(text):
+		return lfsPointerError(name)
+	}
+	if err := json.Unmarshal(text, value); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,270 @@
+package checkpoint
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	parallelTransfers = 4
+	// maxFruitlessTries bounds the attempts in a row that bring no new byte.
+	maxFruitlessTries = 4
+	// minProgressBytes keeps configuration files from getting a bar each.
+	minProgressBytes = 1 << 20
+)
+
+// retryDelay is the pause after the first fruitless attempt; it then doubles.
+var retryDelay = time.Second
+
+// transientError is a failure of the connection or the server, worth another try.
+type transientError struct{ error }
+
+func (e transientError) Unwrap() error { return e.error }
+
+// download is one remote file on its way into a cache.
+type download struct {
+	name string
+	// path appears only once the file is whole and verified.
+	path, lockPath string
+	size           int64
+	// open returns the content from offset on or, if the server ignored the
+	// offset, from 0; start says which.
+	open func(ctx context.Context, offset int64) (body io.ReadCloser, start int64, err error)
+	// stall is how long the server may stay silent.
+	stall time.Duration
+	// digest is in hexadecimal, or empty if the origin offers none.
+	digest  string
+	newHash func() hash.Hash
+}
+
+// downloadAll runs the downloads whose files are missing, under one progress bar.
+func downloadAll(ctx context.Context, downloads []download, progress io.Writer) error {
+	var missing []download
+	var total int64
+	for _, d := range downloads {
+		if !hasSize(d.path, d.size) {
+			missing = append(missing, d)
+			total += d.size
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	bar := newProgressBar(progress, "downloading", total)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTransfers)
+	for _, d := range missing {
+		group.Go(func() error {
+			if err := d.run(ctx, bar); err != nil {
+				return fmt.Errorf("downloading %s: %w", d.name, err)
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	if err != nil {
+		_ = bar.Exit()
+	}
+	return err
+}
+
+func newProgressBar(out io.Writer, description string, total int64) *progressbar.ProgressBar {
+	if out == nil || total < minProgressBytes {
+		out = io.Discard
+	}
+	return progressbar.NewOptions64(max(total, 1),
+		progressbar.OptionSetWriter(out),
+		progressbar.OptionSetDescription(description),
+		progressbar.OptionShowBytes(true),
+		progressbar.OptionShowCount(),
+		progressbar.OptionSetWidth(20),
+		progressbar.OptionThrottle(time.Second/2),
+		progressbar.OptionOnCompletion(func() { fmt.Fprintln(out) }))
+}
+
+func hasSize(path string, size int64) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() == size
+}
+
+func (d download) run(ctx context.Context, bar *progressbar.ProgressBar) error {
+	for _, path := range []string{d.path, d.lockPath} {
+		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+			return err
+		}
+	}
+	lock, err := waitForLock(ctx, d.lockPath)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if hasSize(d.path, d.size) { // Another process fetched it meanwhile.
+		_ = bar.Add64(d.size)
+		return nil
+	}
+
+	file, err := os.OpenFile(d.path+".incomplete", os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	part := &partialFile{file: file, hash: d.newHash(), bar: bar}
+	if _, err := io.Copy(writerFunc(part.count), file); err != nil {
+		return err
+	}
+	resumed := part.size > 0
+	err = d.complete(ctx, part)
+	if resumed && errors.Is(err, errCorrupt) {
+		// The fault may lie in what an earlier run left.
+		err = d.complete(ctx, part)
+	}
+	if err != nil {
+		return err
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), d.path)
+}
+
+var errCorrupt = errors.New("the content does not match its published checksum")
+
+// complete appends the missing bytes and verifies the whole, which it discards if wrong.
+func (d download) complete(ctx context.Context, part *partialFile) error {
+	for fruitless, furthest := 0, part.size; part.size < d.size; {
+		err := d.attempt(ctx, part)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil && !errors.As(err, &transientError{}) {
+			return err
+		}
+		if part.size > furthest {
+			fruitless, furthest = 0, part.size
+			continue
+		}
+		if fruitless++; fruitless == maxFruitlessTries {
+			return err
+		}
+		if err := sleep(ctx, retryDelay<<(fruitless-1)); err != nil {
+			return err
+		}
+	}
+	if part.size != d.size || d.digest != "" && hex.EncodeToString(part.hash.Sum(nil)) != d.digest {
+		return errors.Join(errCorrupt, part.restart(d.newHash()))
+	}
+	return nil
+}
+
+func (d download) attempt(ctx context.Context, part *partialFile) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var stalled atomic.Bool
+	watchdog := time.AfterFunc(d.stall, func() { stalled.Store(true); cancel() })
+	defer watchdog.Stop()
+	interrupted := func(err error) error {
+		if stalled.Load() {
+			err = fmt.Errorf("the server sent nothing for %v", d.stall)
+		}
+		return transientError{err}
+	}
+
+	body, start, err := d.open(ctx, part.size)
+	if err != nil {
+		if stalled.Load() {
+			return interrupted(err)
+		}
+		return err
+	}
+	defer body.Close()
+	if start != part.size {
+		if err := part.restart(d.newHash()); err != nil {
+			return err
+		}
+	}
+	var diskErr error
+	_, err = io.CopyN(writerFunc(func(chunk []byte) (n int, _ error) {
+		n, diskErr = part.write(chunk)
+		watchdog.Reset(d.stall)
+		return n, diskErr
+	}), body, d.size-part.size)
+	if err != nil && diskErr == nil {
+		return interrupted(err)
+	}
+	return diskErr
+}
+
+// partialFile keeps the size and hash of an unfinished download.
+type partialFile struct {
+	file *os.File
+	hash hash.Hash
+	size int64
+	bar  *progressbar.ProgressBar
+	// shown is the most that size has been, since the bar cannot go back.
+	shown int64
+}
+
+func (p *partialFile) write(chunk []byte) (int, error) {
+	if n, err := p.file.Write(chunk); err != nil {
+		return n, err
+	}
+	return p.count(chunk)
+}
+
+func (p *partialFile) count(chunk []byte) (int, error) {
+	if p.size += int64(len(chunk)); p.size > p.shown {
+		_ = p.bar.Add64(p.size - p.shown)
+		p.shown = p.size
+	}
+	return p.hash.Write(chunk)
+}
+
+func (p *partialFile) restart(fresh hash.Hash) error {
+	p.hash, p.size = fresh, 0
+	return p.file.Truncate(0)
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(chunk []byte) (int, error) { return f(chunk) }
+
+// waitForLock takes the same lock as Python's filelock. Closing the file releases it.
+func waitForLock(ctx context.Context, path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	for !tryLock(file) {
+		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+	}
+	return file, nil
+}
+
+// tryLock reports false only if another holds the lock. Some network file
+// systems have no locks, and work goes on there without one.
+func tryLock(file *os.File) bool {
+	return !errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(duration):
+		return nil
+	}
+}

@@ -1,0 +1,203 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The files that describe a checkpoint.
+const (
+	ConfigFile        = "config.json"
+	GenerationFile    = "generation_config.json"
+	AdapterConfigFile = "adapter_config.json"
+)
+
+const (
+	indexFile          = "model.safetensors.index.json"
+	singleWeightsFile  = "model.safetensors"
+	adapterWeightsFile = "adapter_model.safetensors"
+	shardNameFormat    = "model-%05d-of-%05d.safetensors"
+)
+
+var shardName = regexp.MustCompile(`^model-(\d+)-of-(\d+)\.safetensors$`)
+
+// errIncomplete marks a checkpoint that lacks a file, as a cut copy does.
+var errIncomplete = errors.New("the checkpoint is incomplete")
+
+// TokenizerFiles returns the names of the tokenizer and template files among
+// those that exist. The older tokenizer formats count only where there is
+// nothing else, so that the tokenizer's error can say what it found.
+func TokenizerFiles(exists func(name string) bool) []string {
+	names := []string{
+		"tokenizer.json", "tekken.json", "tokenizer_config.json", "special_tokens_map.json",
+		"chat_template.jinja", "chat_template.json",
+	}
+	if !exists("tokenizer.json") && !exists("tekken.json") {
+		names = append(names, "vocab.json", "merges.txt", "tokenizer.model")
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return !exists(name) })
+}
+
+// origin is a place that lists a checkpoint's files and can bring them to dir.
+type origin struct {
+	dir   string
+	names []string
+	fetch func(ctx context.Context, names ...string) error
+}
+
+func (o origin) has(name string) bool { return slices.Contains(o.names, name) }
+
+func (o origin) hasSuffix(suffix string) bool {
+	return slices.ContainsFunc(o.names, func(name string) bool { return strings.HasSuffix(name, suffix) })
+}
+
+// assemble fetches the files that a checkpoint needs and no others. The weights
+// come last: a refusal then costs little, and a folder with all its weights is whole.
+func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
+	config := ConfigFile
+	if options.Adapter {
+		config = AdapterConfigFile
+	}
+	if !o.has(config) {
+		return Folder{}, o.explainMissing(ctx, config)
+	}
+	if err := o.fetch(ctx, config); err != nil {
+		return Folder{}, err
+	}
+	if options.CheckConfig != nil {
+		if err := options.CheckConfig(filepath.Join(o.dir, config)); err != nil {
+			return Folder{}, err
+		}
+	}
+	weights, err := o.weightFiles(ctx, options.Adapter)
+	if err != nil {
+		return Folder{}, err
+	}
+	small := TokenizerFiles(o.has)
+	if o.has(GenerationFile) {
+		small = append(small, GenerationFile)
+	}
+	if err := o.fetch(ctx, small...); err != nil {
+		return Folder{}, err
+	}
+	return Folder{Dir: o.dir, WeightFiles: weights}, o.fetch(ctx, weights...)
+}
+
+func (o origin) explainMissing(ctx context.Context, config string) error {
+	switch {
+	case o.has(AdapterConfigFile):
+		return o.explainAdapter(ctx)
+	case o.hasSuffix(".gguf"):
+		return unsupportedFormat("GGUF")
+	case o.has("params.json"):
+		return unsupportedFormat("Mistral's consolidated layout (params.json)")
+	case o.has(ConfigFile):
+		return fmt.Errorf("this is a whole model, not a LoRA adapter: it has no %s", config)
+	}
+	return fmt.Errorf("%w: it has no %s", errIncomplete, config)
+}
+
+func (o origin) explainAdapter(ctx context.Context) error {
+	if err := o.fetch(ctx, AdapterConfigFile); err != nil {
+		return err
+	}
+	var adapter struct {
+		Base string `json:"base_model_name_or_path"`
+	}
+	if err := ReadJSON(filepath.Join(o.dir, AdapterConfigFile), &adapter); err != nil {
+		return err
+	}
+	return fmt.Errorf("this is a LoRA adapter, not a whole model: give its base model, %q, as the model and this as --lora", adapter.Base)
+}
+
+// weightFiles chooses as transformers does: the single file, else the index's
+// shards. Mistral's consolidated.safetensors holds the same weights again.
+func (o origin) weightFiles(ctx context.Context, adapter bool) ([]string, error) {
+	switch {
+	case adapter && o.has(adapterWeightsFile):
+		return []string{adapterWeightsFile}, nil
+	case adapter && o.has("adapter_model.bin"):
+		return nil, unsupportedFormat("PyTorch pickle (adapter_model.bin)")
+	case adapter:
+		return nil, fmt.Errorf("%w: it has no %s", errIncomplete, adapterWeightsFile)
+	case o.has(singleWeightsFile):
+		return []string{singleWeightsFile}, nil
+	case o.has(indexFile):
+		return o.indexedShards(ctx)
+	case slices.ContainsFunc(o.names, shardName.MatchString):
+		return o.numberedShards()
+	case o.has(AdapterConfigFile):
+		return nil, o.explainAdapter(ctx)
+	case o.hasSuffix(".gguf"):
+		return nil, unsupportedFormat("GGUF")
+	case o.has("pytorch_model.bin") || o.has("pytorch_model.bin.index.json"):
+		return nil, unsupportedFormat("PyTorch pickle (pytorch_model.bin)")
+	case o.has("consolidated.safetensors"):
+		return nil, unsupportedFormat("Mistral's consolidated layout (consolidated.safetensors)")
+	}
+	return nil, fmt.Errorf("%w: it has neither %s nor its shards", errIncomplete, singleWeightsFile)
+}
+
+type index struct {
+	Metadata  map[string]any    `json:"metadata"`
+	WeightMap map[string]string `json:"weight_map"`
+}
+
+func (o origin) indexedShards(ctx context.Context) ([]string, error) {
+	if err := o.fetch(ctx, indexFile); err != nil {
+		return nil, err
+	}
+	var index index
+	if err := ReadJSON(filepath.Join(o.dir, indexFile), &index); err != nil {
+		return nil, err
+	}
+	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
+	if len(shards) == 0 {
+		return nil, fmt.Errorf("%s has no weight_map", indexFile)
+	}
+	for _, name := range shards {
+		if !isPlainName(name) {
+			return nil, fmt.Errorf("%s names %q, which is not a file of its own folder", indexFile, name)
+		}
+		if !o.has(name) {
+			return nil, fmt.Errorf("%w: %s is missing", errIncomplete, name)
+		}
+	}
+	return shards, nil
+}
+
+// numberedShards finds the shards of a checkpoint that has lost its index.
+func (o origin) numberedShards() ([]string, error) {
+	var shards []string
+	var total string
+	for _, name := range o.names {
+		match := shardName.FindStringSubmatch(name)
+		if match == nil {
+			continue
+		}
+		if len(shards) > 0 && match[2] != total {
+			return nil, fmt.Errorf("%s and %s belong to different sets of shards, and there is no %s to choose", shards[0], name, indexFile)
+		}
+		shards, total = append(shards, name), match[2]
+	}
+	if count, err := strconv.Atoi(total); err != nil || count != len(shards) {
+		return nil, fmt.Errorf("%w: it has %d of the shards model-*-of-%s.safetensors", errIncomplete, len(shards), total)
+	}
+	slices.Sort(shards)
+	return shards, nil
+}
+
+func isPlainName(name string) bool {
+	return filepath.IsLocal(name) && name != "." && !strings.ContainsAny(name, `/\`)
+}
+
+func unsupportedFormat(name string) error {
+	return fmt.Errorf("%s is not supported: Bora reads Hugging Face safetensors in BF16, F16 or F32, and quantizes them itself", name)
+}

@@ -1,0 +1,226 @@
+package checkpoint
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/nlpodyssey/safetensors"
+)
+
+// Writer makes a new checkpoint folder. It works in a hidden folder until
+// Commit, and the next Writer for the same destination clears what a killed one left.
+type Writer struct {
+	destination string
+	// inPlace says that the destination is an existing empty folder. It may be a
+	// mount point, which cannot be replaced, so the work happens inside it.
+	inPlace bool
+	// staging is open, and locked, until Close.
+	staging   *os.File
+	committed bool
+
+	shardBytes int
+	// pending is the next shard, which is all that a Writer holds in memory.
+	pending      map[string]safetensors.TensorView
+	pendingBytes int
+	shards       [][]string
+	totalBytes   int64
+}
+
+const stagingSuffix = ".bora-partial"
+
+// NewWriter starts a checkpoint at destination, which must be absent or an empty
+// folder. A shard holds at most shardBytes of tensors, or one tensor.
+func NewWriter(destination string, shardBytes int) (*Writer, error) {
+	destination, err := filepath.Abs(destination)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{destination: destination, shardBytes: shardBytes, pending: map[string]safetensors.TensorView{}}
+	if w.inPlace, err = CheckDestination(destination); err != nil {
+		return nil, err
+	}
+	staging := filepath.Join(filepath.Dir(destination), "."+filepath.Base(destination)+stagingSuffix)
+	if w.inPlace {
+		staging = filepath.Join(destination, stagingSuffix)
+	}
+	if err := os.MkdirAll(staging, 0o777); err != nil {
+		return nil, err
+	}
+	if w.staging, err = os.Open(staging); err != nil {
+		return nil, err
+	}
+	if !tryLock(w.staging) {
+		return nil, errors.Join(fmt.Errorf("another process is writing %s", destination), w.staging.Close())
+	}
+	leftovers, err := w.staging.Readdirnames(0)
+	for _, name := range leftovers {
+		err = errors.Join(err, os.Remove(w.path(name)))
+	}
+	if err != nil {
+		return nil, errors.Join(err, w.staging.Close())
+	}
+	return w, nil
+}
+
+// CheckDestination returns an error unless a checkpoint can be written at path
+// without loss, and says whether an empty folder is there.
+func CheckDestination(path string) (exists bool, err error) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return false, fmt.Errorf("cannot write a checkpoint at %s: %w", path, err)
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); name != stagingSuffix && name != "lost+found" {
+			return false, fmt.Errorf("%s already exists and is not empty: remove it or choose another folder", path)
+		}
+	}
+	return true, nil
+}
+
+func (w *Writer) path(name string) string { return filepath.Join(w.staging.Name(), name) }
+
+// Add appends a tensor, whose data must not change until Commit.
+func (w *Writer) Add(name string, tensor Tensor) error {
+	shape := make([]uint64, len(tensor.Shape))
+	for i, size := range tensor.Shape {
+		shape[i] = uint64(size)
+	}
+	view, err := safetensors.NewTensorView(tensor.DType, shape, tensor.Data)
+	if err != nil {
+		return fmt.Errorf("tensor %s: %w", name, err)
+	}
+	if w.pendingBytes+len(tensor.Data) > w.shardBytes {
+		if err := w.flush(); err != nil {
+			return err
+		}
+	}
+	w.pending[name] = view
+	w.pendingBytes += len(tensor.Data)
+	return nil
+}
+
+// unnumberedShard names a shard until the number of shards is known.
+func unnumberedShard(number int) string { return fmt.Sprintf("shard-%d", number) }
+
+func (w *Writer) flush() error {
+	if len(w.pending) == 0 {
+		return nil
+	}
+	var names []string
+	for name := range w.pending {
+		names = append(names, name)
+	}
+	w.shards = append(w.shards, names)
+	err := w.create(unnumberedShard(len(w.shards)), func(file io.Writer) error {
+		return safetensors.SerializeToWriter(w.pending, nil, file)
+	})
+	w.totalBytes += int64(w.pendingBytes)
+	w.pendingBytes = 0
+	clear(w.pending)
+	return err
+}
+
+// Copy copies a file into the checkpoint, under its own name.
+func (w *Writer) Copy(path string) error {
+	source, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	return w.create(filepath.Base(path), func(file io.Writer) error {
+		_, err := io.Copy(file, source)
+		return err
+	})
+}
+
+func (w *Writer) createJSON(name string, value any) error {
+	return w.create(name, func(file io.Writer) error {
+		encoder := json.NewEncoder(file)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(value)
+	})
+}
+
+func (w *Writer) create(name string, write func(io.Writer) error) error {
+	file, err := os.Create(w.path(name))
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(file), file.Sync(), file.Close())
+}
+
+// Commit writes the index and config.json, and moves the checkpoint into place.
+func (w *Writer) Commit(config any) error {
+	if err := w.flush(); err != nil {
+		return err
+	}
+	index := index{Metadata: map[string]any{"total_size": w.totalBytes}, WeightMap: map[string]string{}}
+	for i, tensors := range w.shards {
+		shard := fmt.Sprintf(shardNameFormat, i+1, len(w.shards))
+		if err := os.Rename(w.path(unnumberedShard(i+1)), w.path(shard)); err != nil {
+			return err
+		}
+		for _, name := range tensors {
+			index.WeightMap[name] = shard
+		}
+	}
+	if err := w.createJSON(indexFile, index); err != nil {
+		return err
+	}
+	if err := w.createJSON(ConfigFile, config); err != nil {
+		return err
+	}
+	if err := w.staging.Sync(); err != nil {
+		return err
+	}
+	if w.inPlace {
+		return w.moveFilesUp()
+	}
+	// Rename fails if the destination has appeared meanwhile.
+	err := os.Rename(w.staging.Name(), w.destination)
+	w.committed = err == nil
+	return err
+}
+
+func (w *Writer) moveFilesUp() error {
+	if _, err := CheckDestination(w.destination); err != nil {
+		return err
+	}
+	names, err := filesWithConfigLast(w.staging.Name())
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := os.Rename(w.path(name), filepath.Join(w.destination, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// filesWithConfigLast lists a checkpoint's files in the order in which to publish
+// them: nothing is taken for a checkpoint until it has its config.json.
+func filesWithConfigLast(dir string) ([]string, error) {
+	names, err := fileNames(dir)
+	if err != nil {
+		return nil, err
+	}
+	return append(slices.DeleteFunc(names, func(name string) bool { return name == ConfigFile }), ConfigFile), nil
+}
+
+// Close discards whatever was not committed.
+func (w *Writer) Close() error {
+	if w.committed {
+		return w.staging.Close()
+	}
+	return errors.Join(os.RemoveAll(w.staging.Name()), w.staging.Close())
+}

@@ -1,0 +1,169 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"bora/internal/device"
+	"bora/quant"
+)
+
+// LoadOptions fix a model's format and the sizes of its steps.
+type LoadOptions struct {
+	// Profile may be empty, for the stored one or else s0.
+	Profile quant.Profile
+	// MaxRows, MaxOutputs and MaxContext are those of device.Plan.
+	MaxRows, MaxOutputs, MaxContext int
+	// Vocabulary says that only ids below it can be sampled. 0, or more than the
+	// model has, means every row of the head.
+	Vocabulary int
+	// KeepLogits leaves the head's output to be read instead of sampling from it.
+	// A classifier never samples.
+	KeepLogits bool
+}
+
+// Model is a model on a device. Closing its Runner frees it.
+type Model struct {
+	// Runner is prepared, and waits for AllocatePages.
+	Runner    device.Runner
+	Attention device.Attention
+	// Head has a row of logits, or of class scores, for each output. Sampling may overwrite it.
+	Head    device.Tensor
+	Profile quant.Profile
+
+	embedding, positions device.Table
+	layers               []layer
+	head                 device.Linear
+	qkv                  device.Tensor
+	perToken, perOutput  activations
+	// sampled is the number of ids that can be sampled, or 0 to sample nothing.
+	sampled int
+}
+
+// layer is a decoder layer. Its norms, activation and residual additions are
+// fused into the linears: see Config.layout.
+type layer struct {
+	qkv, out, up, down device.Linear
+}
+
+type activations struct {
+	residual, attended, inner device.Tensor
+}
+
+func (m *Model) forward(ops device.Ops) {
+	rows := m.perToken
+	ops.Embed(rows.residual, m.embedding, m.positions)
+	for i, layer := range m.layers {
+		ops.Apply(m.qkv, rows.residual, layer.qkv)
+		if i == len(m.layers)-1 {
+			// Every row's keys and values are known now. Only the head reads the rest.
+			ops.Gather(m.perOutput.residual, rows.residual)
+			rows = m.perOutput
+		}
+		ops.Attend(rows.attended, m.qkv, i)
+		ops.Apply(rows.residual, rows.attended, layer.out)
+		ops.Apply(rows.inner, rows.residual, layer.up)
+		ops.Apply(rows.residual, rows.inner, layer.down)
+	}
+	ops.Apply(m.Head, rows.residual, m.head)
+	if m.sampled > 0 {
+		ops.Sample(m.Head, m.sampled)
+	}
+}
+
+// Load puts a model on a device, one matrix at a time. The source must stay open
+// until the model's runner is closed.
+func Load(ctx context.Context, dev device.Device, source *Source, options LoadOptions) (*Model, error) {
+	config := source.Config
+	profile, err := source.Profile(options.Profile)
+	if err != nil {
+		return nil, err
+	}
+	if options.MaxContext > config.MaxPositions {
+		return nil, fmt.Errorf("a context of %d tokens is more than the model's %d", options.MaxContext, config.MaxPositions)
+	}
+	m := &Model{Attention: config.Attention(), Profile: profile}
+	if !options.KeepLogits && !config.Classifier {
+		m.sampled = min(cmp.Or(max(options.Vocabulary, 0), config.Vocabulary), config.Vocabulary)
+	}
+	m.Runner, err = dev.NewRunner(device.Plan{
+		MaxRows: options.MaxRows, MaxOutputs: options.MaxOutputs, MaxContext: options.MaxContext, Attention: m.Attention,
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = m.loadWeights(ctx, source)
+	if err == nil {
+		err = m.allocateActivations(config)
+	}
+	if err == nil {
+		err = m.Runner.Prepare(m.forward)
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.Runner.Close())
+	}
+	return m, nil
+}
+
+func (m *Model) loadWeights(ctx context.Context, source *Source) error {
+	layout := source.Config.layout()
+	tables := []*device.Table{&m.embedding, &m.positions}
+	for i, t := range layout.tables {
+		var err error
+		if *tables[i], err = m.Runner.LoadTable(source.weights.table(t)); err != nil {
+			return fmt.Errorf("loading %s: %w", t.name, err)
+		}
+		source.evict()
+	}
+	var linears []device.Linear
+	err := source.eachLinear(ctx, m.Profile, func(_ linear, spec device.LinearSpec) error {
+		loaded, err := m.Runner.LoadLinear(spec)
+		linears = append(linears, loaded)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for ; len(linears) > linearsPerLayer; linears = linears[linearsPerLayer:] {
+		m.layers = append(m.layers, layer{qkv: linears[0], out: linears[1], up: linears[2], down: linears[3]})
+	}
+	m.head = linears[0]
+	return nil
+}
+
+// eachLinear streams the source's matrices through visit.
+func (s *Source) eachLinear(ctx context.Context, profile quant.Profile, visit func(linear, device.LinearSpec) error) error {
+	for _, l := range s.Config.layout().linears {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		spec, err := s.weights.linear(l)
+		if err == nil {
+			spec.Profile = l.profile(profile)
+			err = visit(l, spec)
+		}
+		if err != nil {
+			return fmt.Errorf("the weights of %s: %w", l.name, err)
+		}
+		s.evict()
+	}
+	return nil
+}
+
+func (m *Model) allocateActivations(c Config) (err error) {
+	tensor := func(extent device.Extent, width int) (t device.Tensor) {
+		if err == nil {
+			t, err = m.Runner.NewTensor(extent, width)
+		}
+		return t
+	}
+	rows := func(extent device.Extent) activations {
+		return activations{tensor(extent, c.Hidden), tensor(extent, c.Heads*c.HeadDim), tensor(extent, c.Intermediate)}
+	}
+	m.perToken, m.perOutput = rows(device.PerToken), rows(device.PerOutput)
+	m.qkv = tensor(device.PerToken, (c.Heads+2*c.KVHeads)*c.HeadDim)
+	m.Head = tensor(device.PerOutput, cmp.Or(c.Labels, c.Vocabulary))
+	return err
+}

@@ -1,0 +1,167 @@
+package model
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/nlpodyssey/safetensors"
+
+	"bora/internal/checkpoint"
+	"bora/internal/device"
+	"bora/quant"
+)
+
+// This file is the stored format, which docs/checkpoints.md describes. Every
+// later release must read it: a change needs a new version, and new samples in
+// testdata beside the old ones.
+const (
+	storedMethod  = "bora"
+	storedVersion = 1
+
+	rotationBlockSuffix = ".rotation_block"
+)
+
+// storedInfo is the quantization_config of a stored checkpoint's config.json.
+type storedInfo struct {
+	Method     string        `json:"quant_method"`
+	Version    int           `json:"format_version"`
+	Profile    quant.Profile `json:"profile"`
+	Parameters int64         `json:"num_parameters"`
+}
+
+func parseStoredInfo(version int, object settings) (info storedInfo, err error) {
+	switch {
+	case version > storedVersion:
+		return info, fmt.Errorf("this checkpoint has format version %d, and this Bora reads up to version %d: upgrade Bora, or quantize the original again", version, storedVersion)
+	case version < 1:
+		return info, fmt.Errorf("quantization_config has format_version %d, which Bora never wrote", version)
+	}
+	if err := object.decode(&info); err != nil {
+		return info, err
+	}
+	_, err = quant.ParseProfile(string(info.Profile))
+	return info, err
+}
+
+// field ties one stored tensor to the slice that holds it in memory.
+type field struct {
+	name  string
+	dtype safetensors.DType
+	shape []int
+	get   func() []byte
+	set   func([]byte)
+}
+
+func newField[T any](name string, dtype safetensors.DType, values *[]T, shape ...int) field {
+	return field{
+		name: name, dtype: dtype, shape: shape,
+		get: func() []byte { return toBytes(*values) },
+		set: func(data []byte) { *values = fromBytes[T](data) },
+	}
+}
+
+// storedFields lists a linear's tensors, for reading and writing alike. The
+// spec needs its Norm, and Stored with its profile and sizes.
+func storedFields(l linear, spec *device.LinearSpec) []field {
+	m := spec.Stored
+	rows, k := m.Rows, m.PaddedCols()
+	var fields []field
+	switch m.Profile {
+	case quant.None:
+		fields = append(fields, newField(l.name+".half", safetensors.F16, &m.Half, rows, k))
+	case quant.S0:
+		fields = append(fields, newField(l.name+".int8", safetensors.I8, &m.Int8, rows, k))
+	case quant.Q4:
+		fields = append(fields,
+			newField(l.name+".codes", safetensors.U8, &m.Codes, rows, k/2),
+			newField(l.name+".steps", safetensors.U8, &m.Steps, rows, k/quant.GroupSize/2),
+			newField(l.name+".offsets", safetensors.I8, &m.Offsets, rows, k/quant.GroupSize))
+	}
+	if m.Profile != quant.None {
+		fields = append(fields,
+			newField(l.name+".input_scale", safetensors.F32, &m.InputScale, k),
+			newField(l.name+".row_scale", safetensors.F32, &m.RowScale, rows),
+			field{
+				name: l.name + rotationBlockSuffix, dtype: safetensors.I32, shape: []int{1},
+				get: func() []byte { return binary.LittleEndian.AppendUint32(nil, uint32(m.RotationBlock)) },
+				set: func(data []byte) { m.RotationBlock = int(binary.LittleEndian.Uint32(data)) },
+			})
+	}
+	if l.bias {
+		fields = append(fields, newField(l.name+".bias", safetensors.F32, &spec.Bias, rows))
+	}
+	if spec.Norm != nil {
+		fields = append(fields, newField(l.name+".norm_gain", safetensors.F32, &spec.Norm.Gain, l.cols))
+		if spec.Norm.Centered {
+			fields = append(fields, newField(l.name+".norm_bias", safetensors.F32, &spec.Norm.Bias, l.cols))
+		}
+	}
+	return fields
+}
+
+// stored is the weights of a checkpoint that Quantize wrote.
+type stored struct {
+	config  Config
+	profile quant.Profile
+	tensors tensorMap
+}
+
+func (s *stored) emptySpec(l linear) device.LinearSpec {
+	spec := l.spec(s.config)
+	spec.Stored = &quant.Matrix{Profile: l.profile(s.profile), Rows: l.rows(), Cols: l.cols}
+	return spec
+}
+
+// check verifies the tensors' names, types and shapes. Their values are checked
+// as they are loaded, when they must be read anyway.
+func (s *stored) check() error {
+	layout := s.config.layout()
+	expected := len(layout.tables)
+	for _, t := range layout.tables {
+		if err := s.tensors.checkFloats(t.name, t.module.rows, t.cols); err != nil {
+			return err
+		}
+	}
+	for _, l := range layout.linears {
+		for _, f := range storedFields(l, new(s.emptySpec(l))) {
+			if err := s.tensors.checkShape(f.name, f.shape); err != nil {
+				return err
+			}
+			if dtype := s.tensors[f.name].DType; dtype != f.dtype {
+				return fmt.Errorf("the tensor %s has type %v, not %v", f.name, dtype, f.dtype)
+			}
+			expected++
+		}
+	}
+	if len(s.tensors) != expected {
+		return fmt.Errorf("there are %d tensors, but the configuration implies %d", len(s.tensors), expected)
+	}
+	return nil
+}
+
+func (s *stored) table(t table) device.Floats { return matrix(s.tensors[t.name]) }
+
+func (s *stored) linear(l linear) (device.LinearSpec, error) {
+	spec := s.emptySpec(l)
+	for _, f := range storedFields(l, &spec) {
+		if f.dtype == safetensors.F32 {
+			if _, err := s.tensors.finiteVector(f.name); err != nil {
+				return spec, err
+			}
+		}
+		f.set(s.tensors[f.name].Data)
+	}
+	return spec, spec.Stored.Validate()
+}
+
+// storedTable keeps a table in the type that it was published in.
+func storedTable(floats device.Floats) checkpoint.Tensor {
+	part := floats.Parts[0]
+	tensor := checkpoint.Tensor{Shape: []int{part.Rows, floats.Cols}, Data: part.Data}
+	for stored, dtype := range floatTypes {
+		if dtype == part.DType {
+			tensor.DType = stored
+		}
+	}
+	return tensor
+}
