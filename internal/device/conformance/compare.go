@@ -1,8 +1,10 @@
 package conformance
 
 import (
+	"bytes"
 	"fmt"
 	"math"
+	"unsafe"
 )
 
 const (
@@ -86,6 +88,13 @@ func exactly(values []float32) []expected {
 		want[i].value = float64(value)
 	}
 	return want
+}
+
+func sameBits(a, b []float32) bool {
+	asBytes := func(values []float32) []byte {
+		return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 4*len(values))
+	}
+	return bytes.Equal(asBytes(a), asBytes(b))
 }
 
 // describe says where a failure happened, and leaves nil as it is.

@@ -3,7 +3,6 @@ package conformance
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"bora/internal/device"
 	"bora/quant"
@@ -103,71 +102,4 @@ func (l Layer) build(dev device.Device, source random) (device.LinearSpec, *line
 	twin := spec
 	twin.Stored = stored
 	return spec, newLinearReference(twin, l.Rows), nil
-}
-
-// Product is a runner whose forward pass is one layer, with the expected results.
-type Product struct {
-	rig      *rig
-	src, dst device.Tensor
-	steps    map[int]*step
-	// inputs, before and want each have a period of rows, which a step repeats.
-	inputs, before []float32
-	want           [][]expected
-}
-
-// Load calls use with the layer loaded for steps of the given sizes.
-func (l Layer) Load(dev device.Device, rowCounts []int, use func(*Product) error) error {
-	source := newRandom(l.Rows + l.Cols)
-	spec, reference, err := l.build(dev, source)
-	if err != nil {
-		return err
-	}
-	width := reference.width()
-	p := &Product{steps: map[int]*step{}, inputs: source.activations(l.Cols), before: filled(inputPeriod*width, nan)}
-	if l.saturated {
-		p.inputs = source.exactActivations(l.Cols)
-	}
-	if l.Accumulate {
-		p.before = source.normal(len(p.before), 1)
-	}
-	for row := range min(inputPeriod, slices.Max(rowCounts)) {
-		p.want = append(p.want, reference.row(rowOf(p.inputs, l.Cols, row), rowOf(p.before, width, row)))
-	}
-	s := &script{alphabet: 1}
-	for _, rows := range rowCounts {
-		p.steps[rows] = s.stepOfSize(l.Extent, rows)
-	}
-	return withRig(dev, s, noAttention, func(r *rig) error {
-		p.rig, p.src, p.dst = r, r.tensor(l.Extent, l.Cols), r.tensor(l.Extent, width)
-		layer := r.linear(spec)
-		if err := r.prepare(func(ops device.Ops) { ops.Apply(p.dst, p.src, layer) }); err != nil {
-			return err
-		}
-		return use(p)
-	})
-}
-
-// largestDecodeStep is the most rows for which a GPU replays a graph.
-const largestDecodeStep = 64
-
-// stepOfSize appends a step in which tensors of an extent have that many rows.
-func (s *script) stepOfSize(extent device.Extent, rows int) *step {
-	switch {
-	case extent == device.PerOutput:
-		return s.step(group{{&sequence{}, rows + 3, rows}})
-	case rows <= largestDecodeStep:
-		return s.step(apart(1, newSequences(rows, 0)...)...)
-	}
-	return s.step(together(rows, &sequence{}))
-}
-
-// Verify runs a step of one of the loaded sizes and checks every element.
-func (p *Product) Verify(rows int) error {
-	r, width := p.rig, p.dst.Width()
-	r.write(p.src, cycled(p.inputs, rows*p.src.Width()))
-	r.write(p.dst, cycled(p.before, rows*width))
-	r.run(&p.steps[rows].batch)
-	got := r.read(p.dst, rows)
-	err := compareRows(got, width, func(row int) []expected { return p.want[row%inputPeriod] })
-	return describe(cmp.Or(r.err, err), "%d rows", rows)
 }

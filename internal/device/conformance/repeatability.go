@@ -61,7 +61,7 @@ func checkRepeatability(dev device.Device, profile quant.Profile) error {
 					seen[key] = got
 					continue
 				}
-				if repeats++; !slices.Equal(got, earlier) {
+				if repeats++; !sameBits(got, earlier) {
 					return fmt.Errorf("the %s at position %d differs from an earlier run of the same tokens", what, len(history)-1)
 				}
 			}
