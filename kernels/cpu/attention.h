@@ -1,0 +1,276 @@
+// Causal attention over the pages of kv.h.
+//
+// A query folds blocks of BLOCK_KEYS keys into a running softmax, at absolute positions and in
+// order. Within a block the products are exact integers, each query has its own scales, and a
+// hidden key weighs exactly zero. So its result cannot depend on the queries beside it, on how
+// its prompt was chunked, or on which of its pages are shared.
+
+enum {
+  BLOCK_PAGES = 4,
+  BLOCK_KEYS = BLOCK_PAGES * PAGE_TOKENS,
+  BLOCK_VECTORS = BLOCK_KEYS / LANES,
+  KEY_PAIR_BYTES = PAGE_TOKENS * 4,
+};
+
+// Scores are in base 2. A weight never falls below 2^FAINTEST, which keeps subnormals away.
+#define FAINTEST -60.0f
+
+typedef struct {
+  Vec peak;   // the largest score so far, in every lane
+  Vec total;  // the weights so far, relative to the peak, summed lane by lane
+  const Row* row;
+  float* dst;
+  float scale;
+  int first_key;
+} Query;
+
+// Queries is the state of a task.
+typedef struct {
+  Query queries[TASK_QUERIES];
+  // The rows' odd length in cache lines spreads a tile over the cache's sets.
+  int16_t encoded[TASK_QUERIES][MAX_HEAD_DIM + CACHE_LINE / 2];
+  float sums[TASK_QUERIES][MAX_HEAD_DIM + CACHE_LINE / 4];
+} Queries;
+
+// Block is the keys that a run of queries is about to fold.
+typedef struct {
+  const HeadPage* pages[BLOCK_PAGES];  // the last one repeats where the sequence has no more
+  int first_key, keys, padded_dim;
+} Block;
+
+// Tile is what passes between the three stages of a fold.
+typedef struct {
+  Ints scores[WIDE_TILE][BLOCK_VECTORS];
+  int16_t weights[WIDE_TILE][BLOCK_KEYS];
+  // sums = sums * decay + (weights . values) * gain
+  float decay[WIDE_TILE], gain[WIDE_TILE];
+} Tile;
+
+INLINE void add_pair(Ints sums[2], Ints left, Ints right, const int16_t* pair) {
+  Ints both = splat_word(pair);
+  sums[0] = dot_shorts(sums[0], left, both);
+  PIN(sums[0]);
+  sums[1] = dot_shorts(sums[1], right, both);
+  PIN(sums[1]);
+}
+
+INLINE const uint8_t* key_lanes(const Block* block, int key) {
+  return (const uint8_t*)block->pages[key / PAGE_TOKENS]->keys + key % PAGE_TOKENS * 4;
+}
+
+INLINE void score_tile(int rows, Tile* tile, const Queries* state, int first, const Block* block) {
+  for (int key = 0; key < block->keys; key += 2 * LANES) {
+    Ints sums[WIDE_TILE][2];
+    UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
+    const uint8_t *left = key_lanes(block, key), *right = key_lanes(block, key + LANES);
+    for (int i = 0; i < block->padded_dim; i += 2) {
+      Ints a = load_ints(left + i / 2 * KEY_PAIR_BYTES);
+      Ints b = load_ints(right + i / 2 * KEY_PAIR_BYTES);
+      UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &state->encoded[first + r][i]);
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+      tile->scores[r][key / LANES] = sums[r][0];
+      tile->scores[r][key / LANES + 1] = sums[r][1];
+    }
+  }
+}
+
+INLINE Vec relative_weight(Vec score, Vec peak) {
+  return power_of_two(maximum(splat(FAINTEST), score - peak), true);
+}
+
+// Turns one query's scores into int16 weights that carry the values' scales and sum to
+// SHORT_RANGE, so that their products with the values fit in an int32. Slots that the query
+// cannot see may hold anything, so they are masked and never multiplied by zero.
+INLINE void weigh_keys(Tile* tile, int r, Query* query, const Block* block, bool masked) {
+  Vec v[BLOCK_VECTORS], peak = query->peak;
+  Ints visible[BLOCK_VECTORS];
+  UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
+    const float* scales = block->pages[i * LANES / PAGE_TOKENS]->key_scales;
+    v[i] = to_floats(tile->scores[r][i]) * load(scales + i * LANES % PAGE_TOKENS) * query->scale;
+    if (masked) {
+      Ints keys = lane_numbers() + (block->first_key + i * LANES);
+      visible[i] = (keys >= query->first_key) & (keys <= query->row->position);
+      v[i] = choose(visible[i], v[i], splat(-FLT_MAX));
+    }
+    peak = maximum(peak, v[i]);
+  }
+  peak = max_lanes(peak);
+  Vec decay = relative_weight(query->peak, peak), total = query->total * decay, mass = {0};
+  UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
+    const float* scales = block->pages[i * LANES / PAGE_TOKENS]->value_scales;
+    Vec weight = relative_weight(v[i], peak);
+    v[i] = weight * load(scales + i * LANES % PAGE_TOKENS);
+    if (masked) {
+      weight = keep(visible[i], weight);
+      v[i] = keep(visible[i], v[i]);
+    }
+    total += weight;
+    mass += v[i];
+  }
+  query->peak = peak;
+  query->total = total;
+  mass = sum_lanes(mass);
+  Vec factor = keep(mass > 0, SHORT_RANGE / mass);
+  UNROLL for (int i = 0; i < BLOCK_VECTORS; i += 2) {
+    store_ints(&tile->weights[r][i * LANES],
+               narrow_to_shorts(round_to_ints(v[i] * factor), round_to_ints(v[i + 1] * factor)));
+  }
+  tile->decay[r] = decay[0];
+  tile->gain[r] = mass[0] * (1 / SHORT_RANGE);
+}
+
+OUTLINE void weigh_tile(int rows, Tile* tile, Query* queries, const Block* block) {
+  for (int r = 0; r < rows; r++) {
+    Query* query = &queries[r];
+    if (query->first_key <= block->first_key &&
+        query->row->position >= block->first_key + BLOCK_KEYS - 1) {
+      weigh_keys(tile, r, query, block, false);
+    } else {
+      weigh_keys(tile, r, query, block, true);
+    }
+  }
+}
+
+INLINE void value_tile(int rows, const Tile* tile, Queries* state, int first, const Block* block) {
+  int padded = block->padded_dim;
+  for (int dim = 0; dim < padded; dim += 2 * LANES) {
+    Ints sums[WIDE_TILE][2];
+    UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
+    for (int key = 0; key < block->keys;) {
+      const int16_t* values = page_values(block->pages[key / PAGE_TOKENS], padded) + 2 * dim;
+      for (int end = key + PAGE_TOKENS; key < end; key += 2, values += 2 * padded) {
+        Ints a = load_ints(values), b = load_ints(values + 2 * LANES);
+        UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &tile->weights[r][key]);
+      }
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+      UNROLL for (int side = 0; side < 2; side++) {
+        float* sum = &state->sums[first + r][dim + side * LANES];
+        store(sum, multiply_add(to_floats(sums[r][side]), splat(tile->gain[r]),
+                                load(sum) * tile->decay[r]));
+      }
+    }
+  }
+}
+
+// Attending is the job of attend_task.
+typedef struct {
+  Call call;
+  int range_count;
+} Attending;
+
+// Folds the block at first_key into queries first to end-1, which read the same pages there.
+OUTLINE void fold_block(const Call* call, int head, Queries* state, int first, int end,
+                        int first_key, int last_key) {
+  const Cache* cache = &call->step->cache;
+  const int32_t* pages = state->queries[first].row->pages;
+  Block block = {.first_key = first_key,
+                 .keys = min_int(BLOCK_KEYS, last_key + 1 - first_key),
+                 .padded_dim = cache->padded_dim};
+  for (int i = 0; i < BLOCK_PAGES; i++) {
+    int page = pages[min_int(first_key / PAGE_TOKENS + i, last_key / PAGE_TOKENS)];
+    block.pages[i] = head_page(cache, page, call->op->argument, head);
+  }
+  Tile tile;
+  if (block.keys < BLOCK_KEYS) memset(tile.scores, 0, sizeof tile.scores);
+  for (int rows; first < end; first += rows) {
+    rows = next_tile(end - first, WIDE_TILE);
+    WITH_CONSTANT_ROWS(rows, WIDE_TILE, score_tile, &tile, state, first, &block);
+    weigh_tile(rows, &tile, state->queries + first, &block);
+    WITH_CONSTANT_ROWS(rows, WIDE_TILE, value_tile, &tile, state, first, &block);
+  }
+}
+
+// Folds, into queries first to end-1, every block from key from up to key to that any can see.
+static void fold_blocks(const Call* call, int head, Queries* state, int first, int end, int from,
+                        int to) {
+  int first_key = INT32_MAX, last_key = 0;
+  for (const Query* query = state->queries + first; query < state->queries + end; query++) {
+    first_key = min_int(first_key, query->first_key);
+    last_key = max_int(last_key, query->row->position);
+  }
+  last_key = min_int(last_key, to - 1);
+  for (int key = max_int(from, first_key - first_key % BLOCK_KEYS); key <= last_key;
+       key += BLOCK_KEYS) {
+    fold_block(call, head, state, first, end, key, last_key);
+  }
+}
+
+// The row of the batch behind a row of the destination.
+INLINE int source_row(const Call* call, int row) {
+  return call->op->dst.per_output ? call->step->outputs[row].row : row;
+}
+
+static void begin_queries(const Call* call, int kv_head, Range range, Queries* state) {
+  const Cache* cache = &call->step->cache;
+  int grouped = cache->heads / cache->kv_heads;
+  for (int i = 0; i < range.count; i++) {
+    int dst_row = (range.first + i) / grouped, src_row = source_row(call, dst_row);
+    int column = (kv_head * grouped + (range.first + i) % grouped) * cache->head_dim;
+    const Row* row = &call->step->rows[src_row];
+    const float* head = tensor_row(&call->op->src, src_row) + column;
+    state->queries[i] = (Query){
+        .peak = splat(-FLT_MAX),
+        .row = row,
+        .dst = tensor_row(&call->op->dst, dst_row) + column,
+        .scale = encode_head(state->encoded[i], head, call->step, src_row) * cache->scale * LOG2_E,
+        .first_key = cache->window ? max_int(0, row->position + 1 - cache->window) : 0,
+    };
+    memset(state->sums[i], 0, cache->padded_dim * sizeof(float));
+  }
+}
+
+// Attends from one range of queries for one KV head: together over the group's shared blocks,
+// then span by span.
+static void attend_task(const void* job, int index, int thread) {
+  const Attending* attending = job;
+  const Call* call = &attending->call;
+  Range range = call->step->ranges[index % attending->range_count];
+  int head = index / attending->range_count, head_dim = call->step->cache.head_dim;
+  Queries* state = thread_scratch(call->step, thread);
+  const Query* queries = state->queries;
+  begin_queries(call, head, range, state);
+
+  int shared_keys = queries->row->shared_pages / BLOCK_PAGES * BLOCK_KEYS;
+  fold_blocks(call, head, state, 0, range.count, 0, shared_keys);
+  for (int first = 0, end = 0; first < range.count; first = end) {
+    while (end < range.count && queries[end].row->pages == queries[first].row->pages) end++;
+    fold_blocks(call, head, state, first, end, shared_keys, INT32_MAX);
+  }
+
+  for (int i = 0; i < range.count; i++) {
+    float* sums = state->sums[i];
+    Vec factor = 1 / sum_lanes(queries[i].total);
+    for (int dim = 0; dim < head_dim; dim += LANES) store(sums + dim, load(sums + dim) * factor);
+    memcpy(queries[i].dst, sums, head_dim * sizeof(float));
+  }
+}
+
+// Splits each group's queries evenly into ranges of at most most, and returns their number.
+static int divide_queries(const Call* call, int most) {
+  const Step* step = call->step;
+  int grouped = step->cache.heads / step->cache.kv_heads, count = 0;
+  for (int row = 0, first = 0; row < call->rows;) {
+    int group = step->rows[source_row(call, row)].group;
+    while (row < call->rows && step->rows[source_row(call, row)].group == group) row++;
+    for (int size; first < row * grouped; first += size) {
+      size = next_tile(row * grouped - first, most);
+      step->ranges[count++] = (Range){first, size};
+    }
+  }
+  return count;
+}
+
+static void attend(const Call* call) {
+  const Step* step = call->step;
+  // Longer ranges read the keys fewer times; shorter ones keep all threads busy.
+  int threads = bora_pool_threads(step->pool), most = TASK_QUERIES, tasks;
+  Attending attending = {.call = *call};
+  do {
+    attending.range_count = divide_queries(call, most);
+    tasks = attending.range_count * step->cache.kv_heads;
+    most /= 2;
+  } while (tasks % threads != 0 && tasks < 4 * threads && most >= WIDE_TILE);
+  bora_pool_run(step->pool, attend_task, &attending, tasks);
+}

@@ -1,0 +1,99 @@
+// The path for AVX-512 with VNNI: Cascade Lake, Zen 4 and later. With BORA_SIMDE defined, the
+// SIMDe library stands in for the instructions, so that a processor with AVX2 can test it.
+#ifdef BORA_SIMDE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#include <simde/x86/f16c.h>
+#else
+#include <immintrin.h>
+#endif
+#include <math.h>
+#include <string.h>
+
+#include "cpu.h"
+
+static const Path path;
+
+#ifdef BORA_SIMDE
+const Path* bora_avx512_path(void) { return &path; }
+#define PIN(v) (void)(v)
+#else
+const Path* bora_avx512_path(void) {
+  bool supported = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+                   __builtin_cpu_supports("avx512vnni");
+  return supported ? &path : NULL;
+}
+
+#ifdef __clang__
+#pragma clang attribute push(                                                          \
+    __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))), \
+    apply_to = function)
+#else
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")
+#endif
+#define PIN(v) __asm__("" : "+v"(v))
+#endif
+
+#define LANES 16
+#define BYTE_TILE 8
+#define WIDE_TILE 8
+#define PAIRS_SATURATE 0
+#include "vector.h"
+
+INLINE Vec splat(float value) { return (Vec)_mm512_set1_ps(value); }
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Vec maximum(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+INLINE Vec minimum(Vec a, Vec b) { return _mm512_min_ps(a, b); }
+
+INLINE Vec swap_lanes(Vec v, int distance) {
+  return _mm512_permutexvar_ps((__m512i)(lane_numbers() ^ distance), v);
+}
+
+// The conversion truncates, after a rounding to the nearest integer.
+INLINE Ints round_to_ints(Vec v) {
+  return __builtin_convertvector((Vec)_mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT), Ints);
+}
+
+INLINE unsigned lane_bits(Ints mask) { return _mm512_movepi32_mask((__m512i)mask); }
+
+INLINE Vec load_halves(const void* source) { return _mm512_cvtph_ps(_mm256_loadu_si256(source)); }
+
+INLINE void store_halves(void* target, Vec v) {
+  _mm256_storeu_si256(target, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE Words load_halfwords(const void* source) {
+  return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(source));
+}
+
+INLINE Words load_bytes(const void* source) {
+  return (Words)_mm512_cvtepu8_epi32(_mm_loadu_si128(source));
+}
+
+// The packing instructions work within each 128-bit quarter, hence the permutations.
+INLINE Ints narrow_to_shorts(Ints a, Ints b) {
+  return (Ints)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                        _mm512_packs_epi32((__m512i)a, (__m512i)b));
+}
+
+INLINE Ints narrow_to_bytes(Ints a, Ints b, Ints c, Ints d) {
+  __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)a, (__m512i)b),
+                                     _mm512_packs_epi32((__m512i)c, (__m512i)d));
+  Ints order = (lane_numbers() & 3) * 4 + (lane_numbers() >> 2);
+  return (Ints)_mm512_permutexvar_epi32((__m512i)order, bytes);
+}
+
+INLINE Ints dot_shorts(Ints sum, Ints a, Ints b) {
+  return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+
+INLINE Ints dot_bytes(Ints sum, Ints a, Ints b) {
+  return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+
+#include "kernels.h"
+
+#if defined(__clang__) && !defined(BORA_SIMDE)
+#pragma clang attribute pop
+#endif

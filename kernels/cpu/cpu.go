@@ -1,0 +1,109 @@
+// Package cpu is the CPU back end. It owns a pool of threads and the kernels,
+// which are C, written once over a thin vector layer and compiled for AVX-512
+// VNNI, for AVX2 and for any other processor. The environment variable BORA_CPU
+// (avx512, avx2 or portable) overrides the choice among them.
+//
+// On one path, a row's result is the same to the bit whatever else is in its
+// batch, however its prompt was chunked or shared, and for any number of threads.
+//
+// A device and everything made from it belong to one goroutine at a time.
+package cpu
+
+/*
+#cgo CFLAGS: -O2 -std=c11 -D_GNU_SOURCE -Wall
+#cgo LDFLAGS: -lm -pthread
+#include "cpu.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"os"
+
+	"bora/internal/device"
+)
+
+const (
+	pathVariable = "BORA_CPU"
+	maxThreads   = 1024
+	// stepRows is long enough to hide the reading of the weights, and short
+	// enough that a prompt does not stall the running replies for long.
+	stepRows = 256
+)
+
+// path is the kernels for one instruction set. They are nil if the processor lacks it.
+type path struct {
+	name    string
+	kernels *C.Path
+}
+
+// paths lists the fastest first.
+func paths() []path {
+	return []path{
+		{"avx512", C.bora_avx512_path()},
+		{"avx2", C.bora_avx2_path()},
+		{"portable", C.bora_portable_path()},
+	}
+}
+
+func choosePath(name string) (path, error) {
+	for _, candidate := range paths() {
+		if candidate.kernels != nil && (name == "" || name == candidate.name) {
+			return candidate, nil
+		}
+		if name == candidate.name {
+			return path{}, fmt.Errorf("%s is %s, but this processor cannot run that path", pathVariable, name)
+		}
+	}
+	return path{}, fmt.Errorf("%s is %q: choose avx512, avx2 or portable", pathVariable, name)
+}
+
+type processor struct {
+	path
+	threads int
+	pool    *C.Pool
+	// mapped is the memory that the runners hold, touched or not.
+	mapped int64
+}
+
+// Open starts the back end with so many threads, the caller's included. 0 means
+// as many as the process's affinity and its container's CPU quota allow.
+func Open(threads int) (device.Device, error) {
+	if threads < 0 || threads > maxThreads {
+		return nil, fmt.Errorf("cannot use %d threads: choose 1 to %d, or 0 for all", threads, maxThreads)
+	}
+	if threads == 0 {
+		threads = min(thisHost.allowedThreads(), maxThreads)
+	}
+	chosen, err := choosePath(os.Getenv(pathVariable))
+	if err != nil {
+		return nil, err
+	}
+	pool, err := C.bora_pool_open(C.int(threads))
+	if pool == nil {
+		return nil, fmt.Errorf("starting %d threads: %w", threads, err)
+	}
+	return &processor{path: chosen, threads: threads, pool: pool}, nil
+}
+
+func (p *processor) Info() device.Info {
+	detail := fmt.Sprintf("%s, %d threads", p.name, p.threads)
+	if p.threads == 1 {
+		detail = p.name + ", 1 thread"
+	}
+	return device.Info{Kind: "cpu", Name: thisHost.processorName(), Detail: detail, StepRows: stepRows}
+}
+
+// FreeBytes counts what the runners hold as used even before they touch it.
+func (p *processor) FreeBytes() (int64, error) {
+	total, available, err := thisHost.memory()
+	return max(0, min(available, total-p.mapped)), err
+}
+
+func (p *processor) Close() error {
+	if p.pool != nil {
+		C.bora_pool_close(p.pool)
+		p.pool = nil
+	}
+	return nil
+}

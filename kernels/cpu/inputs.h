@@ -1,0 +1,185 @@
+// Prepares a product's activations: norm, rotation and rounding to int8, in the layout that the
+// tiles read. Rows are kept in blocks of BLOCK_ROWS.
+
+// AVX2 adds two uint8-by-int8 products in an int16, which saturates if the two activations sum
+// to more than 128 either way. Few pairs do, so their second value moves to a short list of
+// remainders that the tile multiplies afterwards. The sums stay exact, and the inner loop needs
+// neither sign tricks nor 16-bit operands.
+typedef struct {
+  int32_t offset;  // of the quad's weights in a panel
+  int8_t quad[4];
+} Remainder;
+
+typedef struct {
+  float scales[BLOCK_ROWS];
+  // What the 128 that was added to each weight adds to the row's sums.
+  int32_t excess[BLOCK_ROWS];
+  // The rows of a tile have equally many remainders, the last ones being zero.
+  int32_t remainder_counts[BLOCK_ROWS];
+  // none  [row] of floats
+  // s0    [row] of int8, then [tile][remainder][BYTE_TILE] of Remainder
+  // q4    the same as s0, or [chunk] of InputChunk where the codes are multiplied directly
+  uint8_t data[];
+} InputBlock;
+
+typedef struct {
+  int8_t values[2][BLOCK_ROWS][GROUP];
+  int16_t sums[BLOCK_ROWS][2];  // of each group
+} InputChunk;
+
+INLINE bool multiplies_codes(const Linear* layer) {
+  return PAIRS_SATURATE && layer->format == FORMAT_Q4;
+}
+
+// An odd number of cache lines spreads a tile's rows over the cache's sets.
+INLINE size_t input_stride(const Linear* layer) {
+  return layer->padded_cols * (layer->format == FORMAT_HALF ? sizeof(float) : 1) | CACHE_LINE;
+}
+
+INLINE size_t input_block_bytes(const Linear* layer) {
+  size_t bytes = BLOCK_ROWS * input_stride(layer);
+  if (multiplies_codes(layer)) {
+    bytes = layer->padded_cols / CHUNK * sizeof(InputChunk);
+  } else if (PAIRS_SATURATE && layer->format == FORMAT_S0) {
+    bytes += BLOCK_ROWS * (layer->padded_cols / 4) * sizeof(Remainder);
+  }
+  return sizeof(InputBlock) + bytes;
+}
+
+static size_t input_bytes(const Linear* layer, int rows) {
+  return divide_up(rows, BLOCK_ROWS) * input_block_bytes(layer);
+}
+
+INLINE InputBlock* input_block(const Call* call, int block) {
+  return (InputBlock*)(call->step->inputs + block * input_block_bytes(call->op->linear));
+}
+
+// The first remainder of a row; its next ones are BYTE_TILE apart.
+INLINE Remainder* row_remainders(const Linear* layer, const InputBlock* block, int row) {
+  Remainder* all = (Remainder*)(block->data + BLOCK_ROWS * input_stride(layer));
+  return all + (row - row % BYTE_TILE) * (layer->padded_cols / 4) + row % BYTE_TILE;
+}
+
+// Copies src to x through the layer's norm, if it has one, and pads it with zeros.
+static void normalize(float* x, const float* src, const Linear* layer) {
+  int cols = layer->cols, padded = layer->padded_cols;
+  memcpy(x, src, cols * sizeof(float));
+  if (padded > cols) memset(x + cols, 0, (padded - cols) * sizeof(float));
+  if (!layer->gain) return;
+  if (layer->centered) {
+    Vec sum = {0};
+    for (int i = 0; i < padded; i += LANES) sum += load(x + i);
+    Vec mean = sum_lanes(sum) / (float)cols;
+    for (int i = 0; i < padded; i += LANES) {
+      store(x + i, keep(lane_numbers() + i < cols, load(x + i) - mean));
+    }
+  }
+  float factor = 1 / sqrtf(sum_squares(x, padded) / cols + layer->epsilon);
+  const float *gain = layer->gain, *bias = layer->norm_bias;
+  for (int i = 0; i < padded; i += LANES) {
+    Vec v = load(x + i) * factor * load(gain + i);
+    store(x + i, bias ? v + load(bias + i) : v);
+  }
+}
+
+INLINE int32_t sum_int_lanes(Ints v) {
+  UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
+    v += (Ints)swap_lanes((Vec)v, distance);
+  }
+  return v[0];
+}
+
+INLINE Ints ones(void) { return (Ints){0} + 0x01010101; }
+
+#if PAIRS_SATURATE
+// Takes the remainders out of a row's values, and returns their number.
+static int split_remainders(int8_t* values, int cols, Remainder* remainders) {
+  int count = 0;
+  for (int k = 0; k < cols; k += VECTOR_BYTES) {
+    Ints all = load_ints(values + k);
+    Shorts sums = dot_pairs(ones(), all);
+    Ints moved = all & (Ints)(((sums > 128) | (sums < -128)) & (int16_t)0xff00);
+    store_ints(values + k, all ^ moved);
+    int32_t quads[LANES];
+    store_ints(quads, moved);
+    for (unsigned bits = lane_bits(moved != 0); bits; bits &= bits - 1) {
+      int lane = __builtin_ctz(bits);
+      Remainder* remainder = &remainders[count++ * BYTE_TILE];
+      remainder->offset = (k / 4 + lane) * QUAD_BYTES;
+      memcpy(remainder->quad, &quads[lane], 4);
+    }
+  }
+  return count;
+}
+
+static void split_tile(const Linear* layer, InputBlock* block, int first, int rows) {
+  int counts[BYTE_TILE], most = 0;
+  Remainder* remainders = row_remainders(layer, block, first);
+  for (int r = 0; r < rows; r++) {
+    int8_t* values = (int8_t*)block->data + (first + r) * input_stride(layer);
+    counts[r] = split_remainders(values, layer->padded_cols, remainders + r);
+    most = max_int(most, counts[r]);
+  }
+  for (int r = 0; r < rows; r++) {
+    for (int i = counts[r]; i < most; i++) remainders[i * BYTE_TILE + r] = (Remainder){0};
+  }
+  block->remainder_counts[first] = most;
+}
+
+static void round_to_chunks(InputChunk* chunks, int row, const float* x, int cols, float factor) {
+  for (InputChunk* chunk = chunks; chunk < chunks + cols / CHUNK; chunk++) {
+    UNROLL for (int group = 0; group < 2; group++, x += GROUP) {
+      Ints values = round_to_bytes(x, factor);
+      store_ints(chunk->values[group][row], values);
+      chunk->sums[row][group] = sum_int_lanes(dot_bytes((Ints){0}, ones(), values));
+    }
+  }
+}
+#endif
+
+// x is scratch for the row's floats.
+static void quantize_input(const Linear* layer, InputBlock* block, int row, float* x) {
+  int cols = layer->padded_cols;
+  scale_and_rotate(x, layer->input_scale, false, cols, layer->rotation);
+  float largest = largest_magnitude(x, cols), factor = byte_factor(largest);
+  // Integers cannot carry a NaN, so the scale does. The rotation has spread it over its block.
+  float poison = 0;
+  for (int k = 0; k < cols; k += CHUNK) poison += x[k] * 0;
+  block->scales[row] = largest / 127 + poison;
+#if PAIRS_SATURATE
+  if (multiplies_codes(layer)) {
+    round_to_chunks((InputChunk*)block->data, row, x, cols, factor);
+    return;
+  }
+#endif
+  uint8_t* values = block->data + row * input_stride(layer);
+  Ints sum = {0};
+  for (int k = 0; k < cols; k += VECTOR_BYTES) {
+    Ints bytes = round_to_bytes(x + k, factor);
+    store_ints(values + k, bytes);
+    sum = dot_bytes(sum, ones(), bytes);
+  }
+  block->excess[row] = 128u * sum_int_lanes(sum);
+}
+
+// Prepares one tile of rows.
+static void input_task(const void* job, int index, int thread) {
+  const Call* call = job;
+  const Linear* layer = call->op->linear;
+  int first = index * BYTE_TILE, rows = min_int(BYTE_TILE, call->rows - first);
+  InputBlock* block = input_block(call, first / BLOCK_ROWS);
+  for (int r = first; r < first + rows; r++) {
+    const float* src = tensor_row(&call->op->src, r);
+    int row = r % BLOCK_ROWS;
+    if (layer->format == FORMAT_HALF) {
+      normalize((float*)(block->data + row * input_stride(layer)), src, layer);
+    } else {
+      float* x = thread_scratch(call->step, thread);
+      normalize(x, src, layer);
+      quantize_input(layer, block, row, x);
+    }
+  }
+#if PAIRS_SATURATE
+  if (layer->format == FORMAT_S0) split_tile(layer, block, first % BLOCK_ROWS, rows);
+#endif
+}

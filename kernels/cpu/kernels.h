@@ -1,0 +1,93 @@
+// The kernels, written once over vector.h and compiled once for each path.
+
+// Call is one operation of a step: the job that most tasks are given.
+typedef struct {
+  const Step* step;
+  const Op* op;
+  int rows;  // of the operation's destination
+} Call;
+
+INLINE float* tensor_row(const Tensor* tensor, int row) {
+  return tensor->data + (size_t)row * tensor->stride;
+}
+
+INLINE void* thread_scratch(const Step* step, int thread) {
+  return step->scratch + thread * step->scratch_bytes;
+}
+
+// Each builds on the ones before it.
+// clang-format off
+#include "rows.h"
+#include "quantize.h"
+#include "pack.h"
+#include "inputs.h"
+#include "tiles.h"
+#include "product.h"
+#include "kv.h"
+#include "attention.h"
+#include "select.h"
+#include "sample.h"
+// clang-format on
+
+static void embed_task(const void* job, int index, int thread) {
+  const Call* call = job;
+  const Op* op = call->op;
+  const Row* row = &call->step->rows[index];
+  float* dst = tensor_row(&op->dst, index);
+  int padded = round_up(op->dst.width, LANES);
+  read_row(dst, op->tokens, row->token, padded);
+  if (!op->positions) return;
+  float* position = thread_scratch(call->step, thread);
+  read_row(position, op->positions, row->position, padded);
+  for (int i = 0; i < padded; i += LANES) store(dst + i, load(dst + i) + load(position + i));
+}
+
+static void gather(const Call* call) {
+  const Op* op = call->op;
+  for (int i = 0; i < call->rows; i++) {
+    memcpy(tensor_row(&op->dst, i), tensor_row(&op->src, call->step->outputs[i].row),
+           op->dst.width * sizeof(float));
+  }
+}
+
+static void run(const Step* step) {
+  bora_pool_run(step->pool, begin_row_task, step, step->row_count);
+  for (const Op* op = step->ops; op < step->ops + step->op_count; op++) {
+    Call call = {step, op, op->dst.per_output ? step->output_count : step->row_count};
+    switch (op->kind) {
+      case OP_EMBED:
+        bora_pool_run(step->pool, embed_task, &call, call.rows);
+        break;
+      case OP_APPLY:
+        apply(&call);
+        break;
+      case OP_ATTEND:
+        store_keys_and_values(&call);
+        attend(&call);
+        break;
+      case OP_GATHER:
+        gather(&call);
+        break;
+      case OP_SAMPLE:
+        bora_pool_run(step->pool, sample_task, &call, call.rows);
+        break;
+    }
+  }
+}
+
+static size_t scratch_bytes(const Op* op) {
+  switch (op->kind) {
+    case OP_EMBED:
+      return op->dst.stride * sizeof(float);
+    case OP_APPLY:
+      return product_scratch_bytes(op->linear);
+    case OP_ATTEND:
+      return sizeof(Queries);
+    case OP_SAMPLE:
+      return sample_scratch_bytes(op->argument);
+  }
+  return 0;
+}
+
+static const Path path = {LANES,       run,          convert, panel_bytes, conversion_bytes,
+                          input_bytes, scratch_bytes};

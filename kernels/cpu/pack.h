@@ -1,0 +1,146 @@
+// Repacks the stored layout into panels. A panel is two vectors wide: each lane is one output
+// channel, so a product needs no sum across lanes, and reads its weights in one forward run.
+//
+//   none  [column][2][LANES] float16
+//   s0    [quad of columns][2][LANES][4] uint8, the weight plus 128
+//   q4    [chunk] of Q4Chunk
+//
+// Under SwiGLU the first vector holds gates and the second their up projections.
+
+enum { PANEL = 2 * LANES, QUAD_BYTES = 2 * VECTOR_BYTES, GROUP_QUADS = GROUP / 4 };
+
+typedef struct {
+  // Each byte has a code of an even quad in its low nibble, and of the next quad in its high one.
+  uint8_t codes[2][GROUP_QUADS / 2][2][VECTOR_BYTES];
+  int8_t offsets[PANEL][2];
+  uint8_t steps[PANEL];  // as stored
+} Q4Chunk;
+
+static size_t panel_bytes(const Linear* layer) {
+  size_t cols = layer->padded_cols;
+  if (layer->format == FORMAT_Q4) return cols / CHUNK * sizeof(Q4Chunk);
+  return cols * PANEL * (layer->format == FORMAT_HALF ? 2 : 1);
+}
+
+// The rows of the matrix in one side of a panel. The count may be zero or less.
+static Range panel_rows(const Linear* layer, int panel, int side) {
+  if (layer->activation == ACTIVATION_SWIGLU) {
+    int width = layer->rows / 2;
+    return (Range){side * width + panel * LANES, min_int(LANES, width - panel * LANES)};
+  }
+  int first = panel * PANEL + side * LANES;
+  return (Range){first, min_int(LANES, layer->rows - first)};
+}
+
+// Moves four nibbles to the low halves of four bytes.
+INLINE Words spread_nibbles(Words v) {
+  v = (v | v << 8) & 0x00ff00ff;
+  return (v | v << 4) & 0x0f0f0f0f;
+}
+
+static void pack_q4_row(Q4Chunk* chunks, int slot, const Stored* stored, size_t row) {
+  int count = stored->padded_cols / CHUNK;
+  for (int c = 0; c < count; c++) {
+    size_t index = row * count + c;
+    uint8_t* codes = (uint8_t*)&chunks[c] + 4 * slot;
+    for (int i = 0; i < CHUNK / 8; i++) {
+      memcpy(codes + i * QUAD_BYTES, stored->codes + index * (CHUNK / 2) + 4 * i, 4);
+    }
+    memcpy(chunks[c].offsets[slot], stored->offsets + 2 * index, 2);
+    chunks[c].steps[slot] = stored->steps[index];
+  }
+}
+
+// Turns each lane's eight consecutive codes into two interleaved quads.
+static void interleave_codes(Q4Chunk* chunks, int count) {
+  for (int c = 0; c < count; c++) {
+    uint8_t* codes = (uint8_t*)&chunks[c];
+    for (size_t i = 0; i < sizeof chunks->codes; i += VECTOR_BYTES) {
+      Words v = (Words)load_ints(codes + i);
+      store_ints(codes + i, (Ints)(spread_nibbles(v & 0xffff) | spread_nibbles(v >> 16) << 4));
+    }
+  }
+}
+
+static void pack_row(const Linear* layer, int panel, int slot, const Stored* stored, size_t row) {
+  uint8_t* weights = layer->panels + panel * layer->panel_bytes;
+  int cols = layer->padded_cols, format = layer->format;
+  layer->row_scale[panel * PANEL + slot] = format == FORMAT_HALF ? 1 : stored->row_scale[row];
+  if (format == FORMAT_HALF) {
+    const uint16_t* source = stored->half + row * cols;
+    for (int k = 0; k < cols; k++) ((uint16_t*)weights)[k * PANEL + slot] = source[k];
+  } else if (format == FORMAT_S0) {
+    const int8_t* source = stored->int8 + row * cols;
+    for (int quad = 0; quad < cols / 4; quad++) {
+      uint32_t word;
+      memcpy(&word, source + 4 * quad, 4);
+      ((uint32_t*)weights)[quad * PANEL + slot] = word ^ 0x80808080;
+    }
+  } else {
+    pack_q4_row((Q4Chunk*)weights, slot, stored, row);
+  }
+}
+
+// A thread's scratch is LANES rows of floats, and then as many stored rows.
+static size_t conversion_bytes(Conversion* job) {
+  size_t cols = job->stored.padded_cols;
+  job->scratch_bytes = LANES * cols * (sizeof(float) + sizeof(uint16_t)) + 2 * CACHE_LINE;
+  return bora_pool_threads(job->pool) * job->scratch_bytes + SLABS * cols * sizeof(double);
+}
+
+static Stored stored_in_scratch(Stored stored, float* scratch) {
+  size_t count = LANES * stored.padded_cols;
+  stored.row_scale = scratch + count;
+  void* weights = stored.row_scale + LANES;
+  stored.half = weights;
+  stored.int8 = weights;
+  stored.codes = weights;
+  stored.offsets = stored.int8 + count / 2;
+  stored.steps = stored.codes + count / 2 + count / GROUP;
+  return stored;
+}
+
+static void note_failure(const Conversion* job) {
+  __atomic_store_n(&((Conversion*)job)->failed, true, __ATOMIC_RELAXED);
+}
+
+static void pack_task(const void* argument, int panel, int thread) {
+  const Conversion* job = argument;
+  const Linear* layer = job->layer;
+  float* scratch = conversion_scratch(job, thread);
+  Stored stored = job->source ? stored_in_scratch(job->stored, scratch) : job->stored;
+  for (int side = 0; side < 2; side++) {
+    Range rows = panel_rows(layer, panel, side);
+    if (job->source && !quantize_rows(&stored, 0, job->source, rows.first, rows.count, scratch)) {
+      note_failure(job);
+    }
+    for (int i = 0; i < rows.count; i++) {
+      int slot = side * LANES + i;
+      pack_row(layer, panel, slot, &stored, job->source ? i : rows.first + i);
+      if (job->bias) layer->bias[panel * PANEL + slot] = job->bias[rows.first + i];
+    }
+  }
+  if (layer->format == FORMAT_Q4) {
+    interleave_codes((Q4Chunk*)(layer->panels + panel * layer->panel_bytes),
+                     layer->padded_cols / CHUNK);
+  }
+}
+
+static void quantize_task(const void* argument, int index, int thread) {
+  const Conversion* job = argument;
+  int first = index * LANES, count = min_int(LANES, job->stored.rows - first);
+  if (!quantize_rows(&job->stored, first, job->source, first, count,
+                     conversion_scratch(job, thread))) {
+    note_failure(job);
+  }
+}
+
+static void convert(Conversion* job) {
+  if (job->source && job->stored.format != FORMAT_HALF && !scale_columns(job)) {
+    job->failed = true;
+  } else if (job->layer) {
+    bora_pool_run(job->pool, pack_task, job, job->layer->panel_count);
+  } else {
+    bora_pool_run(job->pool, quantize_task, job, divide_up(job->stored.rows, LANES));
+  }
+}

@@ -1,0 +1,76 @@
+// A linear layer: divides the product among the threads and applies what is fused after it.
+
+// Two panels write whole cache lines, even under SwiGLU.
+enum { TASK_PANELS = 2 };
+
+// x / (1 + e^-gate)
+INLINE Vec gated(Vec x, Vec gate) {
+  Vec exponent = minimum(maximum(gate * -LOG2_E, splat(-100)), splat(100));
+  return x / (1 + power_of_two(exponent, false));
+}
+
+// (1 + tanh(u)) / 2 is the logistic function of 2u.
+INLINE Vec gelu(Vec x) { return gated(x, 1.59576912f * (x + 0.044715f * x * x * x)); }
+
+static void finish_panel(const Call* call, int panel, PanelRow* products, int first, int rows) {
+  const Linear* layer = call->op->linear;
+  Vec scale[2], bias[2];
+  UNROLL for (int side = 0; side < 2; side++) {
+    scale[side] = load(layer->row_scale + panel * PANEL + side * LANES);
+    bias[side] = layer->bias ? load(layer->bias + panel * PANEL + side * LANES) : (Vec){0};
+  }
+  int activation = layer->activation, stride = call->op->dst.stride;
+  bool accumulate = layer->accumulate;
+  float* dst = tensor_row(&call->op->dst, first);
+  dst += panel * (activation == ACTIVATION_SWIGLU ? LANES : PANEL);
+  for (int r = 0; r < rows; r++, dst += stride) {
+    Vec left = products[r][0] * scale[0] + bias[0], right = products[r][1] * scale[1] + bias[1];
+    if (activation == ACTIVATION_SWIGLU) {
+      store(dst, gated(left, left) * right);
+      continue;
+    }
+    if (activation == ACTIVATION_GELU) {
+      left = gelu(left);
+      right = gelu(right);
+    } else if (accumulate) {
+      left += load(dst);
+      right += load(dst + LANES);
+    }
+    store(dst, left);
+    store(dst + LANES, right);
+  }
+}
+
+// Consecutive tasks take one block of rows through consecutive panels.
+static void product_task(const void* job, int index, int thread) {
+  const Call* call = job;
+  const Linear* layer = call->op->linear;
+  int per_block = divide_up(layer->panel_count, TASK_PANELS);
+  int first = index / per_block * BLOCK_ROWS, rows = min_int(BLOCK_ROWS, call->rows - first);
+  int panel = index % per_block * TASK_PANELS;
+  const InputBlock* block = input_block(call, index / per_block);
+  for (int end = min_int(panel + TASK_PANELS, layer->panel_count); panel < end; panel++) {
+    const uint8_t* weights = layer->panels + panel * layer->panel_bytes;
+    PanelRow products[BLOCK_ROWS];
+    if (layer->format == FORMAT_HALF) {
+      multiply_halves(products, layer, weights, block, rows);
+    } else if (layer->format == FORMAT_S0) {
+      multiply_bytes(products, layer, weights, weights + layer->panel_bytes, block, rows);
+    } else {
+      multiply_q4(products, layer, weights, block, rows, thread_scratch(call->step, thread));
+    }
+    finish_panel(call, panel, products, first, rows);
+  }
+}
+
+// Room for a row of floats, or for an expanded q4 panel.
+static size_t product_scratch_bytes(const Linear* layer) {
+  return (size_t)layer->padded_cols * PANEL;
+}
+
+static void apply(const Call* call) {
+  Pool* pool = call->step->pool;
+  bora_pool_run(pool, input_task, call, divide_up(call->rows, BYTE_TILE));
+  int per_block = divide_up(call->op->linear->panel_count, TASK_PANELS);
+  bora_pool_run(pool, product_task, call, divide_up(call->rows, BLOCK_ROWS) * per_block);
+}

@@ -1,0 +1,185 @@
+// The inner loops: one panel of weights times one block of activations. Each gives every row's
+// two vectors of products, before the channels' scales.
+
+typedef Vec PanelRow[2];
+
+// Prefetch spreads the reading of the next panel over the work on this one. Memory is the limit
+// at few rows, and hardware prefetchers rest while a panel is reused.
+typedef struct {
+  const uint8_t* next;
+  size_t stride;
+} Prefetch;
+
+INLINE void prefetch(Prefetch* ahead) {
+  __builtin_prefetch(ahead->next);
+  ahead->next += ahead->stride;
+}
+
+// bytes is the size of the weights that a tile reads between two calls of prefetch.
+INLINE Prefetch prefetch_from(const uint8_t* next_panel, int bytes, int tiles) {
+  return (Prefetch){next_panel, divide_up(bytes, tiles)};
+}
+
+INLINE void half_tile(int rows, PanelRow* out, const uint8_t* panel, const uint8_t* x,
+                      size_t stride, int cols, Prefetch* next) {
+  Vec sums[WIDE_TILE][2];
+  UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Vec){0};
+  Prefetch ahead = *next;
+  for (int k = 0; k < cols; k++, panel += VECTOR_BYTES, x += sizeof(float)) {
+    Vec left = load_halves(panel), right = load_halves(panel + VECTOR_BYTES / 2);
+    prefetch(&ahead);
+    UNROLL for (int r = 0; r < rows; r++) {
+      Vec value = splat(*(const float*)(x + r * stride));
+      sums[r][0] = multiply_add(left, value, sums[r][0]);
+      sums[r][1] = multiply_add(right, value, sums[r][1]);
+    }
+  }
+  *next = ahead;
+  UNROLL for (int r = 0; r < rows; r++) {
+    out[r][0] = sums[r][0];
+    out[r][1] = sums[r][1];
+  }
+}
+
+OUTLINE void multiply_halves(PanelRow* out, const Linear* layer, const uint8_t* panel,
+                             const InputBlock* block, int rows) {
+  size_t stride = input_stride(layer);
+  Prefetch ahead =
+      prefetch_from(panel + layer->panel_bytes, VECTOR_BYTES, divide_up(rows, WIDE_TILE));
+  for (int row = 0, tile; row < rows; row += tile) {
+    tile = next_tile(rows - row, WIDE_TILE);
+    WITH_CONSTANT_ROWS(tile, WIDE_TILE, half_tile, out + row, panel, block->data + row * stride,
+                       stride, layer->padded_cols, &ahead);
+  }
+}
+
+INLINE void add_quad(Ints sums[2], Ints left, Ints right, Ints values) {
+  sums[0] = dot_bytes(sums[0], left, values);
+  PIN(sums[0]);
+  sums[1] = dot_bytes(sums[1], right, values);
+  PIN(sums[1]);
+}
+
+INLINE void byte_tile(int rows, PanelRow* out, const Linear* layer, const uint8_t* panel,
+                      const InputBlock* block, int first, Prefetch* next) {
+  Ints sums[BYTE_TILE][2];
+  UNROLL for (int r = 0; r < rows; r++) {
+    sums[r][0] = sums[r][1] = (Ints)(-(Words)splat_word(&block->excess[first + r]));
+  }
+  size_t stride = input_stride(layer);
+  const uint8_t *x = block->data + first * stride, *end = x + layer->padded_cols;
+  Prefetch ahead = *next;
+  for (const uint8_t* weights = panel; x < end; x += 4, weights += QUAD_BYTES) {
+    Ints left = load_ints(weights), right = load_ints(weights + VECTOR_BYTES);
+    UNROLL for (int line = 0; line < QUAD_BYTES; line += CACHE_LINE) prefetch(&ahead);
+    UNROLL for (int r = 0; r < rows; r++)
+        add_quad(sums[r], left, right, splat_word(x + r * stride));
+  }
+  *next = ahead;
+  if (PAIRS_SATURATE) {
+    const Remainder* remainders = row_remainders(layer, block, first);
+    for (int i = block->remainder_counts[first]; i > 0; i--, remainders += BYTE_TILE) {
+      UNROLL for (int r = 0; r < rows; r++) {
+        const uint8_t* weights = panel + remainders[r].offset;
+        add_quad(sums[r], load_ints(weights), load_ints(weights + VECTOR_BYTES),
+                 splat_word(remainders[r].quad));
+      }
+    }
+  }
+  UNROLL for (int r = 0; r < rows; r++) {
+    out[first + r][0] = to_floats(sums[r][0]) * block->scales[first + r];
+    out[first + r][1] = to_floats(sums[r][1]) * block->scales[first + r];
+  }
+}
+
+// panel is in s0's layout, and need not be the layer's own memory, which next_panel is.
+OUTLINE void multiply_bytes(PanelRow* out, const Linear* layer, const uint8_t* panel,
+                            const uint8_t* next_panel, const InputBlock* block, int rows) {
+  int bytes = min_int(QUAD_BYTES, CACHE_LINE);
+  if (layer->format == FORMAT_Q4) bytes = bytes * sizeof(Q4Chunk) / (CHUNK * PANEL);
+  Prefetch ahead = prefetch_from(next_panel, bytes, divide_up(rows, BYTE_TILE));
+  for (int row = 0; row < rows; row += BYTE_TILE) {
+    WITH_CONSTANT_ROWS(min_int(BYTE_TILE, rows - row), BYTE_TILE, byte_tile, out, layer, panel,
+                       block, row, &ahead);
+  }
+}
+
+// One group's step in both int16 of each lane.
+INLINE Words group_steps(const Q4Chunk* chunk, int group, int side) {
+  Words steps = (load_bytes(chunk->steps + side * LANES) >> 4 * group & 15) + 1;
+  return steps | steps << 16;
+}
+
+INLINE Ints low_codes(Ints codes) { return codes & 0x0f0f0f0f; }
+INLINE Ints high_codes(Ints codes) { return codes >> 4 & 0x0f0f0f0f; }
+
+#if PAIRS_SATURATE
+// Adds one group of one side of a panel to every row's sums. Codes are below 16, so a group's
+// products fit in int16 lanes, and one multiplication both applies the step and widens them.
+INLINE void add_code_group(Ints (*sums)[2], int rows, const Q4Chunk* chunk, const InputChunk* input,
+                           int group, int side, Prefetch* ahead) {
+  Ints codes[GROUP_QUADS], offsets = {0};
+  UNROLL for (int i = 0; i < GROUP_QUADS / 2; i++) {
+    Ints packed = load_ints(chunk->codes[group][i][side]);
+    codes[2 * i] = low_codes(packed);
+    codes[2 * i + 1] = high_codes(packed);
+  }
+  Ints steps = (Ints)group_steps(chunk, group, side);
+  if (group == 1) offsets = (Ints)widen_bytes(chunk->offsets[side * LANES]);
+  UNROLL for (int i = 0; i < 3; i++) prefetch(ahead);
+  for (int r = 0; r < rows; r++) {
+    const int8_t* x = input->values[group][r];
+    Shorts partial = dot_pairs(codes[0], splat_word(x));
+    UNROLL for (int i = 1; i < GROUP_QUADS; i++) {
+      partial += dot_pairs(codes[i], splat_word(x + 4 * i));
+      PIN(partial);
+    }
+    Ints sum = dot_shorts(sums[r][side], (Ints)partial, steps);
+    sums[r][side] = group == 1 ? dot_shorts(sum, offsets, splat_word(input->sums[r])) : sum;
+  }
+}
+
+OUTLINE void multiply_q4(PanelRow* out, const Linear* layer, const uint8_t* panel,
+                         const InputBlock* block, int rows, uint8_t* scratch) {
+  Ints sums[BLOCK_ROWS][2];
+  for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
+  const Q4Chunk* chunks = (const Q4Chunk*)panel;
+  const InputChunk* inputs = (const InputChunk*)block->data;
+  Prefetch ahead = prefetch_from(panel + layer->panel_bytes, sizeof(Q4Chunk), 12);
+  for (int c = 0; c < layer->padded_cols / CHUNK; c++) {
+    UNROLL for (int i = 0; i < 4; i++) {
+      add_code_group(sums, rows, &chunks[c], &inputs[c], i / 2, i % 2, &ahead);
+    }
+  }
+  for (int r = 0; r < rows; r++) {
+    out[r][0] = to_floats(sums[r][0]) * block->scales[r];
+    out[r][1] = to_floats(sums[r][1]) * block->scales[r];
+  }
+}
+#else
+// Expands one group of one side of a panel to s0's layout.
+INLINE void expand_group(uint8_t* dst, const Q4Chunk* chunk, int group, int side) {
+  Halfwords steps = (Halfwords)group_steps(chunk, group, side);
+  Words offset = (load_halfwords(chunk->offsets[side * LANES]) >> 8 * group & 0xff) ^ 0x80;
+  offset |= offset << 8;
+  Bytes offsets = (Bytes)(offset | offset << 16);
+  UNROLL for (int i = 0; i < GROUP_QUADS; i++) {
+    Ints packed = load_ints(chunk->codes[group][i / 2][side]);
+    // A code times a step fits in a byte, so a 16-bit multiplication does two.
+    Halfwords codes = (Halfwords)(i % 2 ? high_codes(packed) : low_codes(packed));
+    store_ints(dst + (group * GROUP_QUADS + i) * QUAD_BYTES + side * VECTOR_BYTES,
+               (Ints)((Bytes)(codes * steps) + offsets));
+  }
+}
+
+OUTLINE void multiply_q4(PanelRow* out, const Linear* layer, const uint8_t* panel,
+                         const InputBlock* block, int rows, uint8_t* scratch) {
+  const Q4Chunk* chunks = (const Q4Chunk*)panel;
+  for (int c = 0; c < layer->padded_cols / CHUNK; c++) {
+    UNROLL for (int i = 0; i < 4; i++) {
+      expand_group(scratch + c * CHUNK * PANEL, &chunks[c], i / 2, i % 2);
+    }
+  }
+  multiply_bytes(out, layer, scratch, panel + layer->panel_bytes, block, rows);
+}
+#endif
