@@ -4,6 +4,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"bora/tokenizer/internal/split"
 )
 
 // addedToken is an entry of added_tokens: a string that is looked for before BPE.
@@ -114,11 +116,5 @@ func (a *addedTokens) extract(input markedText, first bool, onToken func(int32),
 func touchesWord(before, after string) bool {
 	last, _ := utf8.DecodeLastRuneInString(before)
 	next, _ := utf8.DecodeRuneInString(after)
-	return isWordCharacter(last) || isWordCharacter(next)
-}
-
-// isWordCharacter is Unicode's \w.
-func isWordCharacter(r rune) bool {
-	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc,
-		unicode.Other_Alphabetic, unicode.Join_Control)
+	return split.IsWordCharacter(last) || split.IsWordCharacter(next)
 }

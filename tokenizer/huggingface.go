@@ -159,7 +159,7 @@ func (t *Tokenizer) addTokens(added []addedToken, decoding decoding) error {
 		if decoding.byteLevel && !known {
 			t.tokens[id] = token{text: pattern, whole: true} // not spelt in the byte alphabet
 		}
-		t.tokens[id].special = entry.Special
+		t.tokens[id].special, t.tokens[id].control = entry.Special, entry.isControl()
 	}
 	return nil
 }

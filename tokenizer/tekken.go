@@ -91,7 +91,7 @@ func (f *tekkenFile) build() (*Tokenizer, error) {
 		t.ids[word], words[word] = id, id
 	}
 	for i, name := range specials {
-		t.tokens[i] = token{text: name, special: true, whole: true}
+		t.tokens[i] = token{text: name, special: true, control: true, whole: true}
 		t.ids[name] = int32(i)
 		t.rawTokens.add(name, &addedToken{ID: int32(i), Content: name, Special: true})
 		if name == "<s>" {

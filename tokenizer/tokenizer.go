@@ -40,8 +40,8 @@ type Tokenizer struct {
 
 type token struct {
 	// text is the token's bytes in the middle of a decoded text.
-	text    string
-	special bool
+	text             string
+	special, control bool
 	// fallback marks a token such as <0xF0>.
 	fallback bool
 	// whole says that text is valid UTF-8.
@@ -109,8 +109,7 @@ func parse(data []byte) (*Tokenizer, error) {
 type Segment struct {
 	Text string
 	// Trusted text may spell control tokens. In other text, </s> or [INST] is
-	// plain characters. A control token is an added token that is special, or
-	// that stands in angle or square brackets.
+	// plain characters.
 	Trusted bool
 }
 
@@ -185,6 +184,10 @@ func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.token(id).text
 
 // IsSpecial reports whether id is a token that Decode can hide.
 func (t *Tokenizer) IsSpecial(id int32) bool { return t.token(id).special }
+
+// IsControl reports whether id is an added token that only trusted text may
+// spell: one that is special, or stands in angle or square brackets.
+func (t *Tokenizer) IsControl(id int32) bool { return t.token(id).control }
 
 // TokenID finds a token by its spelling in the file, such as "</s>" or "▁the".
 func (t *Tokenizer) TokenID(content string) (int32, bool) {

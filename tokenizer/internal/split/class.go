@@ -96,3 +96,9 @@ func skip(text string, i int, wanted class) int {
 		i += width
 	}
 }
+
+// IsWordCharacter is Unicode's \w.
+func IsWordCharacter(r rune) bool {
+	return classOf(r)&(letter|mark) != 0 ||
+		unicode.In(r, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+}

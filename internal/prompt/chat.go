@@ -1,0 +1,189 @@
+package prompt
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"bora/internal/prompt/jinja"
+	"bora/tokenizer"
+)
+
+// ErrTemplateLimit is wrapped by the error of a chat template that runs too
+// long, nests too deeply or makes too much text.
+var ErrTemplateLimit = jinja.ErrLimit
+
+// renderTimeout is for all the renderings of one request together.
+const renderTimeout = 5 * time.Second
+
+// ChatTemplate is a checkpoint's Jinja template, bound to its tokenizer.
+type ChatTemplate struct {
+	tokenizer *tokenizer.Tokenizer
+	source    string
+	template  *jinja.Template
+	variables map[string]any
+	shapes    shapes
+	edges     []rune
+	now       func() time.Time
+}
+
+func newChatTemplate(source string, variables map[string]any, t *tokenizer.Tokenizer) (*ChatTemplate, error) {
+	if !strings.Contains(source, "messages") {
+		return nil, errors.New("this is no chat template: it never uses messages")
+	}
+	template, err := jinja.Parse(source)
+	if err != nil {
+		return nil, err
+	}
+	c := &ChatTemplate{tokenizer: t, source: source, template: template, variables: variables, edges: controlEdges(t), now: time.Now}
+	if c.shapes, err = c.probe(); err != nil {
+		return nil, fmt.Errorf("it fails on a chat of one message: %w", err)
+	}
+	return c, nil
+}
+
+// Format returns the model's input for a chat, in at most maxTokens tokens. It
+// drops the oldest turns to fit, and keeps the system prompt and the latest turn.
+func (c *ChatTemplate) Format(chat *Chat, maxTokens int) (Input, error) {
+	if err := checkChat(chat); err != nil {
+		return Input{}, err
+	}
+	texts := []string{c.source}
+	for _, m := range chat.Messages {
+		texts = append(texts, m.Content)
+	}
+	mask, ok := newMask(c.edges, texts)
+	if !ok {
+		return Input{}, errorf("messages", "use nearly every private-use character of Unicode")
+	}
+	e := &encoder{tokenizer: c.tokenizer, field: "messages"}
+	opening := systemCount(chat.Messages)
+	system, turns := chat.Messages[:opening], chat.Messages[opening:]
+	starts := turnStarts(turns)
+	deadline := time.Now().Add(renderTimeout)
+
+	var best Input
+	var tooMany int
+	cut := firstFit(e.guessCut(system, turns, starts, maxTokens), len(starts)-1, func(cut int) bool {
+		var rendered text
+		if e.err == nil {
+			rendered, e.err = c.render(slices.Concat(system, turns[starts[cut]:]), chat, mask, deadline)
+		}
+		input := e.input(rendered)
+		if len(input.IDs) > maxTokens {
+			tooMany = len(input.IDs)
+			return false
+		}
+		best = input
+		return true
+	})
+	if cut == len(starts) {
+		return Input{}, errorf("messages", "the system prompt and the latest turn take %d tokens; the limit is %d", tooMany, maxTokens)
+	}
+	return e.finish(best)
+}
+
+func checkChat(chat *Chat) error {
+	if len(chat.Messages) == 0 {
+		return errorf("messages", "must have at least one message")
+	}
+	if chat.AddGenerationPrompt && chat.ContinueFinalMessage {
+		return errorf("continue_final_message", "cannot be combined with add_generation_prompt")
+	}
+	for i, m := range chat.Messages {
+		// Templates build control tokens from roles, so these are not free text.
+		if roles := []string{roleSystem, roleDeveloper, roleUser, roleAssistant, roleTool}; !slices.Contains(roles, m.Role) {
+			return errorf(fmt.Sprintf("messages[%d].role", i), "%.40q is not one of %s", m.Role, strings.Join(roles, ", "))
+		}
+		if !utf8.ValidString(m.Content) {
+			return errorf(fmt.Sprintf("messages[%d].content", i), "is not valid UTF-8")
+		}
+	}
+	return nil
+}
+
+// turnStarts lists where a chat may be made to start: at its beginning and at
+// each user message, or anywhere if it has none.
+func turnStarts(turns []Message) []int {
+	hasUser := slices.ContainsFunc(turns, func(m Message) bool { return m.Role == roleUser })
+	starts := []int{0}
+	for i := 1; i < len(turns); i++ {
+		if turns[i].Role == roleUser || !hasUser {
+			starts = append(starts, i)
+		}
+	}
+	return starts
+}
+
+// guessCut estimates which of starts is the first to fit.
+func (e *encoder) guessCut(system, turns []Message, starts []int, maxTokens int) int {
+	const typicalMarkupTokens = 4
+	bytes := 0
+	for _, m := range slices.Concat(system, turns) {
+		bytes += len(m.Content) + typicalMarkupTokens*typicalTokenBytes
+	}
+	if bytes/typicalTokenBytes <= maxTokens {
+		return 0
+	}
+	room := maxTokens
+	spend := func(messages []Message) {
+		for _, m := range messages {
+			room -= len(e.encode(text{}.with(m.Content, false), false)) + typicalMarkupTokens
+		}
+	}
+	spend(system)
+	end := len(turns)
+	for cut, start := range slices.Backward(starts) {
+		if spend(turns[start:end]); room < 0 {
+			return cut + 1
+		}
+		end = start
+	}
+	return 0
+}
+
+// openEnd is put after the final message to find where it ends, as transformers
+// does. Its space shows whether the template trims.
+const openEnd = "CONTINUE_FINAL_MESSAGE_TAG "
+
+func (c *ChatTemplate) render(messages []Message, chat *Chat, mask mask, deadline time.Time) (text, error) {
+	for i := range messages {
+		messages[i].Content = mask.hide(messages[i].Content)
+	}
+	if chat.ContinueFinalMessage {
+		messages[len(messages)-1].Content += openEnd
+	}
+	output, err := c.run(c.shapes.reshape(messages), chat.AddGenerationPrompt, string(mask.standIns), deadline)
+	if exception, ok := errors.AsType[*jinja.Exception](err); ok {
+		return nil, errorf("messages", "the chat template refuses them: %s", mask.reveal(exception.Message))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("rendering the chat template: %w", err)
+	}
+	if chat.ContinueFinalMessage {
+		end := strings.LastIndex(output, strings.TrimSpace(openEnd))
+		switch {
+		case end < 0:
+			return nil, errorf("continue_final_message", "the chat template does not write the end of the final message")
+		case strings.HasPrefix(output[end:], openEnd):
+			output = output[:end]
+		default:
+			output = strings.TrimRightFunc(output[:end], jinja.IsSpace)
+		}
+	}
+	return mask.reveal(output), nil
+}
+
+func (c *ChatTemplate) run(messages []Message, addGenerationPrompt bool, standIns string, deadline time.Time) (string, error) {
+	list := make([]any, len(messages))
+	for i, m := range messages {
+		list[i] = jinja.Object("role", m.Role, "content", m.Content)
+	}
+	variables := map[string]any{"messages": list, "add_generation_prompt": addGenerationPrompt, "tools": nil, "documents": nil}
+	maps.Copy(variables, c.variables)
+	return c.template.Render(jinja.Options{Variables: variables, Now: c.now(), Deadline: deadline, Verbatim: standIns})
+}

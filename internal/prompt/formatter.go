@@ -1,0 +1,208 @@
+package prompt
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// DefaultFormatterSettings has every field set.
+func DefaultFormatterSettings() FormatterSettings {
+	return FormatterSettings{
+		MemoryTemplate:    new("{bot_name}'s Persona: {memory}\n####\n"),
+		PromptTemplate:    new("{prompt}\n<START>\n"),
+		BotTemplate:       new("{bot_name}: {message}\n"),
+		UserTemplate:      new("{user_name}: {message}\n"),
+		ResponseTemplate:  new("{bot_name}:"),
+		TruncateByMessage: new(false),
+		TruncateStep:      new(0),
+	}
+}
+
+// Over returns s with its unset fields taken from base.
+func (s FormatterSettings) Over(base FormatterSettings) FormatterSettings {
+	return FormatterSettings{
+		MemoryTemplate:    cmp.Or(s.MemoryTemplate, base.MemoryTemplate),
+		PromptTemplate:    cmp.Or(s.PromptTemplate, base.PromptTemplate),
+		BotTemplate:       cmp.Or(s.BotTemplate, base.BotTemplate),
+		UserTemplate:      cmp.Or(s.UserTemplate, base.UserTemplate),
+		ResponseTemplate:  cmp.Or(s.ResponseTemplate, base.ResponseTemplate),
+		TruncateByMessage: cmp.Or(s.TruncateByMessage, base.TruncateByMessage),
+		TruncateStep:      cmp.Or(s.TruncateStep, base.TruncateStep),
+	}
+}
+
+// Formatter is compiled FormatterSettings.
+type Formatter struct {
+	memory, prompt, bot, user, response template
+
+	byMessage bool
+	step      int
+}
+
+// NewFormatter compiles settings over the defaults, cheaply enough to do for
+// each request. name, such as "formatter", opens the Field of an *Error.
+func NewFormatter(name string, settings FormatterSettings) (*Formatter, error) {
+	s := settings.Over(DefaultFormatterSettings())
+	f := &Formatter{byMessage: *s.TruncateByMessage, step: *s.TruncateStep}
+	if f.step < 0 {
+		return nil, errorf(name+".truncate_step", "must be 0 or more, not %d", f.step)
+	}
+	for _, field := range []struct {
+		key, source string
+		target      *template
+		allowed     []string
+	}{
+		{"memory_template", *s.MemoryTemplate, &f.memory, placeholderNames[:message]},
+		{"prompt_template", *s.PromptTemplate, &f.prompt, placeholderNames[:message]},
+		{"bot_template", *s.BotTemplate, &f.bot, placeholderNames[:]},
+		{"user_template", *s.UserTemplate, &f.user, placeholderNames[:]},
+		{"response_template", *s.ResponseTemplate, &f.response, placeholderNames[:message]},
+	} {
+		var err error
+		if *field.target, err = parseTemplate(name+"."+field.key, field.source, field.allowed); err != nil {
+			return nil, err
+		}
+	}
+	return f, nil
+}
+
+type placeholder int
+
+const (
+	botName placeholder = iota
+	userName
+	memory
+	scenario
+	message
+	noPlaceholder
+)
+
+var placeholderNames = [noPlaceholder]string{"{bot_name}", "{user_name}", "{memory}", "{prompt}", "{message}"}
+
+// values has each placeholder's text. noPlaceholder's is empty.
+type values [noPlaceholder + 1]string
+
+// template is literals, each followed by a placeholder.
+type template []templatePart
+
+type templatePart struct {
+	literal string
+	then    placeholder
+}
+
+// parseTemplate reads braces as Python's str.format does, without its format specs.
+func parseTemplate(field, source string, allowed []string) (template, error) {
+	var parts template
+	var literal strings.Builder
+	for {
+		brace := strings.IndexAny(source, "{}")
+		if brace < 0 {
+			return append(parts, templatePart{literal.String() + source, noPlaceholder}), nil
+		}
+		literal.WriteString(source[:brace])
+		source = source[brace:]
+		if len(source) > 1 && source[1] == source[0] {
+			literal.WriteByte(source[0])
+			source = source[2:]
+			continue
+		}
+		end := strings.IndexByte(source, '}') + 1
+		if end < 2 {
+			return nil, errorf(field, "has a single %[1]c; write %[1]c%[1]c for a literal brace", source[0])
+		}
+		index := slices.Index(allowed, source[:end])
+		if index < 0 {
+			return nil, errorf(field, "unknown placeholder %.80s; this template takes %s", source[:end], strings.Join(allowed, ", "))
+		}
+		parts = append(parts, templatePart{literal.String(), placeholder(index)})
+		literal.Reset()
+		source = source[end:]
+	}
+}
+
+// block is a filled template. The segments from start up to end span its main
+// value, which is what gets cut when the block is too long.
+type block struct {
+	text
+	start, end int
+}
+
+func (t template) fill(v *values, main placeholder) block {
+	b := block{text: make(text, 0, 2*len(t))}
+	found := false
+	for _, part := range t {
+		b.text = b.with(part.literal, true)
+		if part.then == main && !found {
+			b.start, found = len(b.text), true
+		}
+		b.text = b.with(v[part.then], false)
+		if part.then == main {
+			b.end = len(b.text)
+		}
+	}
+	if !found {
+		b.end = len(b.text)
+	}
+	return b
+}
+
+// layout is a whole conversation, formatted.
+type layout struct {
+	memory block
+	// history is the prompt and then the messages. Empty blocks are left out.
+	history  []block
+	response text
+	bytes    int
+}
+
+// maxFormattedBytes bounds a conversation before truncation. Without it, a long
+// name times many messages would turn a small request into gigabytes.
+const maxFormattedBytes = 32 << 20
+
+func (f *Formatter) layOut(c *Conversation) (*layout, error) {
+	// Each part of a template costs memory, even if it comes out empty.
+	const bytesPerPart = 16
+	v := values{botName: c.BotName, userName: c.UserName, memory: c.Memory, scenario: c.Prompt}
+	l := &layout{history: make([]block, 0, len(c.ChatHistory)+1)}
+	parts := 0
+	fill := func(t template, main placeholder) block {
+		b := t.fill(&v, main)
+		parts += len(t)
+		l.bytes += b.bytes()
+		return b
+	}
+	add := func(b block) {
+		if len(b.text) > 0 {
+			l.history = append(l.history, b)
+		}
+	}
+	tooLarge := func() bool { return l.bytes+bytesPerPart*parts > maxFormattedBytes }
+
+	l.memory = fill(f.memory, memory)
+	l.response = fill(f.response, botName).text
+	add(fill(f.prompt, scenario))
+	for _, turn := range c.ChatHistory {
+		if tooLarge() {
+			break
+		}
+		v[message] = turn.Message
+		if turn.Sender == c.BotName {
+			add(fill(f.bot, message))
+		} else {
+			add(fill(f.user, message))
+		}
+	}
+	if tooLarge() {
+		return nil, errorf("conversation", "is over %d MiB once formatted", maxFormattedBytes>>20)
+	}
+	return l, nil
+}
+
+func join(blocks []block) text {
+	var whole text
+	for _, b := range blocks {
+		whole = append(whole, b.text...)
+	}
+	return whole
+}

@@ -1,0 +1,79 @@
+package prompt
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"bora/tokenizer"
+)
+
+// Error is a fault of the request or of the settings. Any other error from this
+// package is the server's.
+type Error struct {
+	// Field is spelled as in the request, such as "formatter.bot_template" or "messages".
+	Field  string
+	Reason string
+}
+
+func (e *Error) Error() string { return e.Field + ": " + e.Reason }
+
+func errorf(field, format string, arguments ...any) *Error {
+	return &Error{Field: field, Reason: fmt.Sprintf(format, arguments...)}
+}
+
+// Input is what the model continues.
+type Input struct {
+	IDs []int32
+	// Text is the same without BOS.
+	Text string
+
+	text text
+}
+
+// encoder tokenizes on behalf of one field of a request. It keeps the first
+// error, after which every text is empty, so that a search simply runs out.
+type encoder struct {
+	tokenizer *tokenizer.Tokenizer
+	field     string
+	err       error
+}
+
+func (e *encoder) encode(t text, addSpecial bool) []int32 {
+	if e.err != nil {
+		return nil
+	}
+	ids, err := e.tokenizer.EncodeSegments(t, addSpecial)
+	if err != nil {
+		e.err = &Error{Field: e.field, Reason: err.Error()}
+	}
+	return ids
+}
+
+// input joins parts and tokenizes them as one text.
+func (e *encoder) input(parts ...text) Input {
+	whole := slices.Concat(parts...)
+	return Input{IDs: e.encode(whole, true), text: whole}
+}
+
+// finish fills in the Text of the input that was chosen.
+func (e *encoder) finish(input Input) (Input, error) {
+	input.text = e.withoutBOS(input.text)
+	input.Text = input.text.String()
+	if e.err != nil {
+		return Input{}, e.err
+	}
+	return input, nil
+}
+
+// withoutBOS removes a BOS that a template wrote in place of the post-processor's.
+func (e *encoder) withoutBOS(t text) text {
+	added := e.encode(nil, true)
+	if len(added) == 0 || len(t) == 0 || !t[0].Trusted {
+		return t
+	}
+	if bos := e.tokenizer.TokenBytes(added[0]); strings.HasPrefix(t[0].Text, string(bos)) {
+		return t.from(len(bos))
+	}
+	return t
+}
