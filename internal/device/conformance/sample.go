@@ -104,6 +104,8 @@ func sampleChecks() []Check {
 		{name: "biases", vocabulary: 1500, width: 1536, write: outputSteps(8, 4), fill: fillBiases},
 		// The histories also hold ids past the vocabulary, as a prompt of token ids may.
 		{name: "penalties", vocabulary: 60, width: 64, alphabet: 64, write: penaltyHistories, fill: cycleSettings(penaltySettings)},
+		// Only this penalty sees the prompt, which is what a copied page mostly holds.
+		{name: "repetition", vocabulary: 60, width: 64, alphabet: 64, write: penaltyHistories, fill: cycleSettings(penaltySettings[1:2])},
 		{name: "not-finite", vocabulary: 333, width: 340, write: outputSteps(45), fill: fillNotFinite},
 		largeVocabulary(5),
 	} {
