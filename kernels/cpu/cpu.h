@@ -28,6 +28,7 @@ enum {
 enum { FORMAT_HALF, FORMAT_S0, FORMAT_Q4 };
 enum { ACTIVATION_IDENTITY, ACTIVATION_SWIGLU, ACTIVATION_GELU };
 enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_SYNTHETIC };
+enum { PEAK_FLOAT, PEAK_INT16, PEAK_INT8, PEAK_INT4, PEAK_MEMORY };
 enum { OP_EMBED, OP_APPLY, OP_ATTEND, OP_GATHER, OP_SAMPLE };
 
 // Part and Floats mirror the device package's types.
@@ -154,6 +155,7 @@ typedef struct {
   size_t (*conversion_bytes)(Conversion* job);
   size_t (*input_bytes)(const Linear* layer, int rows);
   size_t (*scratch_bytes)(const Op* op);
+  double (*run_peak)(Pool* pool, int kind, const uint8_t* memory, size_t bytes);
 } Path;
 
 // Each returns null where the processor lacks the instructions.

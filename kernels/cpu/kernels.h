@@ -27,6 +27,7 @@ INLINE void* thread_scratch(const Step* step, int thread) {
 #include "attention.h"
 #include "select.h"
 #include "sample.h"
+#include "peak.h"
 // clang-format on
 
 static void embed_task(const void* job, int index, int thread) {
@@ -89,5 +90,5 @@ static size_t scratch_bytes(const Op* op) {
   return 0;
 }
 
-static const Path path = {LANES,       run,          convert, panel_bytes, conversion_bytes,
-                          input_bytes, scratch_bytes};
+static const Path path = {LANES,       run,           convert, panel_bytes, conversion_bytes,
+                          input_bytes, scratch_bytes, run_peak};

@@ -90,3 +90,8 @@ INLINE Ints dot_bytes(Ints sum, Ints a, Ints b) {
 #include "kernels.h"
 
 const Path* bora_portable_path(void) { return &path; }
+
+#ifndef __x86_64__
+const Path* bora_avx512_path(void) { return NULL; }
+const Path* bora_avx2_path(void) { return NULL; }
+#endif
