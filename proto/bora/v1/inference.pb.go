@@ -1183,8 +1183,10 @@ func (x *ScoreRequest) GetTexts() []string {
 
 type ScoreResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each text: the classifier's single logit, or that of class 1.
+	Scores []float64 `protobuf:"fixed64,1,rep,packed,name=scores,proto3" json:"scores,omitempty"`
 	// One for each text.
-	Scores        []float64 `protobuf:"fixed64,1,rep,packed,name=scores,proto3" json:"scores,omitempty"`
+	Logits        []*ClassLogits `protobuf:"bytes,2,rep,name=logits,proto3" json:"logits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1226,6 +1228,58 @@ func (x *ScoreResponse) GetScores() []float64 {
 	return nil
 }
 
+func (x *ScoreResponse) GetLogits() []*ClassLogits {
+	if x != nil {
+		return x.Logits
+	}
+	return nil
+}
+
+type ClassLogits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each of the classifier's classes.
+	Values        []float64 `protobuf:"fixed64,1,rep,packed,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClassLogits) Reset() {
+	*x = ClassLogits{}
+	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClassLogits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClassLogits) ProtoMessage() {}
+
+func (x *ClassLogits) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClassLogits.ProtoReflect.Descriptor instead.
+func (*ClassLogits) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ClassLogits) GetValues() []float64 {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1234,7 +1288,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	mi := &file_bora_v1_inference_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1300,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	mi := &file_bora_v1_inference_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1313,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{15}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{16}
 }
 
 type DescribeResponse struct {
@@ -1290,7 +1344,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[16]
+	mi := &file_bora_v1_inference_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1356,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[16]
+	mi := &file_bora_v1_inference_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1369,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{16}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DescribeResponse) GetModelNames() []string {
@@ -1511,9 +1565,12 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\rfinish_reason\x18\x04 \x01(\tR\ffinishReason\x122\n" +
 	"\blogprobs\x18\x05 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\"$\n" +
 	"\fScoreRequest\x12\x14\n" +
-	"\x05texts\x18\x01 \x03(\tR\x05texts\"'\n" +
+	"\x05texts\x18\x01 \x03(\tR\x05texts\"U\n" +
 	"\rScoreResponse\x12\x16\n" +
-	"\x06scores\x18\x01 \x03(\x01R\x06scores\"\x11\n" +
+	"\x06scores\x18\x01 \x03(\x01R\x06scores\x12,\n" +
+	"\x06logits\x18\x02 \x03(\v2\x14.bora.v1.ClassLogitsR\x06logits\"%\n" +
+	"\vClassLogits\x12\x16\n" +
+	"\x06values\x18\x01 \x03(\x01R\x06values\"\x11\n" +
 	"\x0fDescribeRequest\"\xb6\x03\n" +
 	"\x10DescribeResponse\x12\x1f\n" +
 	"\vmodel_names\x18\x01 \x03(\tR\n" +
@@ -1550,7 +1607,7 @@ func file_bora_v1_inference_proto_rawDescGZIP() []byte {
 	return file_bora_v1_inference_proto_rawDescData
 }
 
-var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_bora_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),        // 0: bora.v1.PredictRequest
 	(*Tokens)(nil),                // 1: bora.v1.Tokens
@@ -1567,8 +1624,9 @@ var file_bora_v1_inference_proto_goTypes = []any{
 	(*Delta)(nil),                 // 12: bora.v1.Delta
 	(*ScoreRequest)(nil),          // 13: bora.v1.ScoreRequest
 	(*ScoreResponse)(nil),         // 14: bora.v1.ScoreResponse
-	(*DescribeRequest)(nil),       // 15: bora.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 16: bora.v1.DescribeResponse
+	(*ClassLogits)(nil),           // 15: bora.v1.ClassLogits
+	(*DescribeRequest)(nil),       // 16: bora.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 17: bora.v1.DescribeResponse
 }
 var file_bora_v1_inference_proto_depIdxs = []int32{
 	1,  // 0: bora.v1.PredictRequest.tokens:type_name -> bora.v1.Tokens
@@ -1583,21 +1641,22 @@ var file_bora_v1_inference_proto_depIdxs = []int32{
 	12, // 9: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
 	6,  // 10: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
 	8,  // 11: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
-	4,  // 12: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
-	5,  // 13: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
-	0,  // 14: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
-	0,  // 15: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
-	13, // 16: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
-	15, // 17: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
-	6,  // 18: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
-	11, // 19: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
-	14, // 20: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
-	16, // 21: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
-	18, // [18:22] is the sub-list for method output_type
-	14, // [14:18] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	15, // 12: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
+	4,  // 13: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
+	5,  // 14: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
+	0,  // 15: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
+	0,  // 16: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
+	13, // 17: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
+	16, // 18: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
+	6,  // 19: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
+	11, // 20: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
+	14, // 21: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
+	17, // 22: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
+	19, // [19:23] is the sub-list for method output_type
+	15, // [15:19] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_bora_v1_inference_proto_init() }
@@ -1622,7 +1681,7 @@ func file_bora_v1_inference_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bora_v1_inference_proto_rawDesc), len(file_bora_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

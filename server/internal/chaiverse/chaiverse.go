@@ -1,0 +1,64 @@
+// Package chaiverse is the chat route of Chaiverse: a conversation in, the best
+// reply out. It is safe for concurrent use.
+package chaiverse
+
+import (
+	"net/http"
+
+	"bora/internal/predict"
+	"bora/server/internal/decode"
+	"bora/server/internal/fault"
+	"bora/server/internal/gate"
+	"bora/server/internal/web"
+)
+
+type response struct {
+	ModelInput  string `json:"model_input"`
+	RewardInput string `json:"reward_input"`
+	ModelOutput string `json:"model_output"`
+	ModelName   string `json:"model_name"`
+	// RankingFallback says why the reward model did not choose the reply.
+	RankingFallback string `json:"ranking_fallback,omitempty"`
+}
+
+// Routes returns the chat route.
+func Routes(g *gate.Gate) []web.Route {
+	return []web.Route{{Method: http.MethodPost, Path: "/models/{model}/chat", Handle: func(x *web.Exchange) error {
+		return chat(g, x)
+	}}}
+}
+
+func chat(g *gate.Gate, x *web.Exchange) error {
+	name, err := g.Resolve("model", x.Placeholder)
+	if err != nil {
+		return err
+	}
+	var request predict.Request
+	spelling := fault.Spelling{}
+	err = x.Decode(func(body *decode.Object) {
+		request.Conversation = decode.Conversation(body)
+		body.Take("generation_params").Object(func(o *decode.Object) {
+			request.Params, spelling = decode.GenerationParams(o)
+			o.RefuseRemaining()
+		})
+		body.Take("formatter").Object(func(o *decode.Object) {
+			request.Formatter = decode.Formatter(o)
+			o.RefuseRemaining()
+		})
+	})
+	if err != nil {
+		return err
+	}
+	reply, err := g.Model().Predict(x.Context(), &request, nil)
+	if err != nil {
+		spelling["conversation.chat_history"] = "chat_history"
+		return spelling.Apply(err)
+	}
+	return x.JSON(response{
+		ModelInput:      reply.ModelInput,
+		RewardInput:     reply.RewardInput,
+		ModelOutput:     reply.Candidates[0].Text,
+		ModelName:       name,
+		RankingFallback: reply.RankingFallback,
+	})
+}

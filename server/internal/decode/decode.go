@@ -1,0 +1,159 @@
+// Package decode reads JSON requests field by field, so that a fault names its
+// field, null means unset, and unknown fields are noticed. The first fault sticks
+// and later reads return nothing, which leaves one check at the end. A document
+// belongs to one goroutine.
+package decode
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"unicode/utf8"
+
+	"bora/server/internal/fault"
+)
+
+// maxUnknown bounds the unknown fields that one document reports.
+const maxUnknown = 128
+
+type document struct {
+	err     error
+	unknown []string
+}
+
+// Document hands the JSON object in data to read. It returns the paths of the
+// fields that nobody asked for, without list indexes, and the first fault.
+func Document(data []byte, read func(*Object)) (unknown []string, err error) {
+	data = TrimBOM(data)
+	// encoding/json would replace the bad bytes, and so change the prompt.
+	if !utf8.Valid(data) {
+		return nil, fault.Invalid("body", "must be UTF-8")
+	}
+	root := &Object{doc: &document{}}
+	err = json.Unmarshal(data, &root.fields)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, fault.Invalid("body", "is not valid JSON: %v, at byte %d", syntax, syntax.Offset)
+	}
+	if err != nil || root.fields == nil {
+		return nil, fault.Invalid("body", "must be a JSON object")
+	}
+	root.visit(read)
+	return root.doc.unknown, root.doc.err
+}
+
+// TrimBOM drops the byte order mark that Windows tools put before UTF-8.
+func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
+
+// Object is a JSON object whose fields are taken one by one.
+type Object struct {
+	doc  *document
+	path string
+	// fields holds those not yet taken.
+	fields map[string]json.RawMessage
+}
+
+var listIndex = regexp.MustCompile(`\[\d+\]`)
+
+func (o *Object) visit(read func(*Object)) {
+	read(o)
+	for _, name := range o.Remaining() {
+		if o.doc.err != nil || len(o.doc.unknown) == maxUnknown {
+			return
+		}
+		path := listIndex.ReplaceAllString(o.pathOf(name), "[]")
+		if !slices.Contains(o.doc.unknown, path) {
+			o.doc.unknown = append(o.doc.unknown, path)
+		}
+	}
+}
+
+func (o *Object) pathOf(name string) string {
+	if o.path == "" {
+		return fault.Clip(name)
+	}
+	return o.path + "." + fault.Clip(name)
+}
+
+// Take returns a field, which may be unset, and marks it as known.
+func (o *Object) Take(name string) Value {
+	raw := o.fields[name]
+	delete(o.fields, name)
+	return Value{doc: o.doc, path: o.pathOf(name), name: name, raw: raw}
+}
+
+// Require is Take for a field that must be set.
+func (o *Object) Require(name string) Value { return o.Take(name).Required() }
+
+// TakeEither returns whichever of a field's two names is set, or else the first.
+func (o *Object) TakeEither(name, alias string) Value {
+	value, other := o.Take(name), o.Take(alias)
+	if !other.IsSet() {
+		return value
+	}
+	if value.IsSet() && !bytes.Equal(value.raw, other.raw) {
+		other.Fail("means the same as %s, but has another value", name)
+	}
+	return other
+}
+
+// Ignore marks fields as known, though they change nothing here.
+func (o *Object) Ignore(names ...string) {
+	for _, name := range names {
+		delete(o.fields, name)
+	}
+}
+
+// Remaining returns the names of the fields not yet taken, sorted.
+func (o *Object) Remaining() []string { return slices.Sorted(maps.Keys(o.fields)) }
+
+// RefuseRemaining makes a fault of any field that is set but has not been taken.
+func (o *Object) RefuseRemaining() {
+	for _, name := range o.Remaining() {
+		if value := o.Take(name); value.IsSet() {
+			value.Fail("is not a known setting")
+		}
+	}
+}
+
+// Object hands the value to read, unless it is unset.
+func (v Value) Object(read func(*Object)) {
+	object := &Object{doc: v.doc, path: v.path}
+	if v.unmarshal(&object.fields, "an object") {
+		object.visit(read)
+	}
+}
+
+// Each hands a list's elements to read, until there is a fault. None may be null.
+func (v Value) Each(read func(Value)) {
+	if !v.IsSet() {
+		return
+	}
+	if !v.IsList() {
+		v.Fail("must be a list")
+		return
+	}
+	// One element at a time, so that a long list stops at its first fault. The
+	// document is valid JSON, so the decoder cannot fail.
+	decoder := json.NewDecoder(bytes.NewReader(v.raw))
+	_, _ = decoder.Token()
+	for index := 0; v.doc.err == nil && decoder.More(); index++ {
+		element := Value{doc: v.doc, path: v.path + "[" + strconv.Itoa(index) + "]"}
+		_ = decoder.Decode(&element.raw)
+		read(element.Required())
+	}
+}
+
+// Unquote replaces a string field with the JSON inside it, if accept takes that.
+func (o *Object) Unquote(name string, accept func(Value) bool) {
+	var text string
+	if json.Unmarshal(o.fields[name], &text) != nil {
+		return
+	}
+	if inner := bytes.TrimSpace([]byte(text)); json.Valid(inner) && accept(Value{raw: inner}) {
+		o.fields[name] = inner
+	}
+}

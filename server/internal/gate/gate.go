@@ -1,0 +1,183 @@
+// Package gate stands between the protocols and the model. It owns the life cycle
+// (loading, ready, draining), the model's names and the API key, and it counts and
+// logs every request. It is safe for concurrent use.
+package gate
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"bora/internal/predict"
+	"bora/server/internal/fault"
+)
+
+const (
+	// anyName among the model's names makes it answer to every name.
+	anyName = "*"
+	// fallbackName is what a model without a name of its own calls itself.
+	fallbackName = "default"
+)
+
+// Options configure a Gate.
+type Options struct {
+	Names   []string
+	APIKey  string
+	Version string
+	Logger  *slog.Logger
+}
+
+// Gate admits requests to one model.
+type Gate struct {
+	Options
+	// Started is when the ports opened.
+	Started time.Time
+
+	metrics *metrics
+	unknown unknownFields
+	// closed ends when draining is over, and with it whatever still runs.
+	closed context.Context
+	close  context.CancelFunc
+
+	mu       sync.Mutex
+	service  predict.Service
+	draining bool
+	admitted int
+	// idle is closed once the gate is draining and nothing is admitted.
+	idle chan struct{}
+}
+
+// New returns a gate that is live, but not ready.
+func New(options Options) *Gate {
+	if len(options.Names) == 0 {
+		options.Names = []string{anyName}
+	}
+	g := &Gate{Options: options, Started: time.Now(), idle: make(chan struct{})}
+	g.closed, g.close = context.WithCancel(context.Background())
+	g.metrics = newMetrics(g)
+	return g
+}
+
+// Open makes the gate ready.
+func (g *Gate) Open(service predict.Service) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.service = service
+}
+
+// state returns the service, which is nil while it loads.
+func (g *Gate) state() (service predict.Service, draining bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.service, g.draining
+}
+
+var errDraining = fault.Unavailable("the server is shutting down")
+
+// Ready says why the gate takes no new work, or returns nil.
+func (g *Gate) Ready() error {
+	switch service, draining := g.state(); {
+	case draining:
+		return errDraining
+	case service == nil:
+		return fault.Unavailable("the model is still loading")
+	}
+	return g.Live()
+}
+
+// Live fails only when a restart is the cure.
+func (g *Gate) Live() error {
+	if service, _ := g.state(); service != nil && service.Stats().Stopped {
+		return predict.ErrUnavailable
+	}
+	return nil
+}
+
+// Drain refuses new work at once, and waits for admitted requests until ctx ends.
+// It cancels those that are left and returns their number.
+func (g *Gate) Drain(ctx context.Context) int {
+	g.mu.Lock()
+	if !g.draining && g.admitted == 0 {
+		close(g.idle)
+	}
+	g.draining = true
+	g.mu.Unlock()
+
+	select {
+	case <-g.idle:
+	case <-ctx.Done():
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.close()
+	return g.admitted
+}
+
+// Closed is closed when draining is over.
+func (g *Gate) Closed() <-chan struct{} { return g.closed.Done() }
+
+func (g *Gate) admit() error {
+	if err := g.Ready(); err != nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.draining {
+		return errDraining
+	}
+	g.admitted++
+	return nil
+}
+
+func (g *Gate) release() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.admitted--
+	if g.draining && g.admitted == 0 {
+		close(g.idle)
+	}
+}
+
+func (g *Gate) authenticate(authorization string) error {
+	if g.APIKey == "" {
+		return nil
+	}
+	scheme, key, _ := strings.Cut(authorization, " ")
+	// Comparing digests hides the key's length as well as its bytes.
+	got, want := sha256.Sum256([]byte(strings.TrimSpace(key))), sha256.Sum256([]byte(g.APIKey))
+	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		return fault.New(codes.Unauthenticated, http.StatusUnauthorized, "the API key is missing or wrong: send it as Authorization: Bearer KEY")
+	}
+	return nil
+}
+
+// ListedNames returns the names that the model is listed under: at least one.
+func (g *Gate) ListedNames() []string {
+	names := slices.DeleteFunc(slices.Clone(g.Names), func(name string) bool { return name == anyName })
+	if len(names) == 0 {
+		return []string{fallbackName}
+	}
+	return names
+}
+
+// Resolve returns the name under which to answer a request for name, which may be
+// empty. field is how the protocol spells it.
+func (g *Gate) Resolve(field, name string) (string, error) {
+	if name == "" {
+		return g.ListedNames()[0], nil
+	}
+	if slices.Contains(g.Names, name) || slices.Contains(g.Names, anyName) {
+		return name, nil
+	}
+	missing := fault.New(codes.NotFound, http.StatusNotFound, "no model is named %q; this server has %s", fault.Clip(name), strings.Join(g.Names, ", "))
+	missing.Field = field
+	return "", missing
+}

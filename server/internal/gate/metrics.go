@@ -1,0 +1,132 @@
+package gate
+
+import (
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc/codes"
+
+	"bora/internal/predict"
+)
+
+// secondsBuckets are closest around the few seconds that a chat reply takes.
+var secondsBuckets = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, .75, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 7.5, 10, 20, 40, 80, 160}
+
+// errorCodes are counted from the start, so that a rate sees the first of each.
+var errorCodes = []codes.Code{
+	codes.InvalidArgument, codes.NotFound, codes.Unauthenticated, codes.ResourceExhausted,
+	codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.Internal,
+}
+
+type metrics struct {
+	registry                   *prometheus.Registry
+	requests, errors           *prometheus.CounterVec
+	queued, firstToken, served prometheus.Histogram
+	fallbacks                  prometheus.Counter
+}
+
+func newMetrics(g *Gate) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		engineCollector{g},
+	)
+	factory := promauto.With(registry)
+	histogram := func(name, help string) prometheus.Histogram {
+		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: secondsBuckets})
+	}
+	m := &metrics{
+		registry: registry,
+		requests: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "bora_requests_total", Help: "Finished requests, by route and gRPC code.",
+		}, []string{"route", "code"}),
+		errors: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "bora_errors_total", Help: "Requests that were refused or failed, by gRPC code.",
+		}, []string{"code"}),
+		fallbacks: factory.NewCounter(prometheus.CounterOpts{
+			Name: "bora_ranking_fallbacks_total", Help: "Replies ranked by log-probability because the reward model failed or was late.",
+		}),
+		queued:     histogram("bora_queue_seconds", "Time until the engine first worked on a prompt."),
+		firstToken: histogram("bora_time_to_first_token_seconds", "Time until a prompt's first token."),
+		served:     histogram("bora_request_seconds", "Time until a prompt's ranked reply."),
+	}
+	for _, code := range errorCodes {
+		m.errors.WithLabelValues(code.String())
+	}
+	return m
+}
+
+// Metrics serves the Prometheus page.
+func (g *Gate) Metrics() http.Handler {
+	return promhttp.HandlerFor(g.metrics.registry, promhttp.HandlerOpts{})
+}
+
+func (m *metrics) countRequest(route string, code codes.Code) {
+	m.requests.WithLabelValues(route, code.String()).Inc()
+	if code != codes.OK {
+		m.errors.WithLabelValues(code.String()).Inc()
+	}
+}
+
+func (m *metrics) observe(reply *predict.Reply) {
+	m.queued.Observe(reply.Timing.Queued)
+	m.firstToken.Observe(reply.Timing.FirstToken)
+	m.served.Observe(reply.Timing.Total)
+	if reply.RankingFallback != "" {
+		m.fallbacks.Inc()
+	}
+}
+
+// engineCollector reads the service's figures once for each scrape.
+type engineCollector struct{ gate *Gate }
+
+// Describe names nothing in advance: the GPU's gauges exist only where one does.
+func (engineCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c engineCollector) Collect(out chan<- prometheus.Metric) {
+	var stats predict.Stats
+	if service, _ := c.gate.state(); service != nil {
+		stats = service.Stats()
+	}
+	emit := func(kind prometheus.ValueType, labels prometheus.Labels) func(string, string, float64) {
+		return func(name, help string, value float64) {
+			metric, err := prometheus.NewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
+			if err != nil {
+				metric = prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
+			}
+			out <- metric
+		}
+	}
+	gauge, counter := emit(prometheus.GaugeValue, nil), emit(prometheus.CounterValue, nil)
+
+	ready := 0.0
+	if c.gate.Ready() == nil {
+		ready = 1
+	}
+	gauge("bora_ready", "1 while the server takes new work.", ready)
+	emit(prometheus.GaugeValue, prometheus.Labels{"version": c.gate.Version})("bora_build_info", "Always 1; the label names the commit.", 1)
+	gauge("bora_kv_pages", "KV pages in the pool.", float64(stats.Pages))
+	gauge("bora_kv_pages_in_use", "KV pages that requests hold, leaving out those only in the prefix cache.", float64(stats.PagesInUse))
+	counter("bora_prompt_tokens_total", "Prompt tokens, cached ones included.", float64(stats.PromptTokens))
+	counter("bora_cached_tokens_total", "Prompt tokens found in the prefix cache.", float64(stats.CachedTokens))
+	counter("bora_generated_tokens_total", "Tokens sampled, over all candidates.", float64(stats.GeneratedTokens))
+	counter("bora_preemptions_total", "Times that a request gave up its KV pages to be resumed later.", float64(stats.Preemptions))
+	counter("bora_steps_total", "Forward passes.", float64(stats.Steps))
+
+	// Kubernetes' inference gateway balances on these three, under vLLM's names.
+	gateway := emit(prometheus.GaugeValue, prometheus.Labels{"model_name": c.gate.ListedNames()[0]})
+	gateway("vllm:num_requests_running", "Requests in the batch.", float64(stats.Running))
+	gateway("vllm:num_requests_waiting", "Requests in the queue.", float64(stats.Waiting))
+	gateway("vllm:kv_cache_usage_perc", "Share of the KV pool in use, from 0 to 1.", float64(stats.PagesInUse)/float64(max(stats.Pages, 1)))
+
+	if gpu := stats.GPU; gpu != nil {
+		gauge("bora_gpu_memory_used_bytes", "GPU memory in use, by any process.", float64(gpu.MemoryUsed))
+		gauge("bora_gpu_memory_total_bytes", "GPU memory installed.", float64(gpu.MemoryTotal))
+		gauge("bora_gpu_power_watts", "The GPU's power draw.", gpu.PowerWatts)
+		gauge("bora_gpu_utilization_ratio", "Share of recent time in which a kernel ran, from 0 to 1.", gpu.Utilization)
+	}
+}

@@ -1,0 +1,117 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"bora/internal/predict"
+	"bora/server/internal/fault"
+)
+
+const (
+	// MaxPrompts is the most prompts that one request may hold.
+	MaxPrompts = 1024
+	// promptsAtOnce keeps one request with many prompts from filling the queue.
+	promptsAtOnce = 16
+)
+
+// Model is the loaded service, with its work measured and ended by draining.
+type Model struct {
+	predict.Service
+	gate *Gate
+}
+
+// Model may be called only for a call that was admitted for Inference.
+func (g *Gate) Model() Model {
+	service, _ := g.state()
+	return Model{Service: service, gate: g}
+}
+
+// DefaultBestOf is the number of candidates for a request that sets none.
+func (m Model) DefaultBestOf() int {
+	if bestOf := m.Info().Defaults.BestOf; bestOf != nil {
+		return *bestOf
+	}
+	return 1
+}
+
+var errGraceOver = fault.Unavailable("the server shut down before the request finished")
+
+// untilClosed runs work under a context that also ends when draining is over.
+func untilClosed[T any](ctx context.Context, g *Gate, work func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(g.closed, cancel)()
+	result, err := work(ctx)
+	if err != nil && g.closed.Err() != nil {
+		err = errGraceOver
+	}
+	return result, err
+}
+
+// Predict is the service's, with its tokens and timing recorded.
+func (m Model) Predict(ctx context.Context, request *predict.Request, onDelta func(predict.Delta) error) (*predict.Reply, error) {
+	reply, err := untilClosed(ctx, m.gate, func(ctx context.Context) (*predict.Reply, error) {
+		return m.Service.Predict(ctx, request, onDelta)
+	})
+	if err != nil {
+		return nil, err
+	}
+	call := CallOf(ctx)
+	call.promptTokens.Add(int64(reply.PromptTokens))
+	call.cachedTokens.Add(int64(reply.CachedTokens))
+	for _, candidate := range reply.Candidates {
+		call.outputTokens.Add(int64(len(candidate.Tokens)))
+	}
+	m.gate.metrics.observe(reply)
+	return reply, nil
+}
+
+// Score is the service's.
+func (m Model) Score(ctx context.Context, texts []string) ([][]float64, error) {
+	return untilClosed(ctx, m.gate, func(ctx context.Context) ([][]float64, error) {
+		return m.Service.Score(ctx, texts)
+	})
+}
+
+// EachPrompt calls work, concurrently, for each index below count. The first error
+// ends the rest. When the queue is full, it goes on with fewer at once, so that a
+// request is never refused because of its own prompts.
+func EachPrompt(ctx context.Context, count int, work func(ctx context.Context, index int) error) error {
+	if count == 1 {
+		return work(ctx, 0)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type result struct {
+		index int
+		// alone means that no other prompt was under way when this one started.
+		alone bool
+		err   error
+	}
+	var workers sync.WaitGroup
+	results := make(chan result, promptsAtOnce)
+	pending := make([]int, count)
+	for index := range pending {
+		pending[index] = index
+	}
+	for running, width := 0, promptsAtOnce; running > 0 || len(pending) > 0; running-- {
+		for ; running < width && len(pending) > 0; running++ {
+			index, alone := pending[0], width == 1
+			pending = pending[1:]
+			workers.Go(func() {
+				results <- result{index, alone, Contain(func() error { return work(ctx, index) })}
+			})
+		}
+		switch done := <-results; {
+		case errors.Is(done.err, predict.ErrOverloaded) && !done.alone:
+			pending, width = append(pending, done.index), max(running-1, 1)
+		case done.err != nil:
+			cancel()
+			workers.Wait()
+			return done.err
+		}
+	}
+	return nil
+}

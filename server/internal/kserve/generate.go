@@ -1,0 +1,99 @@
+package kserve
+
+import (
+	"bora/internal/predict"
+	"bora/server/internal/decode"
+	"bora/server/internal/web"
+)
+
+// generated is the generate extension's response, and an event of its stream.
+type generated struct {
+	ID           string `json:"id,omitempty"`
+	ModelName    string `json:"model_name"`
+	ModelVersion string `json:"model_version"`
+	TextOutput   string `json:"text_output"`
+	// Done is in a stream's events only.
+	Done            *bool  `json:"done,omitempty"`
+	FinishReason    string `json:"finish_reason,omitempty"`
+	RankingFallback string `json:"ranking_fallback,omitempty"`
+}
+
+type generateRequest struct {
+	id       string
+	input    predict.Input
+	settings settings
+}
+
+func (r *generateRequest) read(body *decode.Object) {
+	r.id = decode.Or(body.Take("id").Text(), "")
+	r.input.Text = body.Require(inputName).Text()
+	readSettings := func(o *decode.Object) {
+		// The route decides whether to stream.
+		o.Ignore("stream")
+		r.settings.read(o)
+	}
+	// Triton's clients may write the settings beside text_input instead.
+	if parameters := body.Take("parameters"); parameters.IsSet() {
+		parameters.Object(readSettings)
+		body.Ignore("stream")
+		body.RefuseRemaining()
+	} else {
+		readSettings(body)
+	}
+}
+
+// run returns the best reply, as the response of the model called name.
+func (p protocol) run(x *web.Exchange, name string, r *generateRequest, onDelta func(predict.Delta) error) (generated, error) {
+	reply, err := p.gate.Model().Predict(x.Context(), &predict.Request{Input: r.input, Params: r.settings.params}, onDelta)
+	if err != nil {
+		return generated{}, r.settings.blame(err, inputName)
+	}
+	response := r.response(name, reply.Candidates[0].Text)
+	response.FinishReason, response.RankingFallback = reply.Candidates[0].FinishReason, reply.RankingFallback
+	return response, nil
+}
+
+func (r *generateRequest) response(name, text string) generated {
+	return generated{ID: r.id, ModelName: name, ModelVersion: onlyVersion, TextOutput: text}
+}
+
+func (p protocol) generate(x *web.Exchange, name string) error {
+	var request generateRequest
+	if err := x.Decode(request.read); err != nil {
+		return err
+	}
+	response, err := p.run(x, name, &request, nil)
+	if err != nil {
+		return err
+	}
+	return x.JSON(response)
+}
+
+// generateStream streams a lone candidate as it grows. The best of several is known
+// only at the end, so it comes whole in the last event.
+func (p protocol) generateStream(x *web.Exchange, name string) error {
+	var request generateRequest
+	if err := x.Decode(request.read); err != nil {
+		return err
+	}
+	var onDelta func(predict.Delta) error
+	if decode.Or(request.settings.params.BestOf, p.gate.Model().DefaultBestOf()) == 1 {
+		onDelta = func(delta predict.Delta) error {
+			if delta.Text == "" {
+				return nil
+			}
+			event := request.response(name, delta.Text)
+			event.Done = new(false)
+			return x.Event(event)
+		}
+	}
+	last, err := p.run(x, name, &request, onDelta)
+	if err != nil {
+		return err
+	}
+	if onDelta != nil {
+		last.TextOutput = ""
+	}
+	last.Done = new(true)
+	return x.Event(last)
+}

@@ -1,0 +1,132 @@
+// Package kserve is KServe's two protocols: V1, and the Open Inference Protocol
+// (V2) over HTTP and gRPC with its binary tensor and generate extensions. It is
+// safe for concurrent use.
+package kserve
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+
+	"google.golang.org/grpc/codes"
+
+	"bora/internal/predict"
+	"bora/server/internal/decode"
+	"bora/server/internal/fault"
+	"bora/server/internal/gate"
+	"bora/server/internal/web"
+)
+
+// protocol holds the handlers.
+type protocol struct{ gate *gate.Gate }
+
+// Routes returns the HTTP routes. GET /v1/models and /v1/models/NAME are OpenAI's
+// paths too, so package openai answers them for both.
+func Routes(g *gate.Gate) []web.Route {
+	p := protocol{g}
+	return []web.Route{
+		{Method: http.MethodPost, Path: "/v1/models/{model}:predict", Handle: p.predictV1},
+
+		{Method: http.MethodGet, Path: "/v2", Access: gate.Keyed, Handle: p.serverMetadata},
+		{Method: http.MethodGet, Path: "/v2/health/live", Access: gate.Public, Handle: probe("live", g.Live)},
+		{Method: http.MethodGet, Path: "/v2/health/ready", Access: gate.Public, Handle: probe("ready", g.Ready)},
+		{Method: http.MethodGet, Path: "/v2/models", Access: gate.Keyed, Handle: p.listModels},
+		{Method: http.MethodGet, Path: "/v2/models/{model}/ready", Access: gate.Public, Handle: p.named(p.modelReady)},
+		{Method: http.MethodGet, Path: "/v2/models/{model}", Access: gate.Keyed, Handle: p.named(modelMetadata)},
+		{Method: http.MethodPost, Path: "/v2/models/{model}/infer", Handle: p.named(p.infer)},
+		{Method: http.MethodPost, Path: "/v2/models/{model}/generate", Handle: p.named(p.generate)},
+		{Method: http.MethodPost, Path: "/v2/models/{model}/generate_stream", Handle: p.named(p.generateStream)},
+	}
+}
+
+// settings are a request's parameters.
+type settings struct {
+	params   predict.Params
+	spelling fault.Spelling
+}
+
+// read takes all of o. A misspelt parameter is refused: it would change the reply.
+func (s *settings) read(o *decode.Object) {
+	s.params, s.spelling = decode.GenerationParams(o)
+	o.RefuseRemaining()
+}
+
+// blame spells err's field as the client did, with input as the input's name.
+func (s *settings) blame(err error, input string) error {
+	spelling := fault.Spelling{"text": input, "conversation": input}
+	maps.Copy(spelling, s.spelling)
+	return spelling.Apply(err)
+}
+
+// answers are the best replies to a list of inputs.
+type answers struct {
+	texts []string
+	// rankingFallback says why the reward model did not choose one of them.
+	rankingFallback string
+}
+
+// answer runs the inputs, which the protocol calls field.
+func (p protocol) answer(ctx context.Context, field string, inputs []predict.Input, s *settings) (answers, error) {
+	if len(inputs) == 0 {
+		return answers{}, fault.Invalid(field, "is empty")
+	}
+	texts, fallbacks := make([]string, len(inputs)), make([]string, len(inputs))
+	err := gate.EachPrompt(ctx, len(inputs), func(ctx context.Context, i int) error {
+		reply, err := p.gate.Model().Predict(ctx, &predict.Request{Input: inputs[i], Params: s.params}, nil)
+		if err != nil {
+			return s.blame(err, fmt.Sprintf("%s[%d]", field, i))
+		}
+		texts[i], fallbacks[i] = reply.Candidates[0].Text, reply.RankingFallback
+		return nil
+	})
+	return answers{texts, cmp.Or(fallbacks...)}, err
+}
+
+func (p protocol) predictV1(x *web.Exchange) error {
+	if _, err := p.gate.Resolve("model", x.Placeholder); err != nil {
+		return err
+	}
+	var inputs []predict.Input
+	var s settings
+	err := x.Decode(func(body *decode.Object) {
+		body.Require("instances").Each(func(instance decode.Value) {
+			var input predict.Input
+			switch {
+			case len(inputs) == gate.MaxPrompts:
+				instance.Fail("is over the limit of %d instances", gate.MaxPrompts)
+			case instance.IsString():
+				input.Text = instance.Text()
+			case instance.IsObject():
+				instance.Object(func(o *decode.Object) { input.Conversation = decode.Conversation(o) })
+			default:
+				instance.Fail("must be a text or a conversation")
+			}
+			inputs = append(inputs, input)
+		})
+		body.Take("parameters").Object(s.read)
+	})
+	if err != nil {
+		return err
+	}
+	best, err := p.answer(x.Context(), "instances", inputs, &s)
+	if err != nil {
+		return err
+	}
+	return x.JSON(struct {
+		Predictions     []string `json:"predictions"`
+		RankingFallback string   `json:"ranking_fallback,omitempty"`
+	}{best.texts, best.rankingFallback})
+}
+
+// onlyVersion is the one version that a model has.
+const onlyVersion = "1"
+
+// resolve checks a V2 model name and version, either of which may be empty.
+func (p protocol) resolve(name, version string) (string, error) {
+	if version != "" && version != onlyVersion {
+		return "", fault.New(codes.NotFound, http.StatusNotFound, "model_version: %q is unknown; the only one is %q", fault.Clip(version), onlyVersion)
+	}
+	return p.gate.Resolve("model_name", name)
+}

@@ -1,0 +1,202 @@
+package kserve
+
+import (
+	"strconv"
+	"strings"
+
+	"bora/server/internal/decode"
+	"bora/server/internal/fault"
+	"bora/server/internal/gate"
+	"bora/server/internal/web"
+)
+
+// jsonLengthHeader gives the length of a body's JSON, when raw tensors follow it.
+const jsonLengthHeader = "Inference-Header-Content-Length"
+
+// probe answers with a failing status unless check passes: clients read no further.
+func probe(key string, check func() error) func(*web.Exchange) error {
+	return func(x *web.Exchange) error {
+		if err := check(); err != nil {
+			return err
+		}
+		return x.JSON(map[string]bool{key: true})
+	}
+}
+
+// named resolves the path's NAME or NAME/versions/VERSION for handle.
+func (p protocol) named(handle func(x *web.Exchange, name string) error) func(*web.Exchange) error {
+	return func(x *web.Exchange) error {
+		name, version, _ := strings.Cut(x.Placeholder, "/versions/")
+		name, err := p.resolve(name, version)
+		if err != nil {
+			return err
+		}
+		return handle(x, name)
+	}
+}
+
+func (p protocol) serverMetadata(x *web.Exchange) error { return x.JSON(p.describeServer()) }
+
+func modelMetadata(x *web.Exchange, name string) error { return x.JSON(describeModel(name)) }
+
+func (p protocol) listModels(x *web.Exchange) error {
+	return x.JSON(map[string][]string{"models": p.gate.ListedNames()})
+}
+
+func (p protocol) modelReady(x *web.Exchange, name string) error {
+	if err := p.gate.Ready(); err != nil {
+		return err
+	}
+	return x.JSON(map[string]any{"name": name, "ready": true})
+}
+
+// inferRequest is the JSON part of an infer call.
+type inferRequest struct {
+	id       string
+	settings settings
+	inputs   []tensor
+	outputs  []string
+	// rawSize, unless nil, says that the input's data follows the JSON.
+	rawSize   *int
+	rawOutput bool
+}
+
+func (r *inferRequest) read(body *decode.Object) {
+	// KServe's client repeats the name that is in the path.
+	body.Ignore("model_name", "model_version")
+	r.id = decode.Or(body.Take("id").Text(), "")
+	body.Take("parameters").Object(func(o *decode.Object) {
+		r.rawOutput = decode.Or(o.Take("binary_data_output").Bool(), false)
+		r.settings.readScalars(o)
+	})
+	inputs := body.Require("inputs")
+	inputs.Each(func(input decode.Value) {
+		if len(r.inputs) > 0 {
+			inputs.Fail("%s", errOneInput.Reason)
+		}
+		input.Object(r.readInput)
+	})
+	body.Take("outputs").Each(func(output decode.Value) {
+		output.Object(func(o *decode.Object) {
+			r.outputs = append(r.outputs, decode.Or(o.Require("name").Text(), ""))
+			o.Take("parameters").Object(func(o *decode.Object) {
+				r.rawOutput = decode.Or(o.Take("binary_data").Bool(), r.rawOutput)
+			})
+		})
+	})
+}
+
+func (r *inferRequest) readInput(o *decode.Object) {
+	input := tensor{name: decode.Or(o.Require("name").Text(), ""), datatype: decode.Or(o.Require("datatype").Text(), "")}
+	o.Require("shape").Each(func(size decode.Value) { input.shape = append(input.shape, decode.Or(size.Int64(), 0)) })
+	o.Take("parameters").Object(func(o *decode.Object) {
+		o.Ignore("content_type")
+		r.rawSize = o.Take("binary_data_size").Int()
+	})
+	if data := o.Take("data"); r.rawSize != nil && data.IsSet() {
+		data.Fail("cannot be given together with binary_data_size")
+	} else if r.rawSize == nil && input.checkHeader() == nil {
+		input.flatten(data.Required(), maxDimensions)
+	}
+	r.inputs = append(r.inputs, input)
+}
+
+// flatten reads data, which may be flat or nested like the shape.
+func (t *tensor) flatten(data decode.Value, depth int) {
+	data.Each(func(element decode.Value) {
+		switch {
+		case len(t.elements) == gate.MaxPrompts:
+			element.Fail("%s", errTooManyElements.Reason)
+		case element.IsList() && depth > 1:
+			t.flatten(element, depth-1)
+		default:
+			t.elements = append(t.elements, decode.Or(element.Text(), ""))
+		}
+	})
+}
+
+// readInfer reads a body of JSON, and of the raw tensor after it, if any.
+func readInfer(x *web.Exchange) (*inferRequest, error) {
+	body, err := x.Body()
+	if err != nil {
+		return nil, err
+	}
+	jsonLength := len(body)
+	if header := x.Request.Header.Get(jsonLengthHeader); header != "" {
+		if jsonLength, err = strconv.Atoi(header); err != nil || jsonLength <= 0 || jsonLength > len(body) {
+			return nil, fault.Invalid(jsonLengthHeader, "must be a number from 1 to the body's length, %d", len(body))
+		}
+	}
+	request := &inferRequest{}
+	if err := x.DecodeBytes(body[:jsonLength], request.read); err != nil {
+		return nil, err
+	}
+	if len(request.inputs) != 1 {
+		return nil, errOneInput
+	}
+	if err := request.inputs[0].checkHeader(); err != nil {
+		return nil, err
+	}
+	for _, name := range request.outputs {
+		if err := checkOutput(name); err != nil {
+			return nil, err
+		}
+	}
+	raw := body[jsonLength:]
+	if size := decode.Or(request.rawSize, 0); size != len(raw) {
+		return nil, fault.Invalid("binary_data_size", "is %d, but %d bytes follow the JSON", size, len(raw))
+	}
+	if request.rawSize != nil {
+		request.inputs[0].elements, err = splitRaw(raw)
+	}
+	return request, err
+}
+
+type inferResponse struct {
+	ModelName    string            `json:"model_name"`
+	ModelVersion string            `json:"model_version"`
+	ID           string            `json:"id"`
+	Parameters   map[string]string `json:"parameters,omitempty"`
+	Outputs      [1]inferOutput    `json:"outputs"`
+}
+
+type inferOutput struct {
+	Name       string         `json:"name"`
+	Datatype   string         `json:"datatype"`
+	Shape      []int64        `json:"shape"`
+	Parameters map[string]int `json:"parameters,omitempty"`
+	Data       []string       `json:"data,omitempty"`
+}
+
+func (p protocol) infer(x *web.Exchange, name string) error {
+	request, err := readInfer(x)
+	if err != nil {
+		return err
+	}
+	inputs, err := request.inputs[0].inputs()
+	if err != nil {
+		return err
+	}
+	best, err := p.answer(x.Context(), inputName, inputs, &request.settings)
+	if err != nil {
+		return err
+	}
+	if request.id == "" {
+		request.id = x.Call.ID
+	}
+	response := inferResponse{ModelName: name, ModelVersion: onlyVersion, ID: request.id, Parameters: best.parameters()}
+	output := &response.Outputs[0]
+	*output = inferOutput{Name: outputName, Datatype: bytesType, Shape: append([]int64{}, request.inputs[0].shape...)}
+	if !request.rawOutput {
+		output.Data = best.texts
+		return x.JSON(response)
+	}
+	raw := joinRaw(best.texts)
+	output.Parameters = map[string]int{"binary_data_size": len(raw)}
+	header, err := web.Marshal(response)
+	if err != nil {
+		return err
+	}
+	x.Header().Set(jsonLengthHeader, strconv.Itoa(len(header)))
+	return x.Reply("application/octet-stream", append(header, raw...))
+}

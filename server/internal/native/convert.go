@@ -1,0 +1,183 @@
+package native
+
+import (
+	"strings"
+
+	"bora/internal/predict"
+	"bora/internal/prompt"
+	borav1 "bora/proto/bora/v1"
+	"bora/server/internal/fault"
+)
+
+// resized converts an optional integer.
+func resized[To, From int | int32](value *From) *To {
+	if value == nil {
+		return nil
+	}
+	return new(To(*value))
+}
+
+// wellFormed mends text that was cut inside a character, which protobuf refuses.
+func wellFormed(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
+
+func requestFromProto(message *borav1.PredictRequest) (*predict.Request, error) {
+	request := &predict.Request{
+		Params:    paramsFromProto(message.GetGenerationParams()),
+		Formatter: formatterFromProto(message.GetFormatter()),
+	}
+	switch input := message.GetInput().(type) {
+	case *borav1.PredictRequest_Text:
+		request.Text = &input.Text
+	case *borav1.PredictRequest_Tokens:
+		request.Tokens = append([]int32{}, input.Tokens.GetIds()...)
+	case *borav1.PredictRequest_Conversation:
+		request.Conversation = conversationFromProto(input.Conversation)
+	default:
+		return nil, fault.Invalid("input", "one of text, tokens and conversation is required")
+	}
+	return request, nil
+}
+
+func conversationFromProto(message *borav1.Conversation) *prompt.Conversation {
+	history := make([]prompt.Turn, len(message.GetChatHistory()))
+	for i, turn := range message.GetChatHistory() {
+		history[i] = prompt.Turn{Sender: turn.GetSender(), Message: turn.GetMessage()}
+	}
+	return &prompt.Conversation{
+		Memory:      message.GetMemory(),
+		Prompt:      message.GetPrompt(),
+		BotName:     message.GetBotName(),
+		UserName:    message.GetUserName(),
+		ChatHistory: history,
+	}
+}
+
+func paramsFromProto(message *borav1.GenerationParams) predict.Params {
+	if message == nil {
+		return predict.Params{}
+	}
+	params := predict.Params{
+		Temperature:       message.Temperature,
+		TopP:              message.TopP,
+		MinP:              message.MinP,
+		TopK:              resized[int](message.TopK),
+		PresencePenalty:   message.PresencePenalty,
+		FrequencyPenalty:  message.FrequencyPenalty,
+		RepetitionPenalty: message.RepetitionPenalty,
+		MaxInputTokens:    resized[int](message.MaxInputTokens),
+		BestOf:            resized[int](message.BestOf),
+		MaxOutputTokens:   resized[int](message.MaxOutputTokens),
+		MinOutputTokens:   resized[int](message.MinOutputTokens),
+		Seed:              message.Seed,
+		IgnoreEOS:         message.IgnoreEos,
+		Logprobs:          resized[int](message.Logprobs),
+	}
+	if len(message.StoppingWords) > 0 || message.ClearStoppingWords {
+		params.StoppingWords = append([]string{}, message.StoppingWords...)
+	}
+	return params
+}
+
+func paramsToProto(params predict.Params) *borav1.GenerationParams {
+	return &borav1.GenerationParams{
+		Temperature:       params.Temperature,
+		TopP:              params.TopP,
+		MinP:              params.MinP,
+		TopK:              resized[int32](params.TopK),
+		PresencePenalty:   params.PresencePenalty,
+		FrequencyPenalty:  params.FrequencyPenalty,
+		RepetitionPenalty: params.RepetitionPenalty,
+		StoppingWords:     params.StoppingWords,
+		MaxInputTokens:    resized[int32](params.MaxInputTokens),
+		BestOf:            resized[int32](params.BestOf),
+		MaxOutputTokens:   resized[int32](params.MaxOutputTokens),
+		MinOutputTokens:   resized[int32](params.MinOutputTokens),
+		Seed:              params.Seed,
+		IgnoreEos:         params.IgnoreEOS,
+		Logprobs:          resized[int32](params.Logprobs),
+	}
+}
+
+func formatterFromProto(message *borav1.Formatter) prompt.FormatterSettings {
+	if message == nil {
+		return prompt.FormatterSettings{}
+	}
+	return prompt.FormatterSettings{
+		MemoryTemplate:    message.MemoryTemplate,
+		PromptTemplate:    message.PromptTemplate,
+		BotTemplate:       message.BotTemplate,
+		UserTemplate:      message.UserTemplate,
+		ResponseTemplate:  message.ResponseTemplate,
+		TruncateByMessage: message.TruncateByMessage,
+		TruncateStep:      resized[int](message.TruncateStep),
+	}
+}
+
+func formatterToProto(settings prompt.FormatterSettings) *borav1.Formatter {
+	return &borav1.Formatter{
+		MemoryTemplate:    settings.MemoryTemplate,
+		PromptTemplate:    settings.PromptTemplate,
+		BotTemplate:       settings.BotTemplate,
+		UserTemplate:      settings.UserTemplate,
+		ResponseTemplate:  settings.ResponseTemplate,
+		TruncateByMessage: settings.TruncateByMessage,
+		TruncateStep:      resized[int32](settings.TruncateStep),
+	}
+}
+
+func replyToProto(reply *predict.Reply, withLogprobs bool) *borav1.PredictResponse {
+	candidates := make([]*borav1.Candidate, len(reply.Candidates))
+	for i, candidate := range reply.Candidates {
+		ids, logprobs := tokensToProto(candidate.Tokens, withLogprobs)
+		candidates[i] = &borav1.Candidate{
+			Index:        int32(candidate.Index),
+			Text:         wellFormed(candidate.Text),
+			TokenIds:     ids,
+			Logprobs:     logprobs,
+			FinishReason: candidate.FinishReason,
+			Score:        candidate.Score,
+		}
+	}
+	return &borav1.PredictResponse{
+		Text:            candidates[0].Text,
+		Candidates:      candidates,
+		PromptTokens:    int32(reply.PromptTokens),
+		CachedTokens:    int32(reply.CachedTokens),
+		ModelInput:      wellFormed(reply.ModelInput),
+		RewardInput:     wellFormed(reply.RewardInput),
+		RankedBy:        reply.RankedBy,
+		RankingFallback: wellFormed(reply.RankingFallback),
+		Timing: &borav1.Timing{
+			QueuedSeconds:     reply.Timing.Queued,
+			FirstTokenSeconds: reply.Timing.FirstToken,
+			TotalSeconds:      reply.Timing.Total,
+		},
+	}
+}
+
+func deltaToProto(delta predict.Delta, withLogprobs bool) *borav1.Delta {
+	ids, logprobs := tokensToProto(delta.Tokens, withLogprobs)
+	return &borav1.Delta{
+		Index:        int32(delta.Candidate),
+		Text:         delta.Text,
+		TokenIds:     ids,
+		Logprobs:     logprobs,
+		FinishReason: delta.FinishReason,
+	}
+}
+
+func tokensToProto(tokens []predict.Token, withLogprobs bool) (ids []int32, logprobs []*borav1.TokenLogprobs) {
+	ids = make([]int32, len(tokens))
+	for i, token := range tokens {
+		ids[i] = token.ID
+		if !withLogprobs {
+			continue
+		}
+		top := make([]*borav1.Alternative, len(token.Top))
+		for rank, alternative := range token.Top {
+			top[rank] = &borav1.Alternative{TokenId: alternative.ID, Logprob: alternative.Logprob}
+		}
+		logprobs = append(logprobs, &borav1.TokenLogprobs{TokenId: token.ID, Logprob: token.Logprob, Top: top})
+	}
+	return ids, logprobs
+}

@@ -1,0 +1,49 @@
+package native
+
+import (
+	"encoding/json"
+	"net/http"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	borav1 "bora/proto/bora/v1"
+	"bora/server/internal/decode"
+	"bora/server/internal/fault"
+	"bora/server/internal/gate"
+	"bora/server/internal/web"
+)
+
+// Routes returns PredictStream and Describe as the playground calls them.
+func Routes(g *gate.Gate) []web.Route {
+	s := &service{gate: g}
+	return []web.Route{
+		{Method: http.MethodPost, Path: "/playground/chat", Handle: s.streamJSON},
+		{Method: http.MethodGet, Path: "/playground/info", Handle: func(x *web.Exchange) error {
+			return sendJSON(x.JSON, s.describe())
+		}},
+	}
+}
+
+func (s *service) streamJSON(x *web.Exchange) error {
+	body, err := x.Body()
+	if err != nil {
+		return err
+	}
+	request := &borav1.PredictRequest{}
+	if err := protojson.Unmarshal(decode.TrimBOM(body), request); err != nil {
+		return fault.Invalid("body", "%v", err)
+	}
+	return s.stream(x.Context(), request, func(message *borav1.PredictStreamResponse) error {
+		return sendJSON(x.Event, message)
+	})
+}
+
+// sendJSON writes zeros out, since a script would read a missing index as undefined.
+func sendJSON(send func(any) error, message proto.Message) error {
+	data, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(message)
+	if err != nil {
+		return err
+	}
+	return send(json.RawMessage(data))
+}

@@ -1,0 +1,150 @@
+package openai
+
+import (
+	"strings"
+
+	"bora/internal/predict"
+	"bora/internal/prompt"
+	"bora/server/internal/decode"
+	"bora/server/internal/fault"
+	"bora/server/internal/web"
+)
+
+type chatMessage struct {
+	Role    string `json:"role,omitempty"`
+	Content string `json:"content"`
+}
+
+type chatChoice struct {
+	choiceBase
+	Message  *chatMessage  `json:"message,omitempty"`
+	Delta    *chatMessage  `json:"delta,omitempty"`
+	Logprobs *chatLogprobs `json:"logprobs"`
+}
+
+func (p protocol) chat(x *web.Exchange) error {
+	var r request
+	err := x.Decode(func(body *decode.Object) {
+		r.read(body, "messages")
+		r.inputs = []predict.Input{{Chat: readChat(body, body.Require("messages"))}}
+		r.template.FillContext = true
+		// The template writes the special tokens.
+		body.Ignore("add_special_tokens")
+		r.spelling["logprobs"] = "top_logprobs"
+		if top := body.Take("top_logprobs"); flag(body, "logprobs", false) {
+			r.template.Params.Logprobs = new(decode.Or(top.Int(), 0))
+		} else if !top.IsZero() {
+			top.Fail("needs logprobs to be true")
+		}
+	})
+	if err != nil {
+		return err
+	}
+
+	speller := speller{p.gate.Model(), r.tokensAsIDs}
+	opened := map[int]bool{}
+	choice := func(p piece, base choiceBase) any {
+		// Clients join the deltas' strings, so the role must come only once.
+		message := &chatMessage{Content: p.text}
+		if !opened[p.index] {
+			opened[p.index], message.Role = true, "assistant"
+		}
+		out := chatChoice{choiceBase: base, Message: message}
+		if r.stream {
+			out.Message, out.Delta = nil, message
+		}
+		if r.template.Params.Logprobs != nil {
+			out.Logprobs = speller.chatLogprobs(p.tokens)
+		}
+		return out
+	}
+	return p.respond(x, &r, dialect{idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", choice: choice})
+}
+
+// readChat reads messages, and the fields of body that say how to end them.
+func readChat(body *decode.Object, messages decode.Value) *prompt.Chat {
+	chat := &prompt.Chat{ContinueFinalMessage: flag(body, "continue_final_message", false)}
+	opening := body.Take("add_generation_prompt")
+	chat.AddGenerationPrompt = decode.Or(opening.Bool(), !chat.ContinueFinalMessage)
+	if chat.AddGenerationPrompt && chat.ContinueFinalMessage {
+		opening.Fail("cannot be true together with continue_final_message")
+	}
+	messages.Each(func(message decode.Value) {
+		message.Object(func(o *decode.Object) { chat.Messages = append(chat.Messages, readMessage(o)) })
+	})
+	if len(chat.Messages) == 0 {
+		messages.Fail("is empty")
+	}
+	return chat
+}
+
+func readMessage(o *decode.Object) prompt.Message {
+	// A client may send back a reply's message as it got it from OpenAI.
+	o.Ignore("name", "refusal", "annotations")
+	for _, name := range []string{"tool_calls", "function_call", "audio"} {
+		if value := o.Take(name); !value.IsZero() {
+			value.Fail("is not supported by this server")
+		}
+	}
+	var message prompt.Message
+	role := o.Require("role")
+	switch message.Role = decode.Or(role.Text(), ""); message.Role {
+	case "system", "user", "assistant":
+	case "developer":
+		message.Role = "system"
+	default:
+		role.Fail("%q is not supported: use system, developer, user or assistant", fault.Clip(message.Role))
+	}
+
+	content := o.Take("content")
+	if message.Role != "assistant" {
+		content.Required()
+	}
+	if !content.IsList() {
+		message.Content = decode.Or(content.Text(), "")
+		return message
+	}
+	var texts []string
+	content.Each(func(part decode.Value) {
+		part.Object(func(o *decode.Object) {
+			if kind := o.Require("type"); decode.Or(kind.Text(), "") != "text" {
+				kind.Fail("%q is not supported: the model reads only text", fault.Clip(decode.Or(kind.Text(), "")))
+			}
+			texts = append(texts, decode.Or(o.Require("text").Text(), ""))
+		})
+	})
+	// vLLM joins parts the same way.
+	message.Content = strings.Join(texts, "\n")
+	return message
+}
+
+type chatLogprobs struct {
+	Content []chatToken `json:"content"`
+}
+
+type chatToken struct {
+	Token   string  `json:"token"`
+	Logprob float32 `json:"logprob"`
+	// Bytes is not a []byte, which JSON would write as base64.
+	Bytes       []int       `json:"bytes"`
+	TopLogprobs []chatToken `json:"top_logprobs,omitzero"`
+}
+
+func (s speller) chatLogprobs(tokens []predict.Token) *chatLogprobs {
+	describe := func(id int32, logprob float32) chatToken {
+		token := chatToken{Token: s.spell(id), Logprob: finite(logprob)}
+		for _, b := range s.model.TokenBytes(id) {
+			token.Bytes = append(token.Bytes, int(b))
+		}
+		return token
+	}
+	content := make([]chatToken, len(tokens))
+	for i, token := range tokens {
+		content[i] = describe(token.ID, token.Logprob)
+		content[i].TopLogprobs = make([]chatToken, len(token.Top))
+		for rank, alternative := range token.Top {
+			content[i].TopLogprobs[rank] = describe(alternative.ID, alternative.Logprob)
+		}
+	}
+	return &chatLogprobs{content}
+}

@@ -1,0 +1,188 @@
+package openai
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"bora/internal/predict"
+	"bora/server/internal/gate"
+	"bora/server/internal/web"
+)
+
+// piece is a whole choice, or what it has gained in a stream.
+type piece struct {
+	index        int
+	text         string
+	tokens       []predict.Token
+	finishReason string
+}
+
+// dialect is how completions and chat differ in their responses.
+type dialect struct {
+	idPrefix, object, chunkObject string
+	// choice gives a piece its JSON. It is called with each choice's pieces in order,
+	// and never concurrently.
+	choice func(piece, choiceBase) any
+}
+
+// choiceBase is what every kind of choice has.
+type choiceBase struct {
+	Index        int     `json:"index"`
+	FinishReason *string `json:"finish_reason"`
+	TokenIDs     []int32 `json:"token_ids,omitzero"`
+}
+
+type usage struct {
+	PromptTokens int `json:"prompt_tokens"`
+	// CompletionTokens counts every candidate, returned or not.
+	CompletionTokens int `json:"completion_tokens"`
+	TotalTokens      int `json:"total_tokens"`
+	Details          struct {
+		CachedTokens int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+type response struct {
+	ID              string `json:"id"`
+	Object          string `json:"object"`
+	Created         int64  `json:"created"`
+	Model           string `json:"model"`
+	Choices         []any  `json:"choices"`
+	Usage           *usage `json:"usage,omitempty"`
+	RankingFallback string `json:"ranking_fallback,omitempty"`
+}
+
+// responder gathers the results of a request's prompts, which run concurrently.
+type responder struct {
+	*request
+	dialect
+	exchange *web.Exchange
+	model    gate.Model
+	// head has what every chunk repeats.
+	head response
+
+	mu    sync.Mutex
+	usage usage
+	// choices holds the finished ones of each prompt, unless they are streamed.
+	choices         [][]any
+	rankingFallback string
+}
+
+// respond runs a request and writes its response or stream.
+func (p protocol) respond(x *web.Exchange, r *request, d dialect) error {
+	name, err := p.gate.Resolve("model", r.model)
+	if err != nil {
+		return err
+	}
+	model := p.gate.Model()
+	if err := r.settle(model.DefaultBestOf(), model.Info().MaxContext); err != nil {
+		return err
+	}
+	out := &responder{
+		request: r, dialect: d, exchange: x, model: model,
+		head:    response{ID: d.idPrefix + x.Call.ID, Object: d.object, Created: time.Now().Unix(), Model: name, Choices: []any{}},
+		choices: make([][]any, len(r.inputs)),
+	}
+	if r.stream {
+		out.head.Object = d.chunkObject
+	}
+	if err := gate.EachPrompt(x.Context(), len(r.inputs), out.run); err != nil {
+		return r.spelling.Apply(err)
+	}
+	return out.finish()
+}
+
+// run answers one prompt. The best of several candidates is known only at the end,
+// so a ranked choice is streamed as one piece.
+func (out *responder) run(ctx context.Context, prompt int) error {
+	request := out.template
+	request.Input = out.inputs[prompt]
+	first := prompt * out.n
+
+	var onDelta func(predict.Delta) error
+	var counted usage
+	if out.stream && request.Order == predict.AsSampled {
+		onDelta = func(delta predict.Delta) error {
+			out.mu.Lock()
+			defer out.mu.Unlock()
+			out.count(&counted, delta.PromptTokens, counted.CompletionTokens+len(delta.Tokens))
+			return out.emit(prompt, piece{first + delta.Candidate, delta.Text, delta.Tokens, delta.FinishReason})
+		}
+	}
+	reply, err := out.model.Predict(ctx, &request, onDelta)
+	if err != nil {
+		return err
+	}
+
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	generated := 0
+	for _, candidate := range reply.Candidates {
+		generated += len(candidate.Tokens)
+	}
+	out.count(&counted, reply.PromptTokens, generated)
+	out.usage.Details.CachedTokens += reply.CachedTokens
+	out.rankingFallback = cmp.Or(out.rankingFallback, reply.RankingFallback)
+	if onDelta != nil {
+		return nil
+	}
+	for rank, candidate := range reply.Candidates[:out.n] {
+		if err := out.emit(prompt, piece{first + rank, candidate.Text, candidate.Tokens, candidate.FinishReason}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// count raises one prompt's share of the usage from counted to the given figures.
+func (out *responder) count(counted *usage, promptTokens, completionTokens int) {
+	out.usage.PromptTokens += promptTokens - counted.PromptTokens
+	out.usage.CompletionTokens += completionTokens - counted.CompletionTokens
+	out.usage.TotalTokens = out.usage.PromptTokens + out.usage.CompletionTokens
+	counted.PromptTokens, counted.CompletionTokens = promptTokens, completionTokens
+}
+
+// emit streams a piece, or keeps it for the response.
+func (out *responder) emit(prompt int, p piece) error {
+	base := choiceBase{Index: p.index}
+	if p.finishReason != "" {
+		base.FinishReason = &p.finishReason
+	}
+	if out.withTokenIDs {
+		base.TokenIDs = make([]int32, len(p.tokens))
+		for i, token := range p.tokens {
+			base.TokenIDs[i] = token.ID
+		}
+	}
+	choice := out.choice(p, base)
+	if !out.stream {
+		out.choices[prompt] = append(out.choices[prompt], choice)
+		return nil
+	}
+	chunk := out.head
+	chunk.Choices, chunk.RankingFallback = []any{choice}, out.rankingFallback
+	if out.continuousUsage {
+		chunk.Usage = &out.usage
+	}
+	return out.exchange.Event(chunk)
+}
+
+func (out *responder) finish() error {
+	last := out.head
+	last.Usage = &out.usage
+	if !out.stream {
+		for _, choices := range out.choices {
+			last.Choices = append(last.Choices, choices...)
+		}
+		last.RankingFallback = out.rankingFallback
+		return out.exchange.JSON(last)
+	}
+	if out.includeUsage {
+		if err := out.exchange.Event(last); err != nil {
+			return err
+		}
+	}
+	return out.exchange.RawEvent([]byte("[DONE]"))
+}

@@ -1,0 +1,158 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+
+	"bora/server/internal/decode"
+	"bora/server/internal/fault"
+	"bora/server/internal/gate"
+)
+
+// Exchange is an HTTP request and its reply.
+type Exchange struct {
+	Request *http.Request
+	Call    *gate.Call
+	// Placeholder is the part of the path that the route left open.
+	Placeholder string
+
+	route  *Route
+	writer *writer
+	// streaming is set by the first event.
+	streaming bool
+}
+
+// Context ends when the client hangs up.
+func (x *Exchange) Context() context.Context { return x.Request.Context() }
+
+// Header is the reply's.
+func (x *Exchange) Header() http.Header { return x.writer.Header() }
+
+var errTooLarge = fault.New(codes.ResourceExhausted, http.StatusRequestEntityTooLarge,
+	"the request body is over the limit of %d MiB", MaxBodyBytes>>20)
+
+// Body reads the whole request.
+func (x *Exchange) Body() ([]byte, error) {
+	if x.Request.ContentLength > MaxBodyBytes {
+		return nil, errTooLarge
+	}
+	if encoding := x.Request.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return nil, fault.New(codes.InvalidArgument, http.StatusUnsupportedMediaType,
+			"Content-Encoding %q is not supported: send the body uncompressed", fault.Clip(encoding))
+	}
+	body, err := io.ReadAll(x.Request.Body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, errTooLarge
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, fault.New(codes.DeadlineExceeded, http.StatusRequestTimeout, "the request body did not arrive in time")
+	}
+	if err != nil {
+		return nil, fault.Invalid("body", "%v", err)
+	}
+	return body, nil
+}
+
+// Decode hands the request's JSON object to read. See DecodeBytes.
+func (x *Exchange) Decode(read func(*decode.Object)) error {
+	body, err := x.Body()
+	if err != nil {
+		return err
+	}
+	return x.DecodeBytes(body, read)
+}
+
+// DecodeBytes hands a JSON object to read, and returns the first fault in it.
+// Fields that read does not ask for are ignored, and logged once.
+func (x *Exchange) DecodeBytes(data []byte, read func(*decode.Object)) error {
+	unknown, err := decode.Document(data, read)
+	x.Call.Ignored(unknown)
+	return err
+}
+
+// Reply sends a whole body, with status 200.
+func (x *Exchange) Reply(contentType string, body []byte) error {
+	return x.reply(http.StatusOK, contentType, body)
+}
+
+func (x *Exchange) reply(status int, contentType string, body []byte) error {
+	x.Header().Set("Content-Type", contentType)
+	x.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	x.writer.WriteHeader(status)
+	_, err := x.writer.Write(body)
+	return err
+}
+
+// JSON sends value, with status 200.
+func (x *Exchange) JSON(value any) error {
+	body, err := Marshal(value)
+	if err != nil {
+		return err
+	}
+	return x.Reply("application/json", body)
+}
+
+// Marshal is json.Marshal, but leaves control tokens such as </s> readable.
+func Marshal(value any) ([]byte, error) {
+	var buffer bytes.Buffer
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n")), err
+}
+
+// Event sends value as a server-sent event. The first one sends status 200, so a
+// failure before it still gets its own status.
+func (x *Exchange) Event(value any) error {
+	data, err := Marshal(value)
+	if err != nil {
+		return err
+	}
+	return x.RawEvent(data)
+}
+
+// RawEvent sends one line as a server-sent event.
+func (x *Exchange) RawEvent(line []byte) error {
+	if !x.streaming {
+		x.streaming = true
+		x.Header().Set("Content-Type", "text/event-stream")
+		x.Header().Set("Cache-Control", "no-cache")
+		// Without this, nginx holds a stream back until it ends.
+		x.Header().Set("X-Accel-Buffering", "no")
+	}
+	if _, err := x.writer.Write(bytes.Join([][]byte{[]byte("data: "), line, []byte("\n\n")}, nil)); err != nil {
+		return err
+	}
+	x.writer.Flush()
+	return x.writer.err
+}
+
+// fail tells the client, as far as it still listens.
+func (x *Exchange) fail(failure *fault.Fault) {
+	var shaped any = map[string]string{"error": failure.Error()}
+	if x.route.ErrorBody != nil {
+		shaped = x.route.ErrorBody(failure)
+	}
+	// Strings always encode.
+	body, _ := Marshal(shaped)
+	switch {
+	case x.streaming:
+		_ = x.RawEvent(body)
+	case !x.writer.wrote:
+		switch failure.Status {
+		case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+			x.Header().Set("Retry-After", "1")
+		case http.StatusUnauthorized:
+			x.Header().Set("WWW-Authenticate", "Bearer")
+		}
+		_ = x.reply(failure.Status, "application/json", body)
+	}
+}

@@ -1,0 +1,119 @@
+package web
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+
+	"bora/server/internal/gate"
+)
+
+// GRPC holds the gRPC services, reflection and health among them.
+type GRPC struct {
+	server *grpc.Server
+	// access has every method, by its full name.
+	access map[string]gate.Access
+}
+
+// Service is a gRPC service to be served.
+type Service struct {
+	Description    *grpc.ServiceDesc
+	Implementation any
+	// Access has, by full name, the methods that need less than gate.Inference.
+	Access map[string]gate.Access
+}
+
+// NewGRPC serves the services, which reflection and health then list.
+func NewGRPC(g *gate.Gate, services ...Service) *GRPC {
+	server := grpc.NewServer(
+		grpc.MaxRecvMsgSize(MaxBodyBytes),
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+			err = contain(ctx, func() (err error) {
+				reply, err = handle(ctx, request)
+				return err
+			})
+			return reply, err
+		}),
+		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return contain(stream.Context(), func() error { return handle(service, stream) })
+		}),
+	)
+	rpc := &GRPC{server: server, access: map[string]gate.Access{}}
+	reflection.Register(server)
+	registerHealth(server, g, services)
+	rpc.grantToNewMethods(gate.Public)
+	for _, service := range services {
+		server.RegisterService(service.Description, service.Implementation)
+		maps.Copy(rpc.access, service.Access)
+	}
+	rpc.grantToNewMethods(gate.Inference)
+	return rpc
+}
+
+func (rpc *GRPC) grantToNewMethods(access gate.Access) {
+	for service, info := range rpc.server.GetServiceInfo() {
+		for _, method := range info.Methods {
+			name := "/" + service + "/" + method.Name
+			if _, granted := rpc.access[name]; !granted {
+				rpc.access[name] = access
+			}
+		}
+	}
+}
+
+// Stop ends the calls that are left.
+func (rpc *GRPC) Stop() { rpc.server.Stop() }
+
+// contain gives a handler's error or panic its gRPC code.
+func contain(ctx context.Context, handle func() error) error {
+	err := gate.Contain(handle)
+	if _, hasCode := status.FromError(err); hasCode {
+		return err
+	}
+	return gate.CallOf(ctx).Fail(err)
+}
+
+const statusHeader = "Grpc-Status"
+
+func (rpc *GRPC) serve(g *gate.Gate, w *writer, r *http.Request) {
+	route := r.URL.Path
+	access, known := rpc.access[route]
+	if !known {
+		route, access = unknownRoute, gate.Public
+	}
+	ctx, call := g.Begin(r.Context(), route, access, r.Header.Get(requestIDHeader))
+	header := w.Header()
+	header.Set(requestIDHeader, call.ID)
+	refuse := func(refusal *status.Status) {
+		header.Set("Content-Type", "application/grpc")
+		header.Set(statusHeader, strconv.Itoa(int(refusal.Code())))
+		header.Set("Grpc-Message", url.PathEscape(refusal.Message()))
+	}
+
+	// Refusing before grpc-go sees the call spares reading its message, and leaves no
+	// other spelling of a method's path that could slip past the key.
+	if !known {
+		refuse(status.New(codes.Unimplemented, "unknown method"))
+	} else if err := call.Admit(r.Header.Get("Authorization")); err != nil {
+		refuse(call.Fail(err).GRPCStatus())
+	} else {
+		rpc.server.ServeHTTP(w, r.WithContext(ctx))
+	}
+	if !w.wrote {
+		// The status goes out with the headers; see writer.Flush.
+		header.Del("Trailer")
+	}
+
+	code := codes.Canceled
+	if number, err := strconv.ParseUint(header.Get(statusHeader), 10, 32); err == nil && w.err == nil {
+		code = codes.Code(number)
+	}
+	call.End(code)
+}

@@ -1,0 +1,128 @@
+// Package web carries HTTP and gRPC requests to their handlers. Both kinds arrive
+// through net/http, so that one pipeline checks the key, admits, limits, contains
+// panics and counts. A Router is safe for concurrent use; an Exchange belongs to
+// its request.
+package web
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"bora/server/internal/fault"
+	"bora/server/internal/gate"
+)
+
+// MaxBodyBytes bounds an HTTP request's body and a gRPC message.
+const MaxBodyBytes = 4 << 20
+
+// unknownRoute labels every request that matches no route.
+const unknownRoute = "unknown"
+
+// Route is one HTTP endpoint.
+type Route struct {
+	Method string
+	// Path may hold one placeholder, such as {model}, that stands for any text but
+	// the empty one. It may span slashes, which http.ServeMux allows only at the end.
+	Path   string
+	Access gate.Access
+	Handle func(*Exchange) error
+	// ErrorBody gives a failure its JSON shape. Nil means {"error": "message"}.
+	ErrorBody func(*fault.Fault) any
+}
+
+// match returns the text that the placeholder stands for in path.
+func (r *Route) match(path string) (string, bool) {
+	prefix, rest, hasPlaceholder := strings.Cut(r.Path, "{")
+	if !hasPlaceholder {
+		return "", path == r.Path
+	}
+	_, suffix, _ := strings.Cut(rest, "}")
+	path, hasPrefix := strings.CutPrefix(path, prefix)
+	path, hasSuffix := strings.CutSuffix(path, suffix)
+	return path, hasPrefix && hasSuffix && path != ""
+}
+
+// Mount makes a route's handler of a standard one.
+func Mount(handler http.Handler) func(*Exchange) error {
+	return func(x *Exchange) error {
+		handler.ServeHTTP(x.writer, x.Request)
+		return nil
+	}
+}
+
+// Router is the handler of a port.
+type Router struct {
+	Gate *gate.Gate
+	GRPC *GRPC
+	// Routes are tried in order.
+	Routes []Route
+	// StallTimeout is how long a write waits for a client that does not read.
+	StallTimeout time.Duration
+}
+
+func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	writer := newWriter(w, router.StallTimeout)
+	defer writer.finish()
+	if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+		router.GRPC.serve(router.Gate, writer, r)
+		return
+	}
+
+	route, placeholder := router.find(w, r)
+	ctx, call := router.Gate.Begin(r.Context(), route.Path, route.Access, r.Header.Get(requestIDHeader))
+	w.Header().Set(requestIDHeader, call.ID)
+	r = r.WithContext(ctx)
+	r.Body = http.MaxBytesReader(w, r.Body, MaxBodyBytes)
+	x := &Exchange{Request: r, Call: call, Placeholder: placeholder, route: route, writer: writer}
+	err := call.Admit(r.Header.Get("Authorization"))
+	if err == nil {
+		err = gate.Contain(func() error { return route.Handle(x) })
+	}
+	code := codes.OK
+	if err != nil {
+		failure := call.Fail(err)
+		x.fail(failure)
+		code = failure.Code
+	}
+	call.End(code)
+}
+
+const requestIDHeader = "X-Request-Id"
+
+// find returns the request's route, or one that refuses it.
+func (router *Router) find(w http.ResponseWriter, r *http.Request) (*Route, string) {
+	method := r.Method
+	if method == http.MethodHead {
+		method = http.MethodGet
+	}
+	refusing := &Route{Path: unknownRoute, Access: gate.Public}
+	var allowed []string
+	for i := range router.Routes {
+		route := &router.Routes[i]
+		placeholder, ok := route.match(r.URL.Path)
+		if !ok {
+			continue
+		}
+		if route.Method == method {
+			return route, placeholder
+		}
+		if !slices.Contains(allowed, route.Method) {
+			allowed = append(allowed, route.Method)
+		}
+		refusing.ErrorBody = route.ErrorBody
+	}
+	path := fault.Clip(r.URL.Path)
+	refusal := fault.New(codes.NotFound, http.StatusNotFound, "no route is named %q", path)
+	if len(router.Routes) == 0 {
+		refusal.Reason = "this port speaks only gRPC; use the HTTP port"
+	} else if len(allowed) > 0 {
+		w.Header().Set("Allow", strings.Join(allowed, ", "))
+		refusal = fault.New(codes.Unimplemented, http.StatusMethodNotAllowed, "%q takes %s", path, strings.Join(allowed, " or "))
+	}
+	refusing.Handle = func(*Exchange) error { return refusal }
+	return refusing, ""
+}

@@ -1,0 +1,71 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// pieceBytes is the least that a client must read within each stall timeout.
+const pieceBytes = 64 << 10
+
+// writer drops a client that has stopped reading. Its deadline runs only during a
+// write, so a reply may take any time to produce.
+type writer struct {
+	http.ResponseWriter
+	control *http.ResponseController
+	timeout time.Duration
+	// wrote is set by the first byte of the body.
+	wrote bool
+	// err is the first failure of a write or a flush.
+	err error
+}
+
+func newWriter(w http.ResponseWriter, timeout time.Duration) *writer {
+	return &writer{ResponseWriter: w, control: http.NewResponseController(w), timeout: timeout}
+}
+
+// Unwrap lets an http.ResponseController reach the connection.
+func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *writer) withDeadline(write func() error) {
+	if w.err != nil {
+		return
+	}
+	// Setting a deadline fails only on a closed connection, where the write fails too.
+	_ = w.control.SetWriteDeadline(time.Now().Add(w.timeout))
+	if err := write(); err != nil {
+		w.err = fmt.Errorf("%w: %w", context.Canceled, err)
+		return
+	}
+	_ = w.control.SetWriteDeadline(time.Time{})
+}
+
+func (w *writer) Write(data []byte) (int, error) {
+	w.wrote = true
+	written := 0
+	for written < len(data) && w.err == nil {
+		w.withDeadline(func() error {
+			n, err := w.ResponseWriter.Write(data[written:min(written+pieceBytes, len(data))])
+			written += n
+			return err
+		})
+	}
+	return written, w.err
+}
+
+// Flush holds the headers back until there is a body, which lets a gRPC failure go
+// out as trailers alone: the only kind that clients and proxies will retry.
+func (w *writer) Flush() {
+	if w.wrote {
+		w.withDeadline(w.control.Flush)
+	}
+}
+
+// finish bounds the last flush, which net/http does after the handler returns.
+func (w *writer) finish() {
+	if w.err == nil {
+		_ = w.control.SetWriteDeadline(time.Now().Add(w.timeout))
+	}
+}
