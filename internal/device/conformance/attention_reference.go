@@ -54,7 +54,7 @@ func (a *attentionReference) visible(history []int32) []int32 {
 
 // head attends for one query head. Its tolerance is what rounding to float16 does:
 // to the query and each key, which moves a score; to each probability and value;
-// and to the result.
+// and to the result. A value may instead be 16-bit fixed point, with a scale for its head.
 func (a *attentionReference) head(query []float32, kvHead int, rows []int32) []expected {
 	dim, scale := a.shape.HeadDim, float64(a.shape.Scale)
 	weights, scoreVariance := make([]float64, len(rows)), make([]float64, len(rows))
@@ -79,10 +79,12 @@ func (a *attentionReference) head(query []float32, kvHead int, rows []int32) []e
 	}
 	for j, row := range rows {
 		weight := weights[j] + halfUnderflow/halfRounding/total
-		for d, value := range rowOf(a.values[row], dim, kvHead) {
+		values := rowOf(a.values[row], dim, kvHead)
+		floor := float64(max(slices.Max(values), -slices.Min(values))) * fixedRounding / halfRounding
+		for d, value := range values {
 			v := float64(value)
 			pull := v - want[d].value
-			variance[d] += weights[j]*weights[j]*scoreVariance[j]*pull*pull + 2*weight*weight*v*v
+			variance[d] += weights[j]*weights[j]*scoreVariance[j]*pull*pull + weight*weight*(v*v+max(v*v, floor*floor))
 		}
 	}
 	for d := range want {

@@ -12,6 +12,8 @@ const (
 	halfRounding = 1.0 / (1 << 11)
 	// halfUnderflow is its largest absolute error near zero.
 	halfUnderflow = 1.0 / (1 << 25)
+	// fixedRounding is the largest error of rounding to int16, relative to the largest value.
+	fixedRounding = 0.5 / math.MaxInt16
 	// singleRounding is the largest relative error of rounding to float32.
 	singleRounding = 1.0 / (1 << 24)
 	// singleSlack is the relative error allowed to a chain of float32 operations

@@ -1,0 +1,201 @@
+package doctor
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"math"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"bora/internal/device"
+	"bora/kernels/cpu"
+)
+
+func openCPU(t *testing.T) device.Device {
+	dev, err := cpu.Open(1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { dev.Close() })
+	return dev
+}
+
+func examine(t *testing.T, dev device.Device, only string) (*Report, string) {
+	t.Helper()
+	report, err := Run(t.Context(), dev, Options{Small: true, Only: regexp.MustCompile(only), Progress: io.Discard})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var text strings.Builder
+	if err := report.WriteText(&text); err != nil {
+		t.Fatal(err)
+	}
+	return report, text.String()
+}
+
+// mockCard is the CPU with three candidates for each layer, of which "broken"
+// computes nothing, and with set times.
+type mockCard struct {
+	device.Device
+	emulated bool
+}
+
+func (c mockCard) Emulated() bool                { return c.emulated }
+func (mockCard) CopyBandwidth() (float64, error) { return 1e11, nil }
+
+func (c mockCard) NewRunner(plan device.Plan) (device.Runner, error) {
+	runner, err := c.Device.NewRunner(plan)
+	return &mockRunner{Runner: runner}, err
+}
+
+type mockRunner struct {
+	device.Runner
+	layer *mockLayer
+}
+
+func (r *mockRunner) LoadLinear(spec device.LinearSpec) (device.Linear, error) {
+	layer, err := r.Runner.LoadLinear(spec)
+	r.layer = &mockLayer{Linear: layer}
+	return r.layer, err
+}
+
+func (r *mockRunner) Prepare(forward func(device.Ops)) error {
+	return r.Runner.Prepare(func(ops device.Ops) { forward(mockOps{ops}) })
+}
+
+func (r *mockRunner) Submit(batch *device.Batch) error {
+	if r.layer.forced == "broken" {
+		return nil
+	}
+	return r.Runner.Submit(batch)
+}
+
+func (r *mockRunner) Wait() ([]device.Sample, error) {
+	if r.layer.forced == "broken" {
+		return nil, nil
+	}
+	return r.Runner.Wait()
+}
+
+type mockOps struct{ device.Ops }
+
+func (o mockOps) Apply(dst, src device.Tensor, layer device.Linear) {
+	o.Ops.Apply(dst, src, layer.(*mockLayer).Linear)
+}
+
+type mockLayer struct {
+	device.Linear
+	forced string
+}
+
+func (l *mockLayer) Candidates(rows int) []string {
+	if rows > 64 {
+		return []string{"tiled"}
+	}
+	return []string{"broken", "narrow", "tiled"}
+}
+
+func (l *mockLayer) Chosen(rows int) string {
+	if rows > 64 {
+		return "tiled"
+	}
+	return "narrow"
+}
+
+func (l *mockLayer) Force(candidate string) error { l.forced = candidate; return nil }
+
+func (l *mockLayer) Time(int) (device.LinearTimes, error) {
+	product := map[string]time.Duration{"narrow": time.Microsecond, "tiled": 4 * time.Microsecond}[l.forced]
+	return device.LinearTimes{Input: time.Microsecond, Product: product}, nil
+}
+
+func (l *mockLayer) TimeLibrary(int) (time.Duration, error) { return 3 * time.Microsecond, nil }
+
+func TestEveryCandidateIsCheckedAndOnlyRightOnesAreTimed(t *testing.T) {
+	report, text := examine(t, mockCard{Device: openCPU(t)}, "products/s0/down")
+	var outcomes []string
+	for _, check := range report.Checks {
+		outcomes = append(outcomes, strings.SplitN(check.String(), ":", 2)[0])
+	}
+	want := []string{"FAIL  products/s0/down broken", "ok    products/s0/down narrow", "ok    products/s0/down tiled"}
+	if !slices.Equal(outcomes, want) || report.Passed || report.Err() == nil {
+		t.Fatalf("got %q, passed %v, error %v", outcomes, report.Passed, report.Err())
+	}
+	if len(report.Timings) != 5 {
+		t.Fatalf("got %+v, want narrow at two sizes and tiled at three", report.Timings)
+	}
+	// 80 × 1024 bytes of weights in 1 µs, against 100 GB/s.
+	if narrow := report.Timings[0]; narrow.Unused || math.Abs(narrow.ShareOfCopy-0.8192) > 1e-9 {
+		t.Errorf("got %+v", narrow)
+	}
+	if !regexp.MustCompile(`down +130 +4\.0 .* 75% +tiled`).MatchString(text) || strings.Count(text, "tiled") != 1 {
+		t.Errorf("the table should show tiled only where it was chosen, at 75%% of the library:\n%s", text)
+	}
+}
+
+func TestTheEmulatorIsNeverTimed(t *testing.T) {
+	report, text := examine(t, mockCard{openCPU(t), true}, "products/q4/down|timing/")
+	if len(report.Checks) != 3 || len(report.Timings) != 0 || report.CopyBytesPerSecond != 0 || !strings.Contains(text, "emulator") {
+		t.Errorf("got %+v:\n%s", report, text)
+	}
+}
+
+func TestTheCPUIsCheckedAndTimed(t *testing.T) {
+	report, text := examine(t, openCPU(t), "^gather|products/q4/gate-up|timing/(attend/decode|sample/top-k)")
+	if !report.Passed || report.Err() != nil || len(report.Checks) != 2 || !strings.Contains(text, "2 of 2 checks passed") {
+		t.Fatalf("got %v:\n%s", report.Err(), text)
+	}
+	if len(report.Timings) < 3 || report.Timings[0].ShareOfCopy <= 0 {
+		t.Errorf("got the timings %+v", report.Timings)
+	}
+}
+
+type onWrite func()
+
+func (f onWrite) Write(data []byte) (int, error) { f(); return len(data), nil }
+
+func TestAnInterruptedRunKeepsItsResultsAndDoesNotPass(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	lines := 0
+	report, err := Run(ctx, openCPU(t), Options{Only: regexp.MustCompile("^embed"), Progress: onWrite(func() {
+		if lines++; lines == 2 {
+			cancel()
+		}
+	})})
+	if err != nil || len(report.Checks) != 1 || report.Complete || report.Passed || report.Err() == nil {
+		t.Errorf("got %+v, %v", report, err)
+	}
+}
+
+func TestBadOptionsAreRefused(t *testing.T) {
+	for named, options := range map[string]Options{
+		"--rows has 0":     {Rows: []int{8, 0}},
+		"--rows has 90000": {Rows: []int{90000}},
+		"nothing to run":   {Only: regexp.MustCompile("attend"), Skip: regexp.MustCompile("/")},
+	} {
+		if _, err := Run(t.Context(), openCPU(t), options); err == nil || !strings.Contains(err.Error(), named) {
+			t.Errorf("got %v, want %q", err, named)
+		}
+	}
+}
+
+// The sample holds every field of version 1, with the mock card's figures.
+func TestStoredReportKeepsItsFields(t *testing.T) {
+	sample, err := os.Open("testdata/report-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer sample.Close()
+	decoder := json.NewDecoder(sample)
+	decoder.DisallowUnknownFields()
+	var report Report
+	if err := decoder.Decode(&report); err != nil || report.Version != reportVersion || report.Timings[0].ShareOfLibrary != 0.75 {
+		t.Errorf("got %+v, %v", report, err)
+	}
+}
