@@ -3,6 +3,7 @@ module bora
 go 1.26.0
 
 require (
+	github.com/NVIDIA/go-nvml v0.13.5-0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/dlclark/regexp2/v2 v2.15.0 // indirect

@@ -1,0 +1,14 @@
+//go:build cuda || emulated
+
+package backend
+
+import (
+	"bora/internal/device"
+	"bora/kernels/cuda"
+)
+
+const hasCUDA = true
+
+func openCUDA(index int, options Options) (device.Device, error) {
+	return cuda.Open(cuda.Options{Index: index, NoGraphs: options.NoGraphs})
+}

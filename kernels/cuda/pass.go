@@ -1,0 +1,61 @@
+//go:build cuda || emulated
+
+package cuda
+
+// #include "step.h"
+import "C"
+
+import (
+	"bora/internal/device"
+	"bora/kernels/cuda/internal/step"
+)
+
+// pass is the Ops that queue kernels, for one step or for a graph. The survey
+// has checked their operands.
+type pass struct {
+	*runner
+	// counts size the grids. A graph's are upper bounds.
+	counts step.Header
+	err    error
+}
+
+func (p *pass) rows(extent device.Extent) int {
+	if extent == device.PerOutput {
+		return int(p.counts.Outputs)
+	}
+	return int(p.counts.Rows)
+}
+
+// fail keeps the first error.
+func (p *pass) fail(err error) {
+	if p.err == nil {
+		p.err = err
+	}
+}
+
+func (p *pass) Embed(dst device.Tensor, tokens, positions device.Table) {
+	d := dst.(*tensor)
+	positionTable, _ := positions.(*table)
+	p.fail(check("embedding", C.bora_embed(p.view, d.floats(), C.int(d.width),
+		tokens.(*table).view(), positionTable.view(), C.int(p.counts.Rows), p.gpu.stream)))
+}
+
+func (p *pass) Attend(dst, qkv device.Tensor, layer int) {
+	d := dst.(*tensor)
+	p.fail(check("storing keys and values", C.bora_store_kv(p.view, qkv.(*tensor).floats(),
+		C.int(layer), C.int(p.counts.Rows), p.gpu.stream)))
+	p.fail(check("attending", C.bora_attend(p.view, d.floats(), C.int(d.extent), C.int(layer),
+		C.int(p.counts.Items[d.extent]), C.int(p.counts.Merges[d.extent]), p.gpu.stream)))
+}
+
+func (p *pass) Gather(dst, src device.Tensor) {
+	d := dst.(*tensor)
+	p.fail(check("gathering", C.bora_gather(p.view, d.floats(), src.(*tensor).floats(),
+		C.int(d.width), C.int(p.counts.Outputs), p.gpu.stream)))
+}
+
+func (p *pass) Sample(logits device.Tensor, vocabulary int) {
+	l := logits.(*tensor)
+	p.fail(check("sampling", C.bora_sample(p.view, l.floats(), C.int(l.width),
+		C.int(vocabulary), C.int(p.counts.Outputs), p.gpu.stream)))
+}

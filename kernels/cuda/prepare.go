@@ -1,0 +1,183 @@
+//go:build cuda || emulated
+
+package cuda
+
+// #include "step.h"
+import "C"
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"unsafe"
+
+	"bora/internal/device"
+	"bora/kernels/cuda/internal/step"
+)
+
+// Decode steps of up to maxGraphRows rows are padded to a multiple of
+// graphBucket, and replay the graph of that size.
+const (
+	graphBucket  = 8
+	maxGraphRows = 64
+)
+
+// Each of these compiles only if Go and C agree on a size or a value.
+var (
+	_ [unsafe.Sizeof(step.Header{})]byte     = [C.sizeof_bora_header]byte{}
+	_ [unsafe.Sizeof(step.Row{})]byte        = [C.sizeof_bora_row]byte{}
+	_ [unsafe.Sizeof(step.Output{})]byte     = [C.sizeof_bora_output]byte{}
+	_ [unsafe.Sizeof(step.Item{})]byte       = [C.sizeof_bora_item]byte{}
+	_ [unsafe.Sizeof(step.Merge{})]byte      = [C.sizeof_bora_merge]byte{}
+	_ [unsafe.Sizeof(step.Result{})]byte     = [C.sizeof_bora_result]byte{}
+	_ [unsafe.Sizeof(device.PageCopy{})]byte = [C.sizeof_bora_page_copy]byte{}
+	_ [step.TileRows]byte                    = [C.BORA_TILE_ROWS]byte{}
+	_ [device.PageTokens]byte                = [C.BORA_PAGE_TOKENS]byte{}
+	_ [device.PerOutput]byte                 = [C.BORA_PER_OUTPUT]byte{}
+	_ [device.F16][device.BF16]byte          = [C.BORA_F16][C.BORA_BF16]byte{}
+)
+
+func (r *runner) Prepare(forward func(device.Ops)) error {
+	if r.view != nil {
+		return errors.New("a runner is prepared only once")
+	}
+	card := r.gpu.card
+	residency := C.bora_attention_residency(&card, C.int(r.plan.Attention.HeadDim))
+	r.shape = step.Shape{
+		Plan: r.plan, ResidentBlocks: int(residency * card.multiprocessors),
+		Tokens: math.MaxInt32, Positions: math.MaxInt32,
+	}
+	found := survey{shape: &r.shape}
+	forward(&found)
+	if found.err != nil {
+		return found.err
+	}
+	if err := r.allocateStep(); err != nil {
+		return err
+	}
+	if err := r.prepareProducts(found.applies); err != nil {
+		return err
+	}
+	if err := r.loadKernels(forward); err != nil {
+		return err
+	}
+	if err := r.captureGraphs(forward); err != nil {
+		return err
+	}
+	r.forward = forward
+	return r.gpu.synchronize()
+}
+
+// allocateStep sets aside all that a step needs, apart from the products' workspace.
+func (r *runner) allocateStep() (err error) {
+	workspace := func(needed bool, bytes int) (memory unsafe.Pointer) {
+		if needed && err == nil {
+			memory, err = r.allocateWorkspace(int64(bytes))
+		}
+		return memory
+	}
+	a, layout, rows := r.plan.Attention, r.shape.Layout(), r.plan.MaxRows
+	attends, partialRows := r.shape.Attends != [2]bool{}, r.shape.MaxPartials()*a.KVHeads*step.TileRows
+	samplingBlocks := min(int(r.gpu.card.multiprocessors), r.plan.MaxOutputs)
+	packed, frequencies := workspace(true, layout.Bytes), workspace(a.RopeFrequencies != nil, 4*a.HeadDim/2)
+	r.view = &C.bora_step{
+		layers: C.int(a.Layers), heads: C.int(a.Heads), kv_heads: C.int(a.KVHeads), head_dim: C.int(a.HeadDim),
+		window: C.int(r.shape.Window()), scale: C.float(a.Scale), sampling_blocks: C.int(samplingBlocks),
+
+		frequencies:     (*C.float)(frequencies),
+		tokens:          (*C.int32_t)(workspace(true, 4*rows)),
+		rotations:       (*C.float)(workspace(true, 4*rows*a.HeadDim)),
+		queries:         (*C.uint16_t)(workspace(attends, 2*rows*a.Heads*a.HeadDim)),
+		partial_values:  (*C.float)(workspace(attends, 4*partialRows*a.HeadDim)),
+		partial_weights: (*C.float)(workspace(attends, 4*partialRows*2)),
+		scores:          (*C.float)(workspace(true, 4*samplingBlocks*r.shape.Vocabulary)),
+		results:         (*C.bora_result)(workspace(true, r.plan.MaxOutputs*C.sizeof_bora_result)),
+	}
+	if err != nil {
+		return err
+	}
+	r.placeSections(packed, layout)
+	for i := range r.flights {
+		if err := r.flights[i].open(layout.Bytes, r.plan.MaxOutputs); err != nil {
+			return err
+		}
+	}
+	r.samples = make([]device.Sample, 0, r.plan.MaxOutputs)
+	// A zero header is an empty step, which loadKernels runs.
+	return cmp.Or(r.gpu.zero(packed, int64(layout.Bytes)), r.gpu.upload(frequencies, asBytes(a.RopeFrequencies)))
+}
+
+func (r *runner) placeSections(packed unsafe.Pointer, layout step.Layout) {
+	r.view.header = (*C.bora_header)(packed)
+	r.view.rows = (*C.bora_row)(unsafe.Add(packed, layout.Rows))
+	r.view.outputs = (*C.bora_output)(unsafe.Add(packed, layout.Outputs))
+	r.view.copies = (*C.bora_page_copy)(unsafe.Add(packed, layout.Copies))
+	r.view.token_items = (*C.bora_item)(unsafe.Add(packed, layout.Items[device.PerToken]))
+	r.view.output_items = (*C.bora_item)(unsafe.Add(packed, layout.Items[device.PerOutput]))
+	r.view.token_merges = (*C.bora_merge)(unsafe.Add(packed, layout.Merges[device.PerToken]))
+	r.view.output_merges = (*C.bora_merge)(unsafe.Add(packed, layout.Merges[device.PerOutput]))
+	r.view.words = (*C.uint32_t)(unsafe.Add(packed, layout.Words))
+}
+
+// bucket is the pass that covers every decode step of up to this many rows.
+func (r *runner) bucket(rows int) pass {
+	rows = min(rows, r.plan.MaxOutputs)
+	items, merges := int32(r.shape.MaxItems(rows)), int32(r.shape.MaxMerges(rows))
+	return pass{runner: r, counts: step.Header{
+		Rows: int32(rows), Outputs: int32(rows), Items: [2]int32{items, items}, Merges: [2]int32{merges, merges},
+	}}
+}
+
+// withoutProducts leaves out the one operation that would change tensors in an empty step.
+type withoutProducts struct{ *pass }
+
+func (withoutProducts) Apply(_, _ device.Tensor, _ device.Linear) {}
+
+// loadKernels launches the kernels on an empty step. CUDA loads each at its
+// first launch, which takes time and memory that a step should not.
+func (r *runner) loadKernels(forward func(device.Ops)) error {
+	empty := r.bucket(1)
+	forward(withoutProducts{&empty})
+	return cmp.Or(empty.err, r.gpu.synchronize())
+}
+
+// capture records the work that `queue` puts on the stream. The caller frees the graph.
+func (g *gpu) capture(queue func() error) (C.bora_graph, error) {
+	if err := check("starting a graph", C.bora_begin_capture(g.stream)); err != nil {
+		return nil, err
+	}
+	var graph C.bora_graph
+	err := cmp.Or(queue(), check("making a graph", C.bora_end_capture(g.stream, &graph)))
+	if err != nil && graph != nil {
+		C.bora_free_graph(graph)
+		return nil, err
+	}
+	return graph, err
+}
+
+// captureGraphs replaces the runner's graphs, if it has any. No step may be in flight.
+func (r *runner) captureGraphs(forward func(device.Ops)) error {
+	r.freeGraphs()
+	if r.gpu.options.NoGraphs {
+		return nil
+	}
+	for covered := 0; covered < min(maxGraphRows, r.plan.MaxOutputs); covered += graphBucket {
+		graph, err := r.gpu.capture(func() error {
+			captured := r.bucket(covered + graphBucket)
+			forward(&captured)
+			return captured.err
+		})
+		if err != nil {
+			return err
+		}
+		r.graphs = append(r.graphs, graph)
+	}
+	return nil
+}
+
+func (r *runner) freeGraphs() {
+	for _, graph := range r.graphs {
+		C.bora_free_graph(graph)
+	}
+	r.graphs = nil
+}

@@ -1,0 +1,401 @@
+// Paged attention on tensor cores, with a running softmax.
+//
+// A block takes one item and one KV head: a tile of up to 64 query rows, where a row is one head
+// of one token, and a run of pages. The pages are first a group's shared ones and then those of
+// the spans in the tile, each masked from the other spans' rows. So a prompt is read once for all
+// its candidates, and their suffixes fold into the same running state. Where the host has split a
+// tile's pages over several items, each leaves a partial state for the merge kernel.
+//
+// Exponents are in base 2. Fragments are as ptx.cuh describes, with g = lane / 4 and t = lane % 4.
+#include "pages.cuh"
+#include "ptx.cuh"
+#include "reduce.cuh"
+
+namespace bora {
+namespace {
+
+constexpr int kTileRows = BORA_TILE_ROWS;
+constexpr int kWarpRows = 16;
+constexpr int kWarps = kTileRows / kWarpRows;
+constexpr int kThreads = kWarps * kWarpSize;
+// At head_dim 128 these make 48 kB, of which even sm_89 holds two blocks.
+constexpr int kStagePages = 2;
+constexpr int kStages = 3;
+// Leaves 168 registers for each thread.
+constexpr int kResidentBlocks = 3;
+
+// A page's keys and then its values, for one KV head, in 16-byte chunks.
+__host__ __device__ constexpr int page_chunks(int head_dim) {
+  return 2 * kPageTokens * head_dim / 8;
+}
+constexpr int shared_bytes(int head_dim) {
+  return kStages * kStagePages * page_chunks(head_dim) * 16;
+}
+
+// Rows are a multiple of 128 bytes long, so without the XOR the eight rows of an ldmatrix would
+// all lie in the same banks.
+template <int kDim>
+__device__ __forceinline__ int swizzled(int row, int chunk) {
+  return row * (kDim / 8) + (chunk ^ (row % 8));
+}
+
+// What a launch works on.
+struct Task {
+  const bora_item* items;
+  const bora_merge* merges;
+  float* dst;
+  int extent, layer;
+};
+
+// Where a row of a tile comes from and goes to.
+struct QueryRow {
+  // A row of dst, and the head within it.
+  int token, head;
+
+  __device__ __forceinline__ QueryRow(const bora_step& step, int kv_head, int tile_row) {
+    const int ratio = step.heads / step.kv_heads;
+    token = tile_row / ratio;
+    head = kv_head * ratio + tile_row % ratio;
+  }
+
+  __device__ __forceinline__ size_t offset(const bora_step& step, int row) const {
+    return (static_cast<size_t>(row) * step.heads + head) * step.head_dim;
+  }
+};
+
+__device__ __forceinline__ size_t partial_row(const bora_step& step, int partial, int kv_head,
+                                              int row) {
+  return (static_cast<size_t>(partial) * step.kv_heads + kv_head) * kTileRows + row;
+}
+
+// The listed slots that a row sees: shared ones from `shared_first` on, and its own in a range.
+struct Visible {
+  int shared_first, own_first, own_last;
+};
+
+__device__ __forceinline__ Visible visible_slots(const bora_row& row, int window) {
+  const int first = window == 0 ? 0 : max(0, row.position - window + 1);
+  return {row.shared_entry * kPageTokens + first,
+          listed_slot(row, max(first, row.shared_pages * kPageTokens)),
+          listed_slot(row, row.position)};
+}
+
+// The index among the step's entries of an item's n-th page.
+__device__ __forceinline__ int entry_index(const bora_item& item, int n) {
+  return n < item.shared_pages ? item.shared_entry + n : item.own_entry + n - item.shared_pages;
+}
+
+// Streams an item's pages into the stages of shared memory, all threads together.
+template <int kDim>
+class PageLoader {
+ public:
+  __device__ __forceinline__ PageLoader(const bora_step& step, const bora_item& item, int layer,
+                                        int kv_head)
+      : item_(item),
+        words_(step.words),
+        pool_(reinterpret_cast<const uint4*>(layer_pages(step, layer)) + kv_head * kChunks +
+              threadIdx.x),
+        page_stride_(step.kv_heads * kChunks) {
+    fetch_entries();
+  }
+
+  // Starts the next pages on their way, as one group of copies.
+  __device__ __forceinline__ void load(uint4* stage) {
+    if (next_ < pages()) {
+#pragma unroll
+      for (int p = 0; p < kStagePages; ++p) {
+        // Unwritten slots become zeros, since a weight of zero would not cancel a NaN in them.
+        const int slots = next_ + p < pages() ? entry_slots(entries_[p]) : 0;
+        const uint4* page = pool_ + size_t{entry_page(entries_[p])} * page_stride_;
+#pragma unroll
+        for (int i = 0; i < kChunks; i += kThreads) {
+          const int row = (i + threadIdx.x) / (kDim / 8), chunk = threadIdx.x % (kDim / 8);
+          ptx::cp_async_16(stage + p * kChunks + swizzled<kDim>(row, chunk), page + i,
+                           row % kPageTokens < slots);
+        }
+      }
+      next_ += kStagePages;
+      fetch_entries();
+    }
+    ptx::cp_async_commit();
+  }
+
+  __device__ __forceinline__ int pages() const { return item_.shared_pages + item_.own_pages; }
+
+ private:
+  static constexpr int kChunks = page_chunks(kDim);
+
+  // A stage ahead of their use, so that the copies never wait for them.
+  __device__ __forceinline__ void fetch_entries() {
+#pragma unroll
+    for (int p = 0; p < kStagePages; ++p)
+      entries_[p] = words_[entry_index(item_, min(next_ + p, pages() - 1))];
+  }
+
+  const bora_item& item_;
+  const uint32_t* words_;
+  const uint4* pool_;
+  unsigned page_stride_;
+  int next_ = 0;
+  uint32_t entries_[kStagePages];
+};
+
+// One warp's 16 rows. A lane has a share of two of them, g and g + 8, which `h` counts.
+template <int kDim>
+class WarpAttention {
+ public:
+  // Rows past the item's last repeat it, and are not stored.
+  __device__ __forceinline__ void begin(const bora_step& step, const Task& task,
+                                        const bora_item& item, int kv_head, int first_row) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const QueryRow query(step, kv_head,
+                           item.first_row + min(first_row + g() + 8 * h, item.rows - 1));
+      const int row = task.extent == BORA_PER_TOKEN ? query.token : step.outputs[query.token].row;
+      visible_[h] = visible_slots(step.rows[row], step.window);
+      const uint32_t* pairs =
+          reinterpret_cast<const uint32_t*>(step.queries + query.offset(step, row)) + t();
+#pragma unroll
+      for (int k = 0; k < kDim / 16; ++k) {
+        queries_[k][h] = pairs[8 * k];
+        queries_[k][h + 2] = pairs[8 * k + 4];
+      }
+    }
+  }
+
+  // Folds in a stage, which holds the item's pages from `first_page` on.
+  __device__ __forceinline__ void fold(const uint4* stage, const bora_item& item, int first_page,
+                                       float scale) {
+    Scores scores = {};
+    multiply_keys(stage, scores);
+    scale_and_mask(scores, item, first_page, scale);
+    exponentiate(scores);
+    multiply_values(stage, scores);
+  }
+
+  __device__ __forceinline__ void store(const bora_step& step, const Task& task,
+                                        const bora_item& item, int kv_head, int first_row) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float sum = sum_[h] + __shfl_xor_sync(kFullWarp, sum_[h], 1);
+      sum += __shfl_xor_sync(kFullWarp, sum, 2);
+      const int row = first_row + g() + 8 * h;
+      if (row >= item.rows) continue;
+      float* dst;
+      float factor = 1;
+      if (item.partial < 0) {
+        const QueryRow query(step, kv_head, item.first_row + row);
+        dst = task.dst + query.offset(step, query.token);
+        factor = __fdividef(1, sum);
+      } else {
+        const size_t partial = partial_row(step, item.partial, kv_head, row);
+        dst = step.partial_values + partial * kDim;
+        if (t() == 0)
+          reinterpret_cast<float2*>(step.partial_weights)[partial] = make_float2(largest_[h], sum);
+      }
+#pragma unroll
+      for (int n = 0; n < kDim / 8; ++n) {
+        reinterpret_cast<float2*>(dst)[4 * n + t()] =
+            make_float2(values_[n][2 * h] * factor, values_[n][2 * h + 1] * factor);
+      }
+    }
+  }
+
+ private:
+  // By page, and by its first or second eight keys.
+  using Scores = float[kStagePages][2][4];
+
+  static __device__ __forceinline__ int lane() { return threadIdx.x % kWarpSize; }
+  static __device__ __forceinline__ int g() { return lane() / 4; }
+  static __device__ __forceinline__ int t() { return lane() % 4; }
+
+  __device__ __forceinline__ void multiply_keys(const uint4* stage, Scores& scores) const {
+    // The four matrices are two chunks of keys 0 to 7, then the same of keys 8 to 15.
+    const int key = lane() % 8 + lane() / 16 * 8, chunk = lane() / 8 % 2;
+#pragma unroll
+    for (int k = 0; k < kDim / 16; ++k) {
+#pragma unroll
+      for (int p = 0; p < kStagePages; ++p) {
+        uint32_t keys[4];
+        ptx::ldmatrix_x4(keys, stage + p * page_chunks(kDim) + swizzled<kDim>(key, 2 * k + chunk));
+        ptx::mma_f16(scores[p][0], queries_[k], keys[0], keys[1]);
+        ptx::mma_f16(scores[p][1], queries_[k], keys[2], keys[3]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void scale_and_mask(Scores& scores, const bora_item& item,
+                                                 int first_page, float scale) const {
+#pragma unroll
+    for (int p = 0; p < kStagePages; ++p) {
+      const int page = first_page + p;
+      const bool shared = page < item.shared_pages,
+                 absent = page >= item.shared_pages + item.own_pages;
+      const int slot = entry_index(item, page) * kPageTokens + 2 * t();
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        // Both count from this lane's first key.
+        const int first = (shared ? visible_[h].shared_first : visible_[h].own_first) - slot;
+        const int last = shared ? kPageTokens : absent ? -1 : visible_[h].own_last - slot;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const int key = i / 2 * 8 + i % 2;
+          float& score = scores[p][i / 2][2 * h + i % 2];
+          score = key >= first && key <= last ? score * scale : -INFINITY;
+        }
+      }
+    }
+  }
+
+  // Turns scores into weights relative to the largest so far, and rescales the state to match.
+  __device__ __forceinline__ void exponentiate(Scores& scores) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float largest = largest_[h];
+#pragma unroll
+      for (int i = 0; i < 4 * kStagePages; ++i)
+        largest = fmaxf(largest, scores[i / 4][i / 2 % 2][2 * h + i % 2]);
+      largest = fmaxf(largest, __shfl_xor_sync(kFullWarp, largest, 1));
+      largest = fmaxf(largest, __shfl_xor_sync(kFullWarp, largest, 2));
+      // A row that has seen no key yet must not subtract infinity from infinity.
+      const float base = largest == -INFINITY ? 0 : largest;
+      const float shrink = ptx::exp2_approx(largest_[h] - base);
+      largest_[h] = largest;
+      sum_[h] *= shrink;
+#pragma unroll
+      for (int i = 0; i < 4 * kStagePages; ++i) {
+        float& score = scores[i / 4][i / 2 % 2][2 * h + i % 2];
+        score = ptx::exp2_approx(score - base);
+        sum_[h] += score;
+      }
+#pragma unroll
+      for (int n = 0; n < kDim / 8; ++n) {
+        values_[n][2 * h] *= shrink;
+        values_[n][2 * h + 1] *= shrink;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void multiply_values(const uint4* stage, const Scores& weights) {
+    // The four matrices are one chunk of values 0 to 7 and 8 to 15, then the same of the next
+    // chunk.
+    const int row = kPageTokens + lane() % 16, chunk = lane() / 16;
+#pragma unroll
+    for (int p = 0; p < kStagePages; ++p) {
+      // Two accumulator fragments side by side have the layout of one A fragment.
+      const uint32_t a[4] = {pack_halves(weights[p][0][0], weights[p][0][1]),
+                             pack_halves(weights[p][0][2], weights[p][0][3]),
+                             pack_halves(weights[p][1][0], weights[p][1][1]),
+                             pack_halves(weights[p][1][2], weights[p][1][3])};
+#pragma unroll
+      for (int n = 0; n < kDim / 8; n += 2) {
+        uint32_t values[4];
+        ptx::ldmatrix_x4_trans(values,
+                               stage + p * page_chunks(kDim) + swizzled<kDim>(row, n + chunk));
+        ptx::mma_f16(values_[n], a, values[0], values[1]);
+        ptx::mma_f16(values_[n + 1], a, values[2], values[3]);
+      }
+    }
+  }
+
+  uint32_t queries_[kDim / 16][4];
+  Visible visible_[2];
+  // The running state. Each lane sums only its own weights, until the end.
+  float values_[kDim / 8][4] = {};
+  float largest_[2] = {-INFINITY, -INFINITY}, sum_[2] = {};
+};
+
+template <int kDim>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    attention_kernel(bora_step step, Task task) {
+  const int index = blockIdx.x / step.kv_heads, kv_head = blockIdx.x % step.kv_heads;
+  const bora_item item = task.items[index];
+  if (index >= step.header->items[task.extent]) return;
+
+  constexpr int kStageChunks = kStagePages * page_chunks(kDim);
+  uint4* stages = shared_memory<uint4>();
+  PageLoader<kDim> loader(step, item, task.layer, kv_head);
+#pragma unroll
+  for (int stage = 0; stage < kStages - 1; ++stage) loader.load(stages + stage * kStageChunks);
+
+  // A short tile leaves some warps only the loading. Which ones varies, so that the blocks on one
+  // multiprocessor do not all compute on the same of its four tensor cores.
+  const int first_row = (threadIdx.x / kWarpSize + index) % kWarps * kWarpRows;
+  const bool has_rows = first_row < item.rows;
+  WarpAttention<kDim> warp;
+  if (has_rows) warp.begin(step, task, item, kv_head, first_row);
+
+  const float scale = step.scale * 1.44269504f;
+  for (int page = 0, stage = 0; page < loader.pages();
+       page += kStagePages, stage = (stage + 1) % kStages) {
+    ptx::cp_async_wait<kStages - 2>();
+    // This stage has arrived for all, and all are done with the one before, which is refilled.
+    __syncthreads();
+    loader.load(stages + (stage + kStages - 1) % kStages * kStageChunks);
+    if (has_rows) warp.fold(stages + stage * kStageChunks, item, page, scale);
+  }
+  if (has_rows) warp.store(step, task, item, kv_head, first_row);
+}
+
+// A warp merges the partial states of one row, with four columns to a lane. A part that saw no
+// key has the exponent -infinity and so no weight; some part always holds the row's own key.
+__global__ void __launch_bounds__(kThreads) merge_kernel(bora_step step, Task task) {
+  const int lane = threadIdx.x % kWarpSize, kv_head = blockIdx.y;
+  const int warp = blockIdx.x * kWarps + threadIdx.x / kWarpSize, row = warp % kTileRows;
+  const bora_merge merge = task.merges[warp / kTileRows];
+  if (warp / kTileRows >= step.header->merges[task.extent] || row >= merge.rows) return;
+
+  const size_t first = partial_row(step, merge.first_partial, kv_head, row);
+  const size_t stride = partial_row(step, 1, 0, 0);
+  const float2* weights = reinterpret_cast<const float2*>(step.partial_weights) + first;
+  float largest = -INFINITY;
+  for (int part = lane; part < merge.partials; part += kWarpSize)
+    largest = fmaxf(largest, weights[part * stride].x);
+  largest = warp_max(largest);
+  const int vectors = step.head_dim / 4;
+  if (lane >= vectors) return;
+
+  const float4* values =
+      reinterpret_cast<const float4*>(step.partial_values) + first * vectors + lane;
+  float4 total = {0, 0, 0, 0};
+  float sum = 0;
+#pragma unroll 8
+  for (int part = 0; part < merge.partials; ++part) {
+    const float2 weight = weights[part * stride];
+    const float4 value = values[part * stride * vectors];
+    const float factor = ptx::exp2_approx(weight.x - largest);
+    sum += weight.y * factor;
+    total = {total.x + value.x * factor, total.y + value.y * factor, total.z + value.z * factor,
+             total.w + value.w * factor};
+  }
+  const QueryRow query(step, kv_head, merge.first_row + row);
+  const float factor = __fdividef(1, sum);
+  reinterpret_cast<float4*>(task.dst + query.offset(step, query.token))[lane] =
+      make_float4(total.x * factor, total.y * factor, total.z * factor, total.w * factor);
+}
+
+}  // namespace
+}  // namespace bora
+
+using namespace bora;
+
+int bora_attention_residency(const bora_card* card, int head_dim) {
+  // The driver takes 1 kB of shared memory for each block.
+  const int fitting = card->shared_bytes_per_multiprocessor / (shared_bytes(head_dim) + 1024);
+  return fitting < kResidentBlocks ? fitting : kResidentBlocks;
+}
+
+bora_status bora_attend(const bora_step* step, float* dst, int extent, int layer, int items,
+                        int merges, bora_stream stream) {
+  if (step->head_dim != 64 && step->head_dim != 128) return cudaErrorInvalidValue;
+  if (items == 0) return cudaSuccess;
+  const bool per_token = extent == BORA_PER_TOKEN;
+  const Task task{per_token ? step->token_items : step->output_items,
+                  per_token ? step->token_merges : step->output_merges, dst, extent, layer};
+  BORA_TRY(launch("attention", step->head_dim == 64 ? attention_kernel<64> : attention_kernel<128>,
+                  LaunchShape(items * step->kv_heads, kThreads, shared_bytes(step->head_dim)),
+                  stream, *step, task));
+  if (merges == 0) return cudaSuccess;
+  return launch("merge", merge_kernel,
+                {dim3(merges * kTileRows / kWarps, step->kv_heads), kThreads}, stream, *step, task);
+}

@@ -1,0 +1,265 @@
+// The sampling chain of package sampler, with one block to a row.
+//
+// A usual row is read twice: once for its largest logit and normalizer, and once either to draw
+// from all of it or to list the few tokens that can survive the cuts.
+#include "pages.cuh"
+#include "ptx.cuh"
+#include "select.cuh"
+
+namespace bora {
+namespace {
+
+constexpr float kLog2E = 1.44269504f;
+// The vocabulary is penalized in windows of this many tokens.
+constexpr int kPenaltyWindow = 8192;
+
+struct SampleShared {
+  SelectShared select;
+  // For each token of a window, whether the prompt holds it, and how often the reply does.
+  uint32_t occurrences[kPenaltyWindow];
+  int top_count;
+  bora_logprob top[BORA_MAX_TOP];
+};
+constexpr uint32_t kInPrompt = 0x80000000;
+
+// What one pass over a row finds.
+struct Survey {
+  float thread_largest, largest;
+  // The lowest id among the largest.
+  int best;
+  // The logarithm of the sum of exp(score - largest).
+  float log_total;
+
+  __device__ __forceinline__ float logprob(float logit) const {
+    return logit - largest - log_total;
+  }
+};
+
+__device__ __forceinline__ float across_warps(SelectShared& shared, float value) {
+  return __uint_as_float(static_cast<uint32_t>(from_each_warp(shared, __float_as_uint(value))));
+}
+
+__device__ __forceinline__ Survey survey(SelectShared& shared, const float* scores,
+                                         int vocabulary) {
+  float own = -INFINITY, total = 0;
+  int own_best = 0;
+  visit_scores<kSelectThreads>(scores, threadIdx.x, vocabulary, [&](int token, float score) {
+    const float ratio = ptx::exp2_approx(-fabsf(score - own) * kLog2E);
+    if (score > own) {
+      total = total * ratio + 1;
+      own = score;
+      own_best = token;
+    } else if (score != -INFINITY) {
+      total += ratio;
+    }
+  });
+  const float largest = warp_max(across_warps(shared, warp_max(own)));
+  total =
+      warp_sum(across_warps(shared, warp_sum(total * ptx::exp2_approx((own - largest) * kLog2E))));
+  // Token ids are exact as floats.
+  const float negated = own == largest ? -static_cast<float>(own_best) : -INFINITY;
+  const int best = -static_cast<int>(warp_max(across_warps(shared, warp_max(negated))));
+  return {own, largest, best, logf(total)};
+}
+
+__device__ __forceinline__ void report_likeliest(SampleShared& shared, const float* logits,
+                                                 int vocabulary, const Survey& raw, int count,
+                                                 bora_logprob* top) {
+  Candidates candidates{logits, 0, vocabulary};
+  if (threadIdx.x == 0) shared.top_count = 0;
+  const Selected least = select_kth(shared.select, candidates, count, raw.thread_largest);
+  const int last_tied = select_token(shared.select, candidates, least.lacking,
+                                     [&](float logit) { return key_of(logit) == least.key; });
+  candidates.each(shared.select, [&](int token, float logit) {
+    if (key_of(logit) > least.key || (key_of(logit) == least.key && token <= last_tied)) {
+      shared.top[atomicAdd(&shared.top_count, 1)] = {token, logit};
+    }
+  });
+  __syncthreads();
+  if (static_cast<int>(threadIdx.x) >= count) return;
+  const bora_logprob own = shared.top[threadIdx.x];
+  int rank = 0;
+  for (int i = 0; i < count; ++i) {
+    const uint32_t key = key_of(shared.top[i].logprob), own_key = key_of(own.logprob);
+    rank += key > own_key || (key == own_key && shared.top[i].token < own.token);
+  }
+  top[rank] = {own.token, raw.logprob(own.logprob)};
+}
+
+__device__ __forceinline__ bool has_penalties(const bora_output& output) {
+  return output.repetition_penalty != 1 || output.presence_penalty != 0 ||
+         output.frequency_penalty != 0;
+}
+
+__device__ __forceinline__ void penalize(SampleShared& shared, const bora_step& step,
+                                         const bora_output& output, float* scores, int vocabulary) {
+  const bora_row row = step.rows[output.row];
+  // Only the repetition penalty looks at the prompt.
+  const int first_position = output.repetition_penalty != 1 ? 0 : output.prompt_tokens;
+  for (int window = 0; window < vocabulary; window += kPenaltyWindow) {
+    const int size = min(kPenaltyWindow, vocabulary - window);
+    for (int i = threadIdx.x; i < size; i += kSelectThreads) shared.occurrences[i] = 0;
+    __syncthreads();
+    for (int position = first_position + threadIdx.x; position <= row.position;
+         position += kSelectThreads) {
+      const uint32_t page = entry_page(step.words[listed_slot(row, position) / kPageTokens]);
+      const int i = pool_tokens(step)[page * kPageTokens + position % kPageTokens] - window;
+      if (i < 0 || i >= size) continue;
+      if (position < output.prompt_tokens) {
+        atomicOr(&shared.occurrences[i], kInPrompt);
+      } else {
+        atomicAdd(&shared.occurrences[i], 1u);
+      }
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < size; i += kSelectThreads) {
+      if (shared.occurrences[i] == 0) continue;
+      const uint32_t in_reply = shared.occurrences[i] & ~kInPrompt;
+      float score = scores[window + i];
+      // The intrinsics keep the compiler from fusing what the reference rounds.
+      score = score > 0 ? score / output.repetition_penalty
+                        : __fmul_rn(score, output.repetition_penalty);
+      if (in_reply > 0)
+        score -= output.presence_penalty + __fmul_rn(output.frequency_penalty, in_reply);
+      scores[window + i] = score;
+    }
+  }
+}
+
+// Sets `scores` to the logits with their biases and penalties. The logits stay as they are, since
+// the chosen token's logprob comes from them.
+__device__ __forceinline__ void adjust(SampleShared& shared, const bora_step& step,
+                                       const bora_output& output, const float* logits,
+                                       float* scores, int vocabulary) {
+  visit_scores<kSelectThreads>(logits, threadIdx.x, vocabulary,
+                               [&](int token, float logit) { scores[token] = logit; });
+  __syncthreads();
+  for (int i = threadIdx.x; i < output.biases; i += kSelectThreads) {
+    const uint32_t* bias = step.words + output.first_bias_word + 2 * i;
+    if (bias[0] < static_cast<uint32_t>(vocabulary)) scores[bias[0]] += __uint_as_float(bias[1]);
+  }
+  if (has_penalties(output)) penalize(shared, step, output, scores, vocabulary);
+  __syncthreads();
+}
+
+// A token's probability relative to the likeliest's, in units of 2^-40, or 0 if it has been cut.
+struct Weigher {
+  float largest, exponent_scale;
+  uint32_t least_key = 0;
+  float least_weight = 0;
+
+  __device__ __forceinline__ Amount operator()(float score) const {
+    const float weight = ptx::exp2_approx((score - largest) * exponent_scale);
+    if (key_of(score) < least_key || !(weight >= least_weight)) return 0;
+    // Shifting the mantissa avoids a conversion to 64 bits, which is very slow on sm_89.
+    const uint32_t bits = __float_as_uint(fminf(weight, 1));
+    return Amount{(bits & 0x7fffff) | 0x800000} << 17 >> min(127 - (bits >> 23), 63u);
+  }
+};
+
+__device__ __forceinline__ Amount total_weight(SelectShared& shared, const Candidates& candidates,
+                                               const Weigher& weigh) {
+  Amount total = 0;
+  candidates.each(shared, [&](int, float score) { total += weigh(score); });
+  return block_sum(shared, total);
+}
+
+// Rounds down.
+__device__ __forceinline__ Amount share_of(Amount total, float share) {
+  return static_cast<Amount>(static_cast<double>(total) * share);
+}
+
+// Returns the key of the least score in the nucleus.
+__device__ __forceinline__ uint32_t cut_top_p(SelectShared& shared, Candidates& candidates,
+                                              const Weigher& weigh, float top_p) {
+  const Amount total = total_weight(shared, candidates, weigh);
+  const Amount target = min(total, max(share_of(total, top_p), Amount{1}));
+  // All the tokens lighter than this weigh less together than the nucleus leaves out.
+  const Amount bound = max((total - target) / candidates.end, Amount{1});
+  candidates.try_listing(shared, [&](float score) { return weigh(score) >= bound; });
+  return select_key(shared, 32, target,
+                    [&](auto add) {
+                      candidates.each(shared, [&](int, float score) {
+                        const Amount weight = weigh(score);
+                        add(key_of(score), weight >= bound ? weight : 0);
+                      });
+                    })
+      .key;
+}
+
+// The least cumulative weight that exceeds the draw.
+__device__ __forceinline__ Amount draw_target(Amount total, float uniform) {
+  return min(total, share_of(total, uniform) + 1);
+}
+
+// Narrows a whole row to the thirty-second of it in which the draw falls, with a warp to weigh
+// each, and returns the target within that part.
+__device__ __forceinline__ Amount narrow_to_draw(SelectShared& shared, Candidates& row,
+                                                 const Weigher& weigh, float uniform) {
+  const int part = ceil_div(row.end, kSelectThreads) * kWarpSize;
+  const int begin = threadIdx.x / kWarpSize * part;
+  Amount own = 0;
+  visit_scores<kWarpSize>(row.scores, begin + threadIdx.x % kWarpSize, min(begin + part, row.end),
+                          [&](int, float score) { own += weigh(score); });
+  const Amount weight = from_each_warp(shared, warp_sum(own)),
+               cumulative = warp_inclusive_sum(weight);
+  const Amount target = draw_target(__shfl_sync(kFullWarp, cumulative, kWarpSize - 1), uniform);
+  const int chosen = __ffs(__ballot_sync(kFullWarp, cumulative >= target)) - 1;
+  row.begin = chosen * part;
+  row.end = min(row.begin + part, row.end);
+  return target - __shfl_sync(kFullWarp, cumulative - weight, chosen);
+}
+
+__device__ __forceinline__ int choose(SelectShared& shared, const bora_output& output,
+                                      const float* scores, int vocabulary, const Survey& found) {
+  if (output.exponent_scale == 0 || fabsf(found.largest) == INFINITY) return found.best;
+  Candidates candidates{scores, 0, vocabulary};
+  Weigher weigh{found.largest, output.exponent_scale};
+  if (output.top_k > 0 && output.top_k < vocabulary) {
+    weigh.least_key = select_kth(shared, candidates, output.top_k, found.thread_largest).key;
+  }
+  if (output.top_p < 1) weigh.least_key = cut_top_p(shared, candidates, weigh, output.top_p);
+  weigh.least_weight = output.min_p;
+  const Amount target = candidates.is_listed()
+                            ? draw_target(total_weight(shared, candidates, weigh), output.uniform)
+                            : narrow_to_draw(shared, candidates, weigh, output.uniform);
+  return select_token(shared, candidates, target, weigh);
+}
+
+__global__ void __launch_bounds__(kSelectThreads)
+    sample_kernel(bora_step step, const float* all_logits, int width, int vocabulary) {
+  SampleShared& shared = *shared_memory<SampleShared>();
+#pragma unroll 1
+  for (int index = blockIdx.x; index < step.header->outputs; index += gridDim.x) {
+    const bora_output& output = step.outputs[index];
+    bora_result& result = step.results[index];
+    const float* logits = all_logits + static_cast<size_t>(index) * width;
+    const Survey raw = survey(shared.select, logits, vocabulary);
+    if (output.top_logprobs > 0)
+      report_likeliest(shared, logits, vocabulary, raw, output.top_logprobs, result.top);
+
+    const float* scores = logits;
+    Survey found = raw;
+    if (output.biases > 0 || has_penalties(output)) {
+      float* adjusted = step.scores + size_t{blockIdx.x} * vocabulary;
+      adjust(shared, step, output, logits, adjusted, vocabulary);
+      scores = adjusted;
+      found = survey(shared.select, scores, vocabulary);
+    }
+    const int token = choose(shared.select, output, scores, vocabulary, found);
+    if (threadIdx.x == 0) result.chosen = {token, raw.logprob(logits[token])};
+  }
+}
+
+}  // namespace
+}  // namespace bora
+
+using namespace bora;
+
+bora_status bora_sample(const bora_step* step, const float* logits, int width, int vocabulary,
+                        int outputs, bora_stream stream) {
+  if (outputs == 0) return cudaSuccess;
+  const int blocks = outputs < step->sampling_blocks ? outputs : step->sampling_blocks;
+  return launch("sample", sample_kernel, LaunchShape(blocks, kSelectThreads, sizeof(SampleShared)),
+                stream, *step, logits, width, vocabulary);
+}

@@ -1,0 +1,126 @@
+// A step as the device sees it, and the C interface of the kernels that work on one. The Go
+// package internal/step writes these records and describes them in full.
+//
+// Whatever changes from step to step is read from device memory, so that a graph can be replayed.
+// A launcher's `rows`, `outputs` and `items` only size its grid, and may exceed the real counts.
+#pragma once
+
+#include "runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { BORA_PAGE_TOKENS = 16, BORA_TILE_ROWS = 64, BORA_MAX_TOP = 20 };
+enum { BORA_PER_TOKEN, BORA_PER_OUTPUT };
+enum { BORA_F32, BORA_F16, BORA_BF16 };
+
+typedef struct {
+  // The device addresses of the KV pool, float16 [layer][page][kv head][key,
+  // value][slot][head_dim], and of its token ids, int32 [page][slot].
+  uint64_t pool, pool_tokens;
+  int32_t pages, rows, outputs, unused;
+  // By extent.
+  int32_t items[2], merges[2];
+} bora_header;
+
+typedef struct {
+  int32_t token, position;
+  int32_t shared_entry, shared_pages, own_entry;
+  int32_t pool_slot;
+} bora_row;
+
+typedef struct {
+  int32_t row, prompt_tokens, top_logprobs, top_k;
+  int32_t first_bias_word, biases;
+  float uniform, exponent_scale, top_p, min_p;
+  float repetition_penalty, presence_penalty, frequency_penalty;
+} bora_output;
+
+typedef struct {
+  int32_t first_row, rows;
+  int32_t shared_entry, shared_pages, own_entry, own_pages;
+  int32_t partial;
+} bora_item;
+
+typedef struct {
+  int32_t first_row, rows, first_partial, partials;
+} bora_merge;
+
+typedef struct {
+  int32_t from, to;
+} bora_page_copy;
+
+typedef struct {
+  int32_t token;
+  float logprob;
+} bora_logprob;
+
+typedef struct {
+  bora_logprob chosen, top[BORA_MAX_TOP];
+} bora_result;
+
+// A runner's shape and device memory, which stay the same for all its steps.
+typedef struct {
+  int layers, heads, kv_heads, head_dim, window;
+  float scale;
+
+  const bora_header* header;
+  const bora_row* rows;
+  const bora_output* outputs;
+  const bora_item *token_items, *output_items;
+  const bora_merge *token_merges, *output_merges;
+  const bora_page_copy* copies;
+  // Page entries and biases.
+  const uint32_t* words;
+
+  // [rows], with the previous step's samples filled in.
+  int32_t* tokens;
+  // [head_dim / 2], or null for no rotation.
+  const float* frequencies;
+  // [rows][cosine, sine][head_dim / 2]
+  float* rotations;
+  // float16 [rows][heads][head_dim], rotated.
+  uint16_t* queries;
+  // [partial][kv head][BORA_TILE_ROWS][head_dim], and for each row its largest exponent and the
+  // sum of its weights.
+  float *partial_values, *partial_weights;
+  // [sampling_blocks][vocabulary]: logits with biases and penalties.
+  float* scores;
+  int sampling_blocks;
+  // [outputs]
+  bora_result* results;
+} bora_step;
+
+typedef struct {
+  // [rows][width], or null for no table.
+  const void* values;
+  int dtype;
+} bora_table;
+
+// Copies pages, then resolves the rows' tokens, stores them in their pages and works out the
+// rows' rotations for all layers. Its counts are exact.
+bora_status bora_begin_step(const bora_step* step, int copies, int rows, bora_stream stream);
+
+// Writes `count` synthetic weights as float16.
+bora_status bora_make_table(void* values, int64_t count, uint32_t seed, float amplitude,
+                            bora_stream stream);
+bora_status bora_embed(const bora_step* step, float* dst, int width, bora_table tokens,
+                       bora_table positions, int rows, bora_stream stream);
+bora_status bora_gather(const bora_step* step, float* dst, const float* src, int width, int outputs,
+                        bora_stream stream);
+
+// Rotates queries and keys, and stores keys and values in their pages.
+bora_status bora_store_kv(const bora_step* step, const float* qkv, int layer, int rows,
+                          bora_stream stream);
+bora_status bora_attend(const bora_step* step, float* dst, int extent, int layer, int items,
+                        int merges, bora_stream stream);
+// How many blocks of the attention kernel a multiprocessor of this card holds.
+int bora_attention_residency(const bora_card* card, int head_dim);
+
+bora_status bora_sample(const bora_step* step, const float* logits, int width, int vocabulary,
+                        int outputs, bora_stream stream);
+
+#ifdef __cplusplus
+}
+#endif
