@@ -1,0 +1,206 @@
+//go:build cuda || emulated
+
+package cuda
+
+// #include "linear/linear.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"bora/internal/device"
+	"bora/quant"
+)
+
+const (
+	unitChannels = 16
+	// q4 holds 32 weights in 16 bytes of codes, and two such groups' offsets and steps in 3 bytes.
+	slabCols, slabGroupBytes = 64, 3
+)
+
+var activations = map[device.Activation]C.int{
+	device.Identity: C.BORA_ACTIVATION_IDENTITY,
+	device.SwiGLU:   C.BORA_ACTIVATION_SWIGLU,
+	device.GELU:     C.BORA_ACTIVATION_GELU,
+}
+
+// linear is a loaded linear layer.
+type linear struct {
+	runner  *runner
+	profile quant.Profile
+	// layer is an allocation of its own, so that C is shown no Go pointer beside it.
+	layer *C.bora_linear
+	bytes int64
+	// shape is nil unless the prepared forward pass applies the layer.
+	shape *productShape
+}
+
+func (l *linear) Bytes() int64 { return l.bytes }
+
+// width is the number of columns in the layer's result.
+func (l *linear) width() int {
+	if l.layer.activation == C.BORA_ACTIVATION_SWIGLU {
+		return int(l.layer.channels) / 2
+	}
+	return int(l.layer.channels)
+}
+
+// weightBytes returns the sizes of the layer's weights and groups.
+func (l *linear) weightBytes() (weights, groups int64) {
+	count := int64(l.layer.padded_channels) * int64(l.layer.padded_cols)
+	switch l.profile {
+	case quant.None:
+		return 2 * count, 0
+	case quant.Q4:
+		return count / 2, count / slabCols * slabGroupBytes
+	}
+	return count, 0
+}
+
+// LoadLinear quantizes the weights if need be, and repacks them for the products.
+func (r *runner) LoadLinear(spec device.LinearSpec) (device.Linear, error) {
+	scratch := scratchMemory{gpu: r.gpu}
+	defer scratch.free()
+	var m *deviceMatrix
+	var err error
+	if spec.Stored != nil {
+		m, err = uploadMatrix(&scratch, spec.Stored)
+	} else {
+		m, err = quantizeMatrix(&scratch, spec.Floats, spec.Profile)
+	}
+	if err == nil {
+		err = validateSpec(spec, m.Rows, m.Cols)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	l := &linear{runner: r, profile: m.Profile, layer: &C.bora_linear{
+		format:          m.arrays.format,
+		activation:      activations[spec.Activation],
+		accumulate:      flag(spec.Accumulate),
+		channels:        C.int(m.Rows),
+		padded_channels: C.int(alignUp(m.Rows, unitChannels)),
+		cols:            m.arrays.cols,
+		padded_cols:     m.arrays.padded_cols,
+		rotation_block:  m.arrays.rotation_block,
+	}}
+	if err := l.loadVectors(spec, m.Matrix); err != nil {
+		return nil, err
+	}
+	if err := l.loadWeights(m); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func validateSpec(spec device.LinearSpec, rows, cols int) error {
+	_, known := activations[spec.Activation]
+	switch norm := spec.Norm; {
+	case !known || spec.Accumulate && spec.Activation != device.Identity:
+		return errors.New("a linear layer's activation is unknown, or comes with Accumulate")
+	case spec.Activation == device.SwiGLU && rows%2 != 0:
+		return fmt.Errorf("SwiGLU needs an even number of rows of weights, not %d", rows)
+	case spec.Bias != nil && len(spec.Bias) != rows:
+		return fmt.Errorf("a bias of %d values does not fit %d rows of weights", len(spec.Bias), rows)
+	case norm != nil && (len(norm.Gain) != cols || norm.Bias != nil && len(norm.Bias) != cols):
+		return fmt.Errorf("a norm of %d values does not fit %d columns of weights", len(norm.Gain), cols)
+	}
+	return nil
+}
+
+// loadVectors folds the matrix's input scale into the norm, which saves the
+// input kernel an array, and uploads everything but the weights.
+func (l *linear) loadVectors(spec device.LinearSpec, m *quant.Matrix) error {
+	timesInputScale := func(values []float32) []float32 {
+		if values == nil {
+			return nil
+		}
+		padded := make([]float32, alignUp(m.Cols, C.BORA_COLUMN_VECTOR_ALIGNMENT))
+		copy(padded, values)
+		for col, scale := range m.InputScale {
+			padded[col] *= scale
+		}
+		return padded
+	}
+	norm := spec.Norm
+	if norm == nil {
+		norm = &device.Norm{Gain: slices.Repeat([]float32{1}, m.Cols)}
+	}
+	l.layer.normalizes, l.layer.centers, l.layer.epsilon = flag(spec.Norm != nil), flag(norm.Centered), C.float(norm.Epsilon)
+	for _, vector := range []struct {
+		field  **C.float
+		values []float32
+	}{
+		{&l.layer.row_scale, m.RowScale},
+		{&l.layer.bias, spec.Bias},
+		{&l.layer.column_scale, timesInputScale(norm.Gain)},
+		{&l.layer.column_bias, timesInputScale(norm.Bias)},
+	} {
+		if len(vector.values) == 0 {
+			continue
+		}
+		memory, err := l.allocate(4 * int64(len(vector.values)))
+		if err != nil {
+			return err
+		}
+		*vector.field = (*C.float)(memory)
+		if err := l.runner.gpu.upload(memory, asBytes(vector.values)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *linear) loadWeights(m *deviceMatrix) error {
+	weights, groups := l.weightBytes()
+	memory, err := l.allocate(weights + groups)
+	if err != nil {
+		return err
+	}
+	l.placeWeights(memory)
+	if err := check("repacking weights", C.bora_repack(l.layer, &m.arrays, l.runner.gpu.stream)); err != nil {
+		return err
+	}
+	return l.runner.gpu.synchronize()
+}
+
+// placeWeights points the layer at memory that holds its weights and then its groups.
+func (l *linear) placeWeights(memory unsafe.Pointer) {
+	l.layer.weights = (*C.uint8_t)(memory)
+	if weights, groups := l.weightBytes(); groups > 0 {
+		l.layer.groups = (*C.uint8_t)(unsafe.Add(memory, weights))
+	}
+}
+
+func (l *linear) allocate(bytes int64) (unsafe.Pointer, error) {
+	l.bytes += bytes
+	return l.runner.allocateWeights(bytes)
+}
+
+// Apply runs a linear layer with the candidate chosen for the step's rows.
+func (p *pass) Apply(dst, src device.Tensor, layer device.Linear) {
+	in, out, l := src.(*tensor), dst.(*tensor), layer.(*linear)
+	rows := p.rows(in.extent)
+	if rows == 0 {
+		return
+	}
+	w := &p.products.workspace
+	w.buffers.output = (*C.float)(out.memory)
+	p.fail(w.quantizeInput(l, in.memory, rows))
+	p.fail(w.multiply(l, l.shape.bucket(rows).current(), rows))
+}
+
+func flag(set bool) C.int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func alignUp(value, multiple int) int {
+	return (value + multiple - 1) / multiple * multiple
+}

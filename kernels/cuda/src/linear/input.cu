@@ -1,0 +1,128 @@
+// A product's input, in one kernel with a block per token: the norm, then for s0 and q4 the input
+// scale, the rotation and rounding to int8, or for none a split into float16 halves.
+#include <cuda_fp16.h>
+
+#include "linear/row.cuh"
+
+namespace bora {
+namespace {
+
+template <int kQuads>
+__device__ __forceinline__ void load_normalized(RowSlice<kQuads>& row, const bora_linear& layer,
+                                                const float* source) {
+  // A short slice has the registers to wait for both arrays at once.
+  constexpr bool kLoadsScaleFirst = kQuads <= 2;
+  RowSlice<kQuads> scales;
+  if constexpr (kLoadsScaleFirst) scales.load(layer.column_scale, layer.padded_cols);
+  if (layer.cols % 4 == 0) {
+    row.load(source, layer.cols);
+  } else {
+    row.transform(layer.cols, [&](float, size_t column) { return source[column]; });
+  }
+
+  if (layer.centers) {
+    float sum = 0;
+    row.for_each([&](float& value) { sum += value; });
+    const float mean = block_sum<1>(sum) / layer.cols;
+    row.transform(layer.cols, [&](float value, size_t) { return value - mean; });
+  }
+  if (layer.normalizes) {
+    float squares = 0;
+    row.for_each([&](float& value) { squares = fmaf(value, value, squares); });
+    const float inverse_rms = rsqrtf(block_sum<2>(squares) / layer.cols + layer.epsilon);
+    row.for_each([&](float& value) { value *= inverse_rms; });
+  }
+  if constexpr (kLoadsScaleFirst) {
+#pragma unroll
+    for (int i = 0; i < 4 * kQuads; ++i) row.values[i / 4][i % 4] *= scales.values[i / 4][i % 4];
+  } else {
+    row.merge(layer.column_scale, [](float x, float scale) { return x * scale; });
+  }
+  if (layer.column_bias) {
+    row.merge(layer.column_bias, [](float x, float bias) { return x + bias; });
+  }
+}
+
+template <int kQuads>
+__device__ __forceinline__ void store_int8(RowSlice<kQuads>& row, const bora_linear& layer,
+                                           const bora_product_buffers& buffers, size_t token) {
+  row.rotate(layer.rotation_block);
+  const float scale = row.spread_over_int8();
+  uint8_t* const bytes = static_cast<uint8_t*>(buffers.activations) + token * layer.padded_cols;
+  int sum = 0;
+  row.for_each_quad(layer.padded_cols, [&](const float (&quad)[4], size_t column) {
+    const uint32_t packed = pack_int8(quad);
+    *reinterpret_cast<uint32_t*>(bytes + column) = packed;
+    sum = __dp4a(static_cast<int>(packed), 0x01010101, sum);
+  });
+  if (threadIdx.x == 0) buffers.token_scales[token] = scale;
+  if (layer.format == BORA_FORMAT_Q4) {
+    sum = block_sum<3>(sum);
+    if (threadIdx.x == 0) buffers.token_sums[token] = sum;
+  }
+}
+
+// A power of two brings the largest magnitude to between 2^14 and 2^15, so nothing overflows. The
+// low half holds what the high one misses, which makes 22 bits in all.
+template <int kQuads>
+__device__ __forceinline__ void store_halves(RowSlice<kQuads>& row, const bora_linear& layer,
+                                             const bora_product_buffers& buffers, size_t token) {
+  constexpr int kBias = 127, kMantissaBits = 23;
+  const int peak_exponent = static_cast<int>(row.peak_bits() >> kMantissaBits) - kBias;
+  const int shift = min(14 - peak_exponent, kBias - 1);
+  const float factor = __uint_as_float((kBias + shift) << kMantissaBits);
+  uint16_t* const highs =
+      static_cast<uint16_t*>(buffers.activations) + 2 * token * layer.padded_cols;
+  row.for_each_quad(layer.padded_cols, [&](const float (&quad)[4], size_t column) {
+    uint32_t high[4], low[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const __half rounded = __float2half_rn(quad[i] * factor);
+      high[i] = __half_as_ushort(rounded);
+      low[i] = __half_as_ushort(__float2half_rn(quad[i] * factor - __half2float(rounded)));
+    }
+    *reinterpret_cast<uint2*>(highs + column) =
+        make_uint2(high[0] | high[1] << 16, high[2] | high[3] << 16);
+    *reinterpret_cast<uint2*>(highs + layer.padded_cols + column) =
+        make_uint2(low[0] | low[1] << 16, low[2] | low[3] << 16);
+  });
+  if (threadIdx.x == 0) {
+    buffers.token_scales[token] = __uint_as_float((kBias - shift) << kMantissaBits);
+  }
+}
+
+template <int kQuads>
+__global__ void __launch_bounds__(kMaxRowThreads)
+    input_kernel(bora_linear layer, bora_product_buffers buffers, const float* input) {
+  const size_t token = blockIdx.x;
+  RowSlice<kQuads> row = {};
+  load_normalized(row, layer, input + token * layer.cols);
+  if (layer.format == BORA_FORMAT_NONE) {
+    store_halves(row, layer, buffers, token);
+  } else {
+    store_int8(row, layer, buffers, token);
+  }
+}
+
+template <int kQuads>
+bora_status launch_input(const bora_linear& layer, const bora_product_buffers& buffers,
+                         const float* input, int rows, bora_stream stream) {
+  const dim3 block(RowSlice<kQuads>::threads(layer.padded_cols));
+  return launch("product_input", input_kernel<kQuads>, {dim3(rows), block, kRowSharedBytes}, stream,
+                layer, buffers, input);
+}
+
+}  // namespace
+}  // namespace bora
+
+using namespace bora;
+
+// Short slices finish soonest, which is what a few rows need. The choice depends on the layer alone
+// so that a norm's rounding, and with it a row's result, does not depend on the batch.
+bora_status bora_product_input(const bora_linear* layer, const bora_product_buffers* buffers,
+                               const float* input, int rows, bora_stream stream) {
+  static_assert(RowSlice<8>::kMaxCols == BORA_MAX_LINEAR_COLS);
+  return layer->padded_cols <= RowSlice<2>::kMaxCols
+             ? launch_input<2>(*layer, *buffers, input, rows, stream)
+             : launch_input<8>(*layer, *buffers, input, rows, stream);
+}

@@ -1,0 +1,118 @@
+// Linear layers: quantizing weights, laying them out, and multiplying by them. Every function that
+// takes a stream only enqueues work, and every pointer in a struct is to device memory.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { BORA_FORMAT_NONE, BORA_FORMAT_S0, BORA_FORMAT_Q4 };
+enum { BORA_ACTIVATION_IDENTITY, BORA_ACTIVATION_SWIGLU, BORA_ACTIVATION_GELU };
+enum { BORA_PART_F32, BORA_PART_F16, BORA_PART_BF16, BORA_PART_SYNTHETIC };
+
+// A row of activations is held in one block's registers.
+enum { BORA_MAX_LINEAR_COLS = 32768, BORA_COLUMN_VECTOR_ALIGNMENT = 1024 };
+
+// A loaded layer. layout.cuh describes weights and groups.
+typedef struct {
+  int format, activation, accumulate;
+  int channels, padded_channels;  // padded to 16
+  int cols, padded_cols;          // padded to 64
+  int rotation_block;
+  int normalizes, centers;
+  float epsilon;
+  uint8_t* weights;
+  uint8_t* groups;
+  // [channels] in the stored order, or null.
+  const float* row_scale;
+  const float* bias;
+  // The norm's gain (or 1) and bias (or null), times the matrix's input scale. They are padded with
+  // zeros to a multiple of BORA_COLUMN_VECTOR_ALIGNMENT.
+  const float* column_scale;
+  const float* column_bias;
+} bora_linear;
+
+// What a product reads and writes.
+typedef struct {
+  // [rows][padded_cols] int8, or under none [rows][high, low][padded_cols] float16.
+  void* activations;
+  float* token_scales;  // [rows]
+  int32_t* token_sums;  // [rows]: the sum of a row of activations, under q4
+  // [splits][rows][padded_channels] int32, or under none float32, when a product is not finished
+  // by the kernel that sums it.
+  void* sums;
+  float* output;
+} bora_product_buffers;
+
+// Fills activations, token_scales and token_sums from rows of `cols` floats.
+bora_status bora_product_input(const bora_linear* layer, const bora_product_buffers* buffers,
+                               const float* input, int rows, bora_stream stream);
+
+// A block of the product takes `rows` tokens by `channels` channels, `cols` columns a stage.
+typedef struct {
+  int format, rows, channels, cols;
+  int resident_blocks;  // at least so many run on a multiprocessor at once
+} bora_tile;
+
+int bora_tile_count(void);
+bora_tile bora_tile_at(int index);
+
+// Fills output from the activations. With several splits, each block sums a share of K.
+bora_status bora_product(const bora_linear* layer, const bora_product_buffers* buffers, int rows,
+                         int tile_index, int splits, bora_stream stream);
+// Fills output from sums.
+bora_status bora_product_finish(const bora_linear* layer, const bora_product_buffers* buffers,
+                                int rows, int splits, bora_stream stream);
+// Writes a q4 layer's weights in s0's layout.
+bora_status bora_expand_q4(const bora_linear* layer, uint8_t* expanded, bora_stream stream);
+
+// The arrays of a quant.Matrix. `values` is its Half, Int8 or Codes.
+typedef struct {
+  int format, cols, padded_cols, rotation_block;
+  float* input_scale;
+  float* row_scale;
+  uint8_t* values;
+  uint8_t* steps;
+  int8_t* offsets;
+} bora_matrix;
+
+// Rows of unquantized weights, which are a matrix's rows from first_row on.
+typedef struct {
+  const void* data;
+  int type, rows, first_row;
+  uint32_t seed;
+  float amplitude;
+} bora_part;
+
+// Adds each column's squares to squares[BORA_SURVEY_BANDS][cols], and lowers *first_fault to the
+// index (row * cols + column) of any weight that the matrix's format cannot hold.
+enum { BORA_SURVEY_BANDS = 16 };
+bora_status bora_survey_part(const bora_matrix* matrix, const bora_part* part, double* squares,
+                             unsigned long long* first_fault, bora_stream stream);
+// Fills the part's rows of the matrix, whose input_scale must be set. q4 works through `scratch`,
+// which holds scratch_rows rows of padded_cols floats.
+bora_status bora_quantize_part(const bora_matrix* matrix, const bora_part* part, float* scratch,
+                               int scratch_rows, bora_stream stream);
+// Fills a layer's weights and groups.
+bora_status bora_repack(const bora_linear* layer, const bora_matrix* matrix, bora_stream stream);
+
+// For checking products on the card. A probe is an input whose rows repeat with this period, so
+// that a few rows of a slow, plain product vouch for any number of a fast one.
+enum { BORA_PROBE_PERIOD = 13 };
+bora_status bora_fill_probe(float* input, int rows, int cols, bora_stream stream);
+// Fills sums from the activations, without tensor cores or shared memory.
+bora_status bora_plain_sums(const bora_linear* layer, const bora_product_buffers* buffers, int rows,
+                            bora_stream stream);
+// Raises peaks[0] to the largest difference of output from one period of expected rows, which is
+// NaN if any is, and peaks[1] to the largest expected magnitude.
+bora_status bora_compare_probe(const float* output, const float* expected, int rows, int width,
+                               float* peaks, bora_stream stream);
+
+#ifdef __cplusplus
+}
+#endif

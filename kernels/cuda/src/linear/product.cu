@@ -1,0 +1,111 @@
+// The tile shapes that the product is built for, and the kernel that finishes split products.
+#include "linear/product.cuh"
+
+namespace bora {
+namespace {
+
+// Up to 64 rows the weights' bandwidth is the limit. These tiles are narrow, to make many blocks,
+// and deep, so that each row is read in long runs and many bytes are in flight.
+using Tile8x32 = TileShape<8, 32, 4, 1, 1, 2>;
+using Tile16x32 = TileShape<16, 32, 4, 1, 1, 2>;
+using Tile32x64 = TileShape<32, 64, 2, 1, 2, 2>;
+using Tile64x128 = TileShape<64, 128, 2, 1, 4, 1>;
+// Above that the tensor cores are, and a warp takes as much as its registers hold.
+using Tile96x128 = TileShape<96, 128, 1, 2, 2, 2>;
+using Tile128x128 = TileShape<128, 128, 1, 2, 2, 2>;
+using Tile128x256 = TileShape<128, 256, 1, 2, 4, 1>;
+
+struct Variant {
+  bora_tile tile;
+  void (*kernel)(bora_linear, bora_product_buffers, int, int);
+  int threads;
+  size_t shared_bytes;
+};
+
+template <int kFormat, typename Tile>
+constexpr Variant variant() {
+  using P = Product<kFormat, Tile>;
+  return {{kFormat, Tile::kRows / P::kRowsPerToken, Tile::kChannels,
+           Tile::kDepthBytes / P::kRowsPerToken, Tile::kResidentBlocks},
+          product_kernel<kFormat, Tile>,
+          Tile::kThreads,
+          P::kSharedBytes};
+}
+
+// Each format's tiles are in order of size. none is a reference, and gets only a few.
+const Variant kVariants[] = {
+    variant<BORA_FORMAT_NONE, Tile16x32>(),   variant<BORA_FORMAT_NONE, Tile64x128>(),
+    variant<BORA_FORMAT_NONE, Tile128x128>(),
+
+    variant<BORA_FORMAT_S0, Tile8x32>(),      variant<BORA_FORMAT_S0, Tile16x32>(),
+    variant<BORA_FORMAT_S0, Tile32x64>(),     variant<BORA_FORMAT_S0, Tile64x128>(),
+    variant<BORA_FORMAT_S0, Tile96x128>(),    variant<BORA_FORMAT_S0, Tile128x128>(),
+    variant<BORA_FORMAT_S0, Tile128x256>(),
+
+    variant<BORA_FORMAT_Q4, Tile8x32>(),      variant<BORA_FORMAT_Q4, Tile16x32>(),
+    variant<BORA_FORMAT_Q4, Tile32x64>(),     variant<BORA_FORMAT_Q4, Tile64x128>(),
+    variant<BORA_FORMAT_Q4, Tile96x128>(),    variant<BORA_FORMAT_Q4, Tile128x128>(),
+    variant<BORA_FORMAT_Q4, Tile128x256>(),
+};
+
+constexpr int kFinishThreads = 128;
+constexpr int kFinishTokens = 8;
+
+// A thread takes one pair of channels of kFinishTokens tokens, whose loads are in flight together.
+template <typename Sum>
+__global__ void __launch_bounds__(kFinishThreads)
+    finish_kernel(bora_linear layer, bora_product_buffers buffers, int rows, int splits) {
+  const int pair = blockIdx.x * kFinishThreads + threadIdx.x;
+  if (2 * pair >= layer.padded_channels) return;
+  LaneSums<Sum, kFinishTokens, 1> lane = {};
+  lane.first_unit = pair / 8;
+  lane.g = pair % 8;
+#pragma unroll
+  for (int j = 0; j < kFinishTokens; ++j) lane.tokens[j] = blockIdx.y * kFinishTokens + j;
+
+  const Sum* sums = static_cast<const Sum*>(buffers.sums) + lane.device_row(0, 0);
+#pragma unroll 1
+  for (int split = 0; split < splits; ++split) {
+#pragma unroll
+    for (int j = 0; j < kFinishTokens; ++j) {
+      const size_t row = split * rows + min(lane.tokens[j], rows - 1);
+      lane.values[j][0][0] += __ldg(&sums[row * layer.padded_channels]);
+      lane.values[j][0][1] += __ldg(&sums[row * layer.padded_channels + 8]);
+    }
+  }
+  write_output(layer, buffers, rows, lane);
+}
+
+}  // namespace
+}  // namespace bora
+
+using namespace bora;
+
+int bora_tile_count(void) { return sizeof kVariants / sizeof kVariants[0]; }
+
+bora_tile bora_tile_at(int index) { return kVariants[index].tile; }
+
+bora_status bora_product(const bora_linear* layer, const bora_product_buffers* buffers, int rows,
+                         int tile_index, int splits, bora_stream stream) {
+  const Variant& variant = kVariants[tile_index];
+  const bora_tile& tile = variant.tile;
+  if (tile.format != layer->format) return cudaErrorInvalidValue;
+  const int slabs = row_bytes(*layer) / kSlabBytes;
+  const int stage_slabs = tile.cols * slabs / layer->padded_cols;
+  const int split_slabs = ceil_div(ceil_div(slabs, stage_slabs), splits) * stage_slabs;
+  const dim3 grid(ceil_div(rows, tile.rows), ceil_div(layer->padded_channels, tile.channels),
+                  splits);
+  BORA_TRY(launch("product", variant.kernel, {grid, dim3(variant.threads), variant.shared_bytes},
+                  stream, *layer, *buffers, rows, split_slabs));
+  return splits == 1 ? cudaSuccess : bora_product_finish(layer, buffers, rows, splits, stream);
+}
+
+bora_status bora_product_finish(const bora_linear* layer, const bora_product_buffers* buffers,
+                                int rows, int splits, bora_stream stream) {
+  const auto kernel =
+      layer->format == BORA_FORMAT_NONE ? finish_kernel<float> : finish_kernel<int32_t>;
+  const dim3 grid(ceil_div(layer->padded_channels / 2, kFinishThreads),
+                  ceil_div(rows, kFinishTokens));
+  return launch("product_finish", kernel, {grid, dim3(kFinishThreads), 0}, stream, *layer, *buffers,
+                rows, splits);
+}
