@@ -57,6 +57,9 @@ func Resolve(ctx context.Context, ref string, options Options) (Folder, error) {
 }
 
 func resolve(ctx context.Context, ref string, options Options) (Folder, error) {
+	if strings.HasPrefix(ref, s3Scheme) {
+		return resolveS3(ctx, ref, options)
+	}
 	info, err := os.Stat(ref)
 	switch {
 	case err == nil && info.IsDir():

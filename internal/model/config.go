@@ -145,6 +145,9 @@ func parseConfig(top settings) (*configFile, error) {
 	if file.Classifier = strings.HasSuffix(file.Architecture, classifierSuffix); file.Classifier {
 		// transformers leaves id2label out when it is the default of two.
 		file.Labels = cmp.Or(head.LabelCount, len(head.Labels), 2)
+		if err := checkSizes(size{"num_labels", file.Labels, maxWidth}); err != nil {
+			return nil, err
+		}
 	}
 
 	text := top

@@ -16,6 +16,10 @@ func Dir() string { return Path("tiny-mistral") }
 // Prose is the path of about 30 kB of ordinary English that tiny-mistral was not trained on.
 func Prose() string { return Path("prose.txt") }
 
+// Fixture is the folder of one of the small random models or adapters that
+// README.md lists. "gpt2-classifier" and "mistral-classifier" have tokenizers.
+func Fixture(name string) string { return Path(filepath.Join("fixtures", name)) }
+
 // Path is the absolute path of a file or folder beside this one.
 func Path(name string) string {
 	_, file, _, _ := runtime.Caller(0)

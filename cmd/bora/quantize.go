@@ -1,0 +1,105 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"bora/internal/backend"
+	"bora/internal/checkpoint"
+	"bora/internal/device"
+	"bora/internal/model"
+	"bora/quant"
+)
+
+func init() { subcommands = append(subcommands, newQuantizeCommand) }
+
+func newQuantizeCommand() *cobra.Command {
+	var profileName, lora string
+	var target backend.Options
+	command := &cobra.Command{
+		Use:   "quantize SRC DST",
+		Short: "Store a model in a quantized form that starts at once",
+		Long: "Quantize reads SRC (a folder, a hub id or an s3:// URL) and writes a checkpoint\n" +
+			"for `bora serve --model DST`. DST must be a new or empty folder.",
+		Example: "  bora quantize HuggingFaceTB/SmolLM2-135M-Instruct smollm2-q4 --profile q4",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(command *cobra.Command, args []string) error {
+			profile, err := quant.ParseProfile(profileName)
+			if err != nil {
+				return err
+			}
+			// Before the download, which may take long.
+			if _, err := checkpoint.CheckDestination(args[1]); err != nil {
+				return err
+			}
+			return withDevice(target, func(dev device.Device) error {
+				source, err := openSource(command, args[0], lora)
+				if err != nil {
+					return err
+				}
+				defer source.Close()
+				start := time.Now()
+				err = model.Quantize(command.Context(), dev, source, args[1], model.QuantizeOptions{
+					Profile: profile, Progress: showSteps(command.ErrOrStderr(), "quantizing"),
+				})
+				if err == nil {
+					fmt.Fprintf(command.OutOrStdout(), "Stored %d parameters in profile %s at %s (%.1f s)\n",
+						source.Parameters, profile, args[1], time.Since(start).Seconds())
+				}
+				return err
+			})
+		},
+	}
+	command.Flags().StringVar(&profileName, "profile", string(quant.S0), "weight format: s0, q4 or none")
+	command.Flags().StringVar(&lora, "lora", "", "PEFT LoRA adapter to merge: a folder or a hub id")
+	addOfflineDeviceFlags(command, &target)
+	return command
+}
+
+// The rest is shared with eval.
+
+func addOfflineDeviceFlags(command *cobra.Command, options *backend.Options) {
+	command.Flags().StringVar(&options.Device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	command.Flags().IntVar(&options.Threads, "threads", 0, "CPU threads (default: all)")
+}
+
+func withDevice(options backend.Options, work func(device.Device) error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	dev, err := backend.Open(options)
+	if err != nil {
+		return err
+	}
+	return errors.Join(work(dev), dev.Close())
+}
+
+func openSource(command *cobra.Command, ref, lora string) (*model.Source, error) {
+	source, err := model.Open(command.Context(), ref, model.OpenOptions{LoRA: lora, Progress: command.ErrOrStderr()})
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range source.Warnings {
+		fmt.Fprintln(command.ErrOrStderr(), "warning:", warning)
+	}
+	return source, nil
+}
+
+// showSteps returns a progress callback that draws a bar.
+func showSteps(out io.Writer, description string) func(done, total int) {
+	var bar *progressbar.ProgressBar
+	return func(done, total int) {
+		if bar == nil {
+			bar = progressbar.NewOptions(total,
+				progressbar.OptionSetWriter(out), progressbar.OptionSetDescription(description),
+				progressbar.OptionSetWidth(20), progressbar.OptionThrottle(time.Second/2),
+				progressbar.OptionOnCompletion(func() { fmt.Fprintln(out) }))
+		}
+		_ = bar.Set(done)
+	}
+}

@@ -1,0 +1,112 @@
+package checkpoint
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/minio/minio-go/v7"
+)
+
+// Upload copies the files of the checkpoint in dir to an s3:// URL, which Resolve
+// then reads. config.json goes last, so a cut upload is never taken for a model,
+// and calling Upload again sends only what is missing. A prefix that holds any
+// other file, or another whole model, is refused. progress may be nil.
+func Upload(ctx context.Context, dir, location string, progress io.Writer) error {
+	if err := upload(ctx, dir, location, progress); err != nil {
+		return fmt.Errorf("uploading %s to %s: %w", dir, location, err)
+	}
+	return nil
+}
+
+func upload(ctx context.Context, dir, location string, progress io.Writer) error {
+	if _, err := assembleLocal(ctx, dir, Options{}); err != nil {
+		return err
+	}
+	names, err := filesWithConfigLast(dir)
+	if err != nil {
+		return err
+	}
+	b, err := openBucketFolder(location)
+	if err != nil {
+		return err
+	}
+	missing, err := b.plan(ctx, dir, names)
+	if err != nil {
+		return err
+	}
+	var total int64
+	for _, file := range missing {
+		total += file.size
+	}
+	bar := newProgressBar(progress, "uploading", total)
+	for _, file := range missing {
+		_, err := b.client.FPutObject(ctx, b.bucket, b.prefix+file.name, filepath.Join(dir, file.name),
+			minio.PutObjectOptions{UserMetadata: map[string]string{digestHeader: file.digest}})
+		if err != nil {
+			_ = bar.Exit()
+			return fmt.Errorf("%s: %w", file.name, explainS3(err))
+		}
+		_ = bar.Add64(file.size)
+	}
+	return nil
+}
+
+type localFile struct {
+	name, digest string
+	size         int64
+}
+
+// plan returns the files that the bucket lacks, in order.
+func (b *bucketFolder) plan(ctx context.Context, dir string, names []string) ([]localFile, error) {
+	objects, err := b.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(objects)) {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("the prefix already holds %s, which is not part of this model: choose another", name)
+		}
+	}
+	_, whole := objects[ConfigFile]
+	var missing []localFile
+	for _, name := range names {
+		file, err := describeFile(dir, name)
+		if err != nil {
+			return nil, err
+		}
+		var uploaded string
+		_, exists := objects[name]
+		if exists {
+			if uploaded, err = b.digest(ctx, name); err != nil {
+				return nil, err
+			}
+		}
+		switch {
+		case uploaded == file.digest:
+		case whole || exists && uploaded == "":
+			// Only the leavings of a cut Upload may be overwritten.
+			return nil, fmt.Errorf("the prefix already holds another model (%s differs): choose another", name)
+		default:
+			missing = append(missing, file)
+		}
+	}
+	return missing, nil
+}
+
+func describeFile(dir, name string) (localFile, error) {
+	file, err := os.Open(filepath.Join(dir, name))
+	if err != nil {
+		return localFile{}, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	size, err := io.Copy(hash, file)
+	return localFile{name: name, digest: hex.EncodeToString(hash.Sum(nil)), size: size}, err
+}

@@ -1,0 +1,116 @@
+package model_test
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/nlpodyssey/safetensors"
+
+	"bora/internal/device"
+	"bora/internal/model"
+	"bora/internal/testmodel"
+	"bora/internal/testmodel/accuracy"
+	"bora/kernels/cpu"
+)
+
+// exact is what float16 weights and KV may cost. It is well inside the promised
+// mean of 0.02, so that a small mistake in the forward pass still shows.
+var exact = accuracy.Difference{Mean: 0.003, Worst: 0.02}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if err == nil || !strings.Contains(err.Error(), word) {
+			t.Fatalf("the error is %v, want one with %q", err, word)
+		}
+	}
+}
+
+func openCPU(t testing.TB) device.Device {
+	runtime.LockOSThread()
+	dev, err := cpu.Open(1)
+	check(t, err)
+	t.Cleanup(func() { check(t, dev.Close()) })
+	return dev
+}
+
+func open(t testing.TB, ref string) *model.Source {
+	t.Helper()
+	source, err := model.Open(t.Context(), ref, model.OpenOptions{})
+	check(t, err)
+	t.Cleanup(func() { check(t, source.Close()) })
+	return source
+}
+
+func openError(t *testing.T, ref, lora string) error {
+	source, err := model.Open(t.Context(), ref, model.OpenOptions{LoRA: lora})
+	if err == nil {
+		check(t, source.Close())
+	}
+	return err
+}
+
+func copyFolder(t testing.TB, from string) string {
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS(from)))
+	return dir
+}
+
+// absent, as a value in the changes of editJSON, removes its key.
+const absent = "(absent)"
+
+func editJSON(t testing.TB, path, changes string) {
+	t.Helper()
+	var object, overrides map[string]any
+	check(t, json.Unmarshal(must(os.ReadFile(path)), &object))
+	check(t, json.Unmarshal([]byte(changes), &overrides))
+	maps.Copy(object, overrides)
+	maps.DeleteFunc(object, func(_ string, value any) bool { return value == absent })
+	check(t, os.WriteFile(path, must(json.Marshal(object)), 0o666))
+}
+
+// variant copies a fixture and changes its config.json.
+func variant(t testing.TB, fixture, changes string) string {
+	t.Helper()
+	dir := copyFolder(t, testmodel.Fixture(fixture))
+	editJSON(t, filepath.Join(dir, "config.json"), changes)
+	return dir
+}
+
+type tensors = map[string]safetensors.TensorView
+
+func editTensors(t testing.TB, path string, edit func(tensors)) {
+	all := tensors{}
+	for _, tensor := range must(safetensors.Deserialize(must(os.ReadFile(path)))).Tensors() {
+		all[tensor.Name] = tensor.TensorView
+	}
+	edit(all)
+	check(t, os.WriteFile(path, must(safetensors.Serialize(all, nil)), 0o666))
+}
+
+func rename(all tensors, replacer *strings.Replacer) {
+	before := maps.Clone(all)
+	clear(all)
+	for name, tensor := range before {
+		all[replacer.Replace(name)] = tensor
+	}
+}
