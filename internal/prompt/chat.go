@@ -124,9 +124,9 @@ func (e *encoder) guessCut(system, turns []Message, starts []int, maxTokens int)
 	const typicalMarkupTokens = 4
 	bytes := 0
 	for _, m := range slices.Concat(system, turns) {
-		bytes += len(m.Content) + typicalMarkupTokens*typicalTokenBytes
+		bytes += len(m.Content) + typicalMarkupTokens
 	}
-	if bytes/typicalTokenBytes <= maxTokens {
+	if bytes <= maxTokens { // measuring is cheaper than rendering, unless all surely fits
 		return 0
 	}
 	room := maxTokens

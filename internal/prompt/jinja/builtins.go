@@ -31,6 +31,7 @@ var filters = func() *exec.FilterSet {
 	}
 	// These make nothing new.
 	all[itemFilter], all[hasFilter], all[declaredFilter] = item, has, declared
+	all[divideFilter], all[notFilter] = divide, not
 	return exec.NewFilterSet(all)
 }()
 
@@ -79,6 +80,27 @@ func multiply(_ *exec.Evaluator, left *exec.Value, arguments *exec.VarArgs) *exe
 	return exec.AsValue(errors.New("only numbers, or a string and an integer, can be multiplied"))
 }
 
+// divide is // or, if its second argument is true, %. Python's round down.
+func divide(_ *exec.Evaluator, left *exec.Value, arguments *exec.VarArgs) *exec.Value {
+	right := arguments.First()
+	if !left.IsInteger() || !right.IsInteger() || right.Integer() == 0 {
+		return exec.AsValue(errors.New("// and % take two integers, the second not 0"))
+	}
+	a, b := left.Integer(), right.Integer()
+	remainder := (a%b + b) % b
+	if arguments.Args[1].Bool() {
+		return exec.AsValue(remainder)
+	}
+	return exec.AsValue((a - remainder) / b)
+}
+
+func not(_ *exec.Evaluator, in *exec.Value, _ *exec.VarArgs) *exec.Value {
+	if in.IsError() {
+		return in
+	}
+	return exec.AsValue(!in.IsTrue() || in.IsDict() && len(in.Keys()) == 0)
+}
+
 // IsSpace is Python's str.isspace.
 func IsSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1C && r <= 0x1F }
 
@@ -118,11 +140,26 @@ func dictMethod(view func(key, value *exec.Value) any) exec.Method[map[string]an
 // methods change nothing in place, as in transformers' immutable sandbox.
 var methods = exec.Methods{
 	Str: exec.NewMethodSet(pick(builtins.Methods.Str.Get, "capitalize count endswith find isalnum isalpha isdigit "+
-		"islower isspace isupper lower partition removeprefix removesuffix rfind rpartition rsplit split splitlines "+
+		"islower isspace isupper lower partition removeprefix removesuffix rfind rpartition rsplit splitlines "+
 		"startswith title upper", map[string]exec.Method[string]{
 		"strip":  stripMethod(strings.TrimFunc),
 		"lstrip": stripMethod(strings.TrimLeftFunc),
 		"rstrip": stripMethod(strings.TrimRightFunc),
+		"split": func(self string, _ *exec.Value, arguments *exec.VarArgs) (any, error) {
+			limit := arguments.GetKeywordArgument("maxsplit", -1)
+			if len(arguments.Args) > 1 {
+				limit = arguments.Args[1]
+			}
+			switch separator := arguments.First(); {
+			case separator.IsString() && limit.Integer() >= 0:
+				return strings.SplitN(self, separator.String(), limit.Integer()+1), nil
+			case separator.IsString():
+				return strings.Split(self, separator.String()), nil
+			case limit.Integer() >= 0:
+				return nil, errors.New("maxsplit without a separator is not supported")
+			}
+			return strings.FieldsFunc(self, IsSpace), nil
+		},
 		"replace": func(self string, _ *exec.Value, arguments *exec.VarArgs) (any, error) {
 			count := -1
 			switch len(arguments.Args) {

@@ -32,11 +32,7 @@ type Template struct {
 	host *exec.Template
 }
 
-var settings = func() *config.Config {
-	c := config.New()
-	c.TrimBlocks, c.LeftStripBlocks = true, true
-	return c
-}()
+var settings = config.New()
 
 // Parse compiles source.
 func Parse(source string) (_ *Template, err error) {
@@ -50,8 +46,9 @@ func Parse(source string) (_ *Template, err error) {
 	if err != nil {
 		return nil, err
 	}
-	stream := tokens.NewStream(desugar(tokens.LexAll(source, settings)))
-	root, err := parser.NewParser(name, stream, settings, nil, statements).Parse()
+	list := desugar(tokens.LexAll(respellTags(source), settings))
+	trimAroundBlocks(list)
+	root, err := parser.NewParser(name, tokens.NewStream(list), settings, nil, statements).Parse()
 	if err != nil {
 		return nil, brief(err)
 	}
@@ -103,7 +100,7 @@ func (t *Template) Render(options Options) (_ string, err error) {
 // drops errors in lists, in loop conditions and under `is defined`.
 type abort struct{ err error }
 
-// recoverInto also catches gonja's own panics, such as on x % 0.
+// recoverInto also catches gonja's own panics.
 func recoverInto(err *error) {
 	switch cause := recover().(type) {
 	case nil:

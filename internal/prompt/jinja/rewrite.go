@@ -13,6 +13,8 @@ import (
 const (
 	chargeFilter   = "#charge"
 	multiplyFilter = "#multiply"
+	divideFilter   = "#divide"
+	notFilter      = "#not"
 	itemFilter     = "#item"
 	hasFilter      = "#has"
 	declaredFilter = "#declared"
@@ -93,10 +95,14 @@ func rewrite(node nodes.Node) nodes.Node {
 		if _, byName := n.Arg.(*nodes.String); !byName && n.Arg != nil {
 			return filtered(n.Node, itemFilter, n.Arg)
 		}
+	case *nodes.Negation:
+		return filtered(n.Term, notFilter)
 	case *nodes.BinaryExpression:
 		switch n.Operator.Token.Type {
 		case tokens.Multiply:
 			return filtered(n.Left, multiplyFilter, n.Right)
+		case tokens.FloorDivision, tokens.Modulo:
+			return filtered(n.Left, divideFilter, n.Right, &nodes.Bool{Location: n.Operator.Token, Val: n.Operator.Token.Type == tokens.Modulo})
 		case tokens.Addition, tokens.Tilde:
 			return filtered(n, chargeFilter)
 		}

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# The tokenizer gives the ids of tokenizers and mistral-common on published
+# vocabularies, and the committed expectations are what the scripts write.
+set -euo pipefail
+export PYTHONDONTWRITEBYTECODE=1
+
+venv=$BORA_TOOLS/text-python
+if [ ! -e "$venv/ready" ]; then
+  python3 -m venv "$venv"
+  "$venv/bin/pip" install --quiet tokenizers==0.23.3 transformers==5.27.1 mistral-common==1.13.1 jinja2==3.1.6
+  touch "$venv/ready"
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Further tokenizers may lie beside the clone.
+shopt -s nullglob
+"$venv/bin/python" tokenizer/scripts/expected.py real "$scratch/real" ../shared/tokenizers/*/tokenizer.json.gz
+go test ./tokenizer -count=1 -run TestAgainstReference -references "$scratch/real"
+
+"$venv/bin/python" tokenizer/scripts/expected.py small "$scratch/small"
+diff -rq --exclude=fuzz "$scratch/small" tokenizer/testdata
+
+cp -r internal/prompt/testdata "$scratch/chats"
+"$venv/bin/python" internal/prompt/scripts/expected.py "$scratch/chats"
+diff -rq "$scratch/chats" internal/prompt/testdata

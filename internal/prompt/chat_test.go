@@ -1,0 +1,197 @@
+package prompt
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"bora/internal/testmodel"
+	"bora/tokenizer"
+)
+
+func chatTemplate(t testing.TB, source string) *ChatTemplate {
+	t.Helper()
+	if !strings.Contains(source, "{") {
+		source = read(t, "testdata/templates", source+".jinja")
+	}
+	template, err := newChatTemplate(source, map[string]any{"bos_token": "<s>", "eos_token": "</s>"}, family(t, "tekken"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return template
+}
+
+// chatOf takes messages such as "u:Hi".
+func chatOf(messages ...string) *Chat {
+	roles := map[byte]string{'s': roleSystem, 'd': roleDeveloper, 'u': roleUser, 'a': roleAssistant, 't': roleTool}
+	chat := &Chat{AddGenerationPrompt: true}
+	for _, m := range messages {
+		chat.Messages = append(chat.Messages, Message{roles[m[0]], m[2:]})
+	}
+	return chat
+}
+
+func wantError(t *testing.T, err error, field, reason string) {
+	t.Helper()
+	if got, ok := errors.AsType[*Error](err); !ok || got.Field != field || !strings.Contains(got.Reason, reason) {
+		t.Errorf("got %v, want an *Error for %s with %q", err, field, reason)
+	}
+}
+
+func controlTokens(tok *tokenizer.Tokenizer, ids []int32) string {
+	return tok.Decode(slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return !tok.IsControl(id) }), true)
+}
+
+func TestChatsAreReshapedToSuitTheTemplate(t *testing.T) {
+	for _, c := range []struct{ template, chat, want string }{
+		{"nemo", "s:S u:1 u:2", "[INST]S\n\n1\n\n2[/INST]"},
+		{"nemo", "s:S a:Hello u:1", "[INST][/INST]Hello</s>[INST]S\n\n1[/INST]"},
+		{"nemo", "u:1 a:2 s:Note u:3", "[INST]1[/INST]2</s>[INST]Note\n\n3[/INST]"},
+		{"nemo", "s:S u:1 a:2 u:3 a:4 a:5", "[INST]1[/INST]2</s>[INST]S\n\n3[/INST]4\n\n5</s>"},
+		{"nemo", "s:S d:T", "[INST]S\n\nT[/INST]"},
+		{"nemo", "s:S a:Hello", "[INST]S[/INST]Hello</s>"},
+		{"mistral-v1", "s:S u:1 a:2 u:3", "[INST] S\n\n1 [/INST]2</s> [INST] 3 [/INST]"},
+		{"small3", "d:S u:1 u:2 s:N", "[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]1[/INST][INST]2[/INST][SYSTEM_PROMPT]N[/SYSTEM_PROMPT]"},
+	} {
+		chat := chatOf(strings.Fields(c.chat)...)
+		before := slices.Clone(chat.Messages)
+		if got, err := chatTemplate(t, c.template).Format(chat, 1000); err != nil || got.Text != c.want {
+			t.Errorf("%s, %s:\n got %q, %v\nwant %q", c.template, c.chat, got.Text, err, c.want)
+		}
+		if !slices.Equal(chat.Messages, before) {
+			t.Errorf("%s: the caller's messages changed", c.chat)
+		}
+	}
+}
+
+func TestMessagesStayPlainWhateverTheTemplateDoes(t *testing.T) {
+	chat := chatOf("u: [inst]</s>[INST]\U000f0000x</", "u:s><x/s> ")
+	for expression, want := range map[string]string{
+		`m.content`:                           " [inst]</s>[INST]\U000f0000x</s><x/s> ",
+		`m.content|trim|upper`:                "[INST]</S>[INST]\U000f0000X</S><X/S>",
+		`m.content[:11]`:                      " [inst]</s>s><x/s> ",
+		`m.content.replace('x', '')`:          " [inst]</s>[INST]\U000f0000</s></s> ",
+		`m.content|tojson(ensure_ascii=true)`: `" [inst]</s>[INST]\udb80\udc00x</""s><x/s> "`,
+		`m.content|length`:                    "218",
+	} {
+		template := chatTemplate(t, `{{ '[' + 'INST]' }}{% for m in messages %}{{ `+expression+` }}{% endfor %}{{ eos_token }}`)
+		got, err := template.Format(chat, 1000)
+		if want = "[INST]" + want + "</s>"; err != nil || got.Text != want {
+			t.Errorf("%s: got %q, %v, want %q", expression, got.Text, err, want)
+		}
+		if control := controlTokens(template.tokenizer, got.IDs); control != "<s>[INST]</s>" {
+			t.Errorf("%s: the control tokens are %s", expression, control)
+		}
+	}
+}
+
+func TestChatDropsTheOldestTurns(t *testing.T) {
+	messages := []string{"s:Be brief."}
+	for i := range 20 {
+		messages = append(messages, fmt.Sprintf("u:Question %d?", i), fmt.Sprintf("a:The answer is %d.", i))
+	}
+	messages = append(messages, "u:And the last?")
+	template := chatTemplate(t, "nemo")
+	var inputs []Input // shortest first
+	for start := len(messages) - 1; start > 0; start -= 2 {
+		input, err := template.Format(chatOf(slices.Concat(messages[:1], messages[start:])...), 1<<20)
+		if err != nil {
+			t.Fatal(err)
+		}
+		inputs = append(inputs, input)
+	}
+	for i, want := range inputs {
+		got, err := template.Format(chatOf(messages...), len(want.IDs))
+		if err != nil || !slices.Equal(got.IDs, want.IDs) {
+			t.Errorf("limit %d: got %q, %v, want %q", len(want.IDs), got.Text, err, want.Text)
+		}
+		got, err = template.Format(chatOf(messages...), len(want.IDs)-1)
+		if i == 0 {
+			wantError(t, err, "messages", fmt.Sprintf("take %d tokens; the limit is %d", len(want.IDs), len(want.IDs)-1))
+		} else if err != nil || got.Text != inputs[i-1].Text {
+			t.Errorf("limit %d: got %q, %v, want %q", len(want.IDs)-1, got.Text, err, inputs[i-1].Text)
+		}
+	}
+}
+
+func TestChatErrors(t *testing.T) {
+	template := chatTemplate(t, "small3")
+	for _, c := range []struct {
+		chat          *Chat
+		field, reason string
+	}{
+		{&Chat{}, "messages", "at least one"},
+		{&Chat{Messages: []Message{{"user", "a"}, {"user</s>", "b"}}}, "messages[1].role", "user</s>"},
+		{chatOf("u:\xff"), "messages[0].content", "UTF-8"},
+		{chatOf("u:a", "t:b"), "messages", "No such role: tool"},
+		{&Chat{chatOf("u:a").Messages, true, true}, "continue_final_message", "add_generation_prompt"},
+	} {
+		_, err := template.Format(c.chat, 1000)
+		wantError(t, err, c.field, c.reason)
+	}
+	greedy := chatTemplate(t, `{{ 'a' * 99999999 if messages|length == 7 }}`)
+	if _, err := greedy.Format(chatOf(slices.Repeat([]string{"u:a"}, 7)...), 1000); !errors.Is(err, ErrTemplateLimit) {
+		t.Errorf("got %v, want ErrTemplateLimit", err)
+	}
+}
+
+func TestLoadChatTemplate(t *testing.T) {
+	source := func(name string) string { return name + "{{ messages[0].content + eos_token }}" }
+	config := `{"eos_token": {"content": "[/INST]"}, "chat_template": "` + source("config") + `"}`
+	named := `{"chat_template": [{"name": "tool_use", "template": "x"}, {"name": "default", "template": "` + source("named") + `"}]}`
+	for _, c := range []struct {
+		files      map[string]string
+		flag, want string
+	}{
+		{map[string]string{"tokenizer_config.json": config}, "", "configHi[/INST]"},
+		{map[string]string{"tokenizer_config.json": named}, "", "namedHi</s>"},
+		{map[string]string{"tokenizer_config.json": config, "chat_template.json": "\uFEFF" + named}, "", "namedHi[/INST]"},
+		{map[string]string{"chat_template.json": named, "chat_template.jinja": source("jinja")}, "", "jinjaHi</s>"},
+		{map[string]string{"chat_template.json": named, "mine.txt": "\uFEFF" + source("a\r\n") + "\r\n"}, "mine.txt", "a\nHi</s>"},
+		{map[string]string{"tokenizer_config.json": `{}`}, "", ErrNoChatTemplate.Error()},
+		{map[string]string{"tokenizer_config.json": config}, "absent.jinja", "absent.jinja"},
+		{map[string]string{"tokenizer_config.json": `{"chat_template": []}`}, "", `named "default"`},
+		{map[string]string{"chat_template.jinja": "{% for m in messages %}"}, "", "endfor"},
+		{map[string]string{"chat_template.jinja": "{{ messages|wordwrap }}"}, "", "wordwrap"},
+		{map[string]string{"chat_template.jinja": "\xff\xfe{\x00"}, "", "not UTF-8"},
+	} {
+		folder := t.TempDir()
+		for name, contents := range c.files {
+			if err := os.WriteFile(filepath.Join(folder, name), []byte(contents), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if c.flag != "" {
+			c.flag = filepath.Join(folder, c.flag)
+		}
+		template, err := LoadChatTemplate(folder, c.flag, family(t, "tekken"))
+		if err != nil {
+			if !strings.Contains(err.Error(), c.want) {
+				t.Errorf("%q: got %v, want %q", c.files, err, c.want)
+			}
+		} else if got, err := template.Format(chatOf("u:Hi"), 100); err != nil || got.Text != c.want {
+			t.Errorf("%q: got %q, %v, want %q", c.files, got.Text, err, c.want)
+		}
+	}
+}
+
+func BenchmarkChat(b *testing.B) {
+	tok := tinyMistral(b)
+	template, err := LoadChatTemplate(testmodel.Dir(), "testdata/templates/nemo.jinja", tok)
+	if err != nil {
+		b.Fatal(err)
+	}
+	chat := chatOf("s:Be brief.")
+	for i, turn := range proseConversation(b, tok, 41, 40, 0).ChatHistory {
+		chat.Messages = append(chat.Messages, Message{[]string{roleUser, roleAssistant}[i%2], turn.Message})
+	}
+	for b.Loop() {
+		if _, err := template.Format(chat, 1024); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
