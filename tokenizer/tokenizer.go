@@ -49,7 +49,7 @@ type token struct {
 }
 
 // Load reads a tokenizer from a file, or from a folder's tokenizer.json, else
-// its tekken.json. If there is none, the error wraps fs.ErrNotExist.
+// its tekken.json. If there is no tokenizer of any kind, the error wraps fs.ErrNotExist.
 func Load(path string) (*Tokenizer, error) {
 	path, err := locate(path)
 	if err != nil {
@@ -75,6 +75,12 @@ func locate(path string) (string, error) {
 		file := filepath.Join(path, name)
 		if _, err := os.Lstat(file); !errors.Is(err, os.ErrNotExist) {
 			return file, err
+		}
+	}
+	for _, name := range []string{"tokenizer.model", "vocab.json"} {
+		if _, err := os.Stat(filepath.Join(path, name)); err == nil {
+			return "", fmt.Errorf("%s has its tokenizer only as %s, which is not supported: in transformers, "+
+				"AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) writes the tokenizer.json that is needed", path, name)
 		}
 	}
 	return "", fmt.Errorf("%s has neither tokenizer.json nor tekken.json: %w", path, os.ErrNotExist)

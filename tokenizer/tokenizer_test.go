@@ -133,6 +133,12 @@ func TestLoadErrors(t *testing.T) {
 	if _, err := Load(folder); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("an empty folder gave %v", err)
 	}
+	if err := os.WriteFile(filepath.Join(folder, "tokenizer.model"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Load(folder); err == nil || !strings.Contains(err.Error(), "only as tokenizer.model") {
+		t.Errorf("a SentencePiece model gave %v", err)
+	}
 	for contents, want := range map[string]string{
 		"version https://git-lfs.github.com/spec/v1\n": "Git LFS pointer",
 		"\n\x0e\n\x05<unk>":                            "not a JSON file",
