@@ -69,7 +69,8 @@ type Attention struct {
 	Window int
 }
 
-// PageBytes is the size of one page's float16 keys and values over all layers.
+// PageBytes is the size of one page's 16-bit keys and values over all layers. A
+// back end may add a few percent for scales and token ids.
 func (a Attention) PageBytes() int64 {
 	return int64(a.Layers) * 2 * int64(a.KVHeads) * int64(a.HeadDim) * PageTokens * 2
 }

@@ -16,7 +16,7 @@ import (
 type call struct {
 	// request is nil for a classifier's job, which has scores instead of candidates.
 	request   *Request
-	scores    []float32
+	scores    [][]float32
 	streaming bool
 	// news is signalled when the job ends and, if streaming, after each step.
 	news                chan struct{}

@@ -5,13 +5,13 @@ import (
 	"errors"
 )
 
-// Classify returns the classifier's score for each text. The tokens with which
+// Classify returns the classifier's logits for each text. The tokens with which
 // the texts all begin are computed once.
-func (e *Engine) Classify(ctx context.Context, texts [][]int32) ([]float32, error) {
+func (e *Engine) Classify(ctx context.Context, texts [][]int32) ([][]float32, error) {
 	if e.classifier == nil {
 		return nil, errors.New("the engine has no classifier")
 	}
-	scores := make([]float32, len(texts))
+	scores := make([][]float32, len(texts))
 	var jobs []*job
 	if shared := commonPrefix(texts); shared > 0 {
 		jobs = append(jobs, newClassifyJob(texts, shared, scores))
@@ -34,7 +34,7 @@ func (e *Engine) Classify(ctx context.Context, texts [][]int32) ([]float32, erro
 
 // newClassifyJob treats the texts' ends as sequences that were preempted just
 // before their last output.
-func newClassifyJob(texts [][]int32, shared int, scores []float32) *job {
+func newClassifyJob(texts [][]int32, shared int, scores [][]float32) *job {
 	ends := make([][]int32, len(texts))
 	for i, text := range texts {
 		ends[i] = text[shared:]

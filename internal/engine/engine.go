@@ -60,9 +60,11 @@ type Engine struct {
 	generator, classifier *lane
 	lanes                 []*lane
 
-	// mu guards each lane's inbox, and stats.
+	// mu guards each lane's inbox, stats and excluded.
 	mu    sync.Mutex
 	stats Stats
+	// excluded holds the totals that Stats leaves out.
+	excluded Stats
 	// wake tells an idle loop that an inbox has changed.
 	wake chan struct{}
 
@@ -148,7 +150,16 @@ func (e *Engine) Stats() Stats {
 	defer e.mu.Unlock()
 	stats := e.stats
 	stats.Waiting += len(e.generator.inbox.arrivals)
+	stats.PromptTokens -= e.excluded.PromptTokens
+	stats.GeneratedTokens -= e.excluded.GeneratedTokens
 	return stats
+}
+
+// ExcludeWarmUp keeps the tokens so far out of Stats.
+func (e *Engine) ExcludeWarmUp() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.excluded = e.stats
 }
 
 // submit queues all of the jobs or none.

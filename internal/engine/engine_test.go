@@ -177,7 +177,7 @@ func TestClassifyComputesTheContextOnce(t *testing.T) {
 				t.Fatalf("got %v after %d rows, want %d", err, classifier.rows, wantRows)
 			}
 			for i, text := range texts {
-				if want := fakeScore(stateOf(text)); scores[i] != want {
+				if want := []float32{-1, fakeScore(stateOf(text))}; !slices.Equal(scores[i], want) {
 					t.Errorf("text %d scored %g, want %g", i, scores[i], want)
 				}
 			}

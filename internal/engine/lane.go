@@ -141,7 +141,6 @@ func (l *lane) acceptSample(seq *sequence, sample device.Sample) {
 	}
 }
 
-// collectScores takes each output's only score, or that of class 1.
 func (l *lane) collectScores(p *step) error {
 	labels := l.model.Head.Width()
 	size := len(p.sequences) * labels
@@ -153,7 +152,7 @@ func (l *lane) collectScores(p *step) error {
 		return err
 	}
 	for i, seq := range p.sequences {
-		seq.job.call.scores[seq.index] = l.scores[i*labels+min(labels-1, 1)]
+		seq.job.call.scores[seq.index] = slices.Clone(l.scores[i*labels:][:labels])
 		if l.scheduler.finish(seq); seq.job.live == 0 {
 			l.notify = append(l.notify, seq.job.call)
 		}

@@ -17,8 +17,9 @@ type Service interface {
 	// else, and its error ends the request. It is not called before the request
 	// has been accepted.
 	Predict(ctx context.Context, request *Request, onDelta func(Delta) error) (*Reply, error)
-	// Score runs the reward classifier on each text.
-	Score(ctx context.Context, texts []string) ([]float64, error)
+	// Score returns the reward classifier's logits for each text, one per class.
+	// ScoreOf picks the one that ranks.
+	Score(ctx context.Context, texts []string) ([][]float64, error)
 	// Tokenize returns the ids that Predict would give the model for input.
 	// addSpecial false leaves out what the post-processor adds to a Text.
 	Tokenize(ctx context.Context, input Input, addSpecial bool) ([]int32, error)
@@ -206,4 +207,18 @@ type Stats struct {
 
 	PromptTokens, CachedTokens, GeneratedTokens int64
 	Preemptions, Steps                          int64
+
+	// Stopped says that the engine serves no more requests.
+	Stopped bool
+	// GPU is nil unless the device reports on itself.
+	GPU *GPUStats
+}
+
+// GPUStats are a card's own readings.
+type GPUStats struct {
+	// MemoryUsed and MemoryTotal are in bytes.
+	MemoryUsed, MemoryTotal int64
+	PowerWatts              float64
+	// Utilization is from 0 to 1.
+	Utilization float64
 }

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"bora/internal/config"
+	"bora/internal/serving"
+	"bora/quant"
+	"bora/server"
+)
+
+func init() { subcommands = append(subcommands, newServeCommand) }
+
+type serveFlags struct {
+	model                      serving.Options
+	server                     server.Config
+	profile, config, logFormat string
+	grace                      time.Duration
+}
+
+func newServeCommand() *cobra.Command {
+	var f serveFlags
+	command := &cobra.Command{
+		Use:   "serve --model MODEL",
+		Short: "Serve a model over gRPC and HTTP",
+		Long: "Serve a model over gRPC and HTTP.\n\n" +
+			"If BORA_API_KEY is set, every route but health and metrics requires it as a bearer token.",
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := f.resolve(command.ErrOrStderr()); err != nil {
+				return err
+			}
+			return f.serve(command.Context(), command.OutOrStdout())
+		},
+	}
+	flags, m := command.Flags(), &f.model
+	flags.SortFlags = false
+	flags.StringVar(&m.Model, "model", "", "a folder, a hub id[@revision], an s3:// URL or synthetic:SHAPE")
+	flags.StringVar(&f.profile, "profile", "", "s0, q4 or none (default: the stored one, else s0)")
+	flags.StringVar(&m.LoRA, "lora", "", "a PEFT LoRA adapter to merge: a folder or a hub id")
+	flags.StringVar(&m.Tokenizer, "tokenizer", "", "a tokenizer file or folder to use instead of the model's")
+	flags.StringVar(&m.ChatTemplate, "chat-template", "", "a Jinja file to use instead of the model's chat template")
+	flags.StringVar(&f.config, "config", "", "a JSON or YAML file of default settings")
+	flags.StringVar(&m.RewardModel, "reward-model", "", "what ranks candidates: a sequence classifier, a scoring service's URL, or logprob")
+	flags.DurationVar(&m.RewardTimeout, "reward-timeout", 0, "how long a reply waits for scores (default: 5s for a service, 30s for a classifier)")
+
+	flags.StringArrayVar(&f.server.Names, "name", nil, "a name that the model answers to; may repeat, and * is any (default: --model and its last element)")
+	flags.StringVar(&f.server.HTTPAddr, "http", "127.0.0.1:8080", "the address for HTTP, which answers gRPC too")
+	flags.StringVar(&f.server.GRPCAddr, "grpc", "127.0.0.1:8081", "the address for gRPC")
+	flags.StringVar(&f.server.TLSCert, "tls-cert", "", "a PEM certificate, with which both ports speak TLS")
+	flags.StringVar(&f.server.TLSKey, "tls-key", "", "the certificate's PEM key")
+
+	flags.StringVar(&m.Backend.Device, "device", "auto", "auto, cpu, cuda or cuda:N")
+	flags.IntVar(&m.Backend.Threads, "threads", 0, "CPU threads (default: as many as the process may use)")
+	flags.IntVar(&m.MaxContext, "max-context", 0, "the most tokens in a prompt and its reply (default: the least of the model's, 32768 and the KV pool)")
+	flags.IntVar(&m.KVTokens, "kv-tokens", 0, "the KV pool's size in tokens (default: a GPU's free memory, or 32768 on the CPU)")
+	flags.IntVar(&m.StepRows, "step-rows", 0, "the most tokens in a step; half as many candidates can run at once (default: by device)")
+	flags.IntVar(&m.MaxQueue, "max-queue", serving.DefaultMaxQueue, "the most requests that may wait")
+	flags.BoolVar(&m.NoPrefixCache, "no-prefix-cache", false, "compute every prompt afresh")
+	flags.BoolVar(&m.Backend.NoGraphs, "no-graphs", false, "launch every GPU kernel instead of replaying graphs")
+	flags.StringVar(&m.Overlap, "overlap", "auto", "prepare each step while the device runs the one before: auto (on a GPU), on or off")
+
+	flags.DurationVar(&m.StepTimeout, "step-timeout", 0, "how long a step may take before the server gives up (default: 2m on a GPU, 10m on the CPU)")
+	flags.DurationVar(&f.grace, "grace", 30*time.Second, "how long running requests may go on after SIGTERM")
+	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	flags.BoolVar(&f.server.Pprof, "pprof", false, "serve Go's profiles under /debug/pprof/")
+	cobra.CheckErr(command.MarkFlagRequired("model"))
+	return command
+}
+
+// resolve fills in the options that are not plain flags.
+func (f *serveFlags) resolve(log io.Writer) (err error) {
+	handler, ok := map[string]slog.Handler{"text": slog.NewTextHandler(log, nil), "json": slog.NewJSONHandler(log, nil)}[f.logFormat]
+	if !ok {
+		return fmt.Errorf("--log-format is %q: choose text or json", f.logFormat)
+	}
+	f.model.Logger, f.model.Progress = slog.New(handler), log
+	f.server.Logger, f.server.Version, f.server.APIKey = f.model.Logger, version, os.Getenv("BORA_API_KEY")
+	if len(f.server.Names) == 0 {
+		f.server.Names = slices.Compact([]string{f.model.Model, filepath.Base(f.model.Model)})
+	}
+	if f.profile != "" {
+		if f.model.Profile, err = quant.ParseProfile(f.profile); err != nil {
+			return err
+		}
+	}
+	if f.config != "" {
+		f.model.Settings, err = config.Load(f.config)
+	}
+	return err
+}
+
+func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
+	started := time.Now()
+	ports, err := server.Listen(f.server)
+	if err != nil {
+		return err
+	}
+	shutDown := func() error {
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.grace)
+		defer cancel()
+		return ports.Shutdown(grace)
+	}
+	fmt.Fprintf(out, "listening: http=%s grpc=%s\n", ports.HTTPAddr(), ports.GRPCAddr())
+
+	instance, err := serving.Start(ctx, f.model)
+	if err != nil {
+		if ctx.Err() != nil {
+			err = nil // Being told to stop while loading is no failure.
+		}
+		return errors.Join(err, shutDown())
+	}
+	ports.Ready(instance)
+	f.server.Logger.Info("ready", "took", time.Since(started).Round(time.Millisecond))
+
+	select {
+	case <-ctx.Done():
+	case <-instance.Stopped():
+	}
+	return errors.Join(shutDown(), instance.Close())
+}

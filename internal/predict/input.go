@@ -1,0 +1,145 @@
+package predict
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strings"
+
+	"bora/internal/prompt"
+)
+
+func errNoTokenizer(field string) error {
+	return invalid(field, "this model has no tokenizer, and takes and gives only token ids")
+}
+
+// inputField names the field that holds a request's input.
+func inputField(input Input) string {
+	switch {
+	case input.Tokens != nil:
+		return "tokens"
+	case input.Conversation != nil:
+		return "conversation"
+	case input.Chat != nil:
+		return "messages"
+	}
+	return "text"
+}
+
+func (p *predictor) Tokenize(_ context.Context, input Input, addSpecial bool) ([]int32, error) {
+	request := &Request{Input: input, OmitSpecialTokens: !addSpecial}
+	formatted, err := p.encode(request, math.MaxInt32)
+	return formatted.IDs, translate(err)
+}
+
+// format returns the model's input, cut to the request's lengths.
+func (p *predictor) format(request *Request, lengths lengths) (prompt.Input, error) {
+	if err := lengths.check(); err != nil {
+		return prompt.Input{}, err
+	}
+	input, err := p.encode(request, lengths.inputBudget())
+	if err != nil {
+		return input, err
+	}
+	field := inputField(request.Input)
+	if len(input.IDs) == 0 {
+		return input, invalid(field, "is empty, and the model needs at least one token to continue")
+	}
+	if err := p.checkIDs(field, input.IDs); err != nil {
+		return input, err
+	}
+	// A raw prompt has no turns to drop, so it is cut only where the user asks for it.
+	if lengths.maxInput > 0 && len(input.IDs) > lengths.maxInput {
+		bos := p.leadingBOS(input.IDs)
+		input.IDs = slices.Concat(input.IDs[:bos], input.IDs[len(input.IDs)-lengths.maxInput+bos:])
+		input.Text = p.textWithoutBOS(input.IDs)
+	}
+	return input, nil
+}
+
+// encode tokenizes any kind of input, and cuts a conversation or chat to budget tokens.
+func (p *predictor) encode(request *Request, budget int) (prompt.Input, error) {
+	if err := p.checkInput(request.Input); err != nil {
+		return prompt.Input{}, err
+	}
+	switch {
+	case request.Tokens != nil:
+		return prompt.Input{IDs: request.Tokens, Text: p.textWithoutBOS(request.Tokens)}, nil
+	case request.Chat != nil:
+		return p.FormatChat(request.Chat, budget)
+	case request.Conversation != nil:
+		formatter, err := prompt.NewFormatter("formatter", p.formatterFor(request))
+		if err != nil {
+			return prompt.Input{}, err
+		}
+		return formatter.Format(p.Tokenizer, request.Conversation, budget)
+	}
+	ids, err := p.Tokenizer.Encode(*request.Text, !request.OmitSpecialTokens)
+	if err != nil {
+		return prompt.Input{}, invalid("text", "%v", err)
+	}
+	return prompt.Input{IDs: ids, Text: strings.TrimPrefix(*request.Text, p.bosText)}, nil
+}
+
+func (p *predictor) checkInput(input Input) error {
+	given := 0
+	for _, set := range []bool{input.Text != nil, input.Tokens != nil, input.Conversation != nil, input.Chat != nil} {
+		if set {
+			given++
+		}
+	}
+	switch {
+	case given != 1:
+		return invalid("text", "give exactly one of text, tokens and conversation")
+	case input.Tokens == nil && p.Tokenizer == nil:
+		return errNoTokenizer(inputField(input))
+	case input.Conversation != nil:
+		return atMost("conversation.chat_history", len(input.Conversation.ChatHistory), MaxMessages, "messages")
+	case input.Chat != nil:
+		return atMost("messages", len(input.Chat.Messages), MaxMessages, "messages")
+	}
+	return p.checkIDs("tokens", input.Tokens)
+}
+
+func (p *predictor) formatterFor(request *Request) prompt.FormatterSettings {
+	return request.Formatter.Over(p.Info().Formatter)
+}
+
+// findBOS learns which token, if any, the tokenizer puts before every text.
+func (p *predictor) findBOS() {
+	if p.Tokenizer == nil {
+		return
+	}
+	if added, err := p.Tokenizer.Encode("", true); err == nil && len(added) > 0 {
+		p.bos, p.bosText = added[0], string(p.Tokenizer.TokenBytes(added[0]))
+	}
+}
+
+// leadingBOS is 1 if ids begin with BOS, and otherwise 0.
+func (p *predictor) leadingBOS(ids []int32) int {
+	if p.bosText != "" && len(ids) > 0 && ids[0] == p.bos {
+		return 1
+	}
+	return 0
+}
+
+func (p *predictor) textWithoutBOS(ids []int32) string {
+	if p.Tokenizer == nil {
+		return ""
+	}
+	return p.Tokenizer.Decode(ids[p.leadingBOS(ids):], true)
+}
+
+// checkIDs keeps an id without an embedding from reaching the device.
+func (p *predictor) checkIDs(field string, ids []int32) error {
+	return checkIDsBelow(field, ids, p.Info().Vocabulary)
+}
+
+func checkIDsBelow(field string, ids []int32, vocabulary int) error {
+	for _, id := range ids {
+		if id < 0 || int(id) >= vocabulary {
+			return invalid(field, "has the token id %d, but the model's ids are 0 to %d", id, vocabulary-1)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,200 @@
+package predict
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"bora/internal/device"
+	"bora/internal/engine"
+	"bora/internal/prompt"
+	"bora/sampler"
+	"bora/tokenizer"
+)
+
+// Options describe a loaded model to New.
+type Options struct {
+	// Info's Defaults and Formatter need only hold what the operator or the checkpoint set.
+	Info   Info
+	Engine *engine.Engine
+	// Tokenizer is nil for a model that takes only token ids.
+	Tokenizer *tokenizer.Tokenizer
+	// FormatChat renders a chat with the checkpoint's template, in at most maxTokens.
+	FormatChat func(chat *prompt.Chat, maxTokens int) (prompt.Input, error)
+	EndTokens  []int32
+	Reward     Reward
+	// GPU may be nil.
+	GPU func() *GPUStats
+}
+
+type predictor struct {
+	Options
+	// bosText is empty if the tokenizer adds no BOS.
+	bos     int32
+	bosText string
+}
+
+// New returns the Service for a model whose defaults have been validated.
+func New(options Options) Service {
+	options.Info.HasTokenizer = options.Tokenizer != nil
+	options.Info.Defaults = options.Info.Defaults.Over(builtInParams())
+	options.Info.Formatter = options.Info.Formatter.Over(prompt.DefaultFormatterSettings())
+	if classifier, ok := options.Reward.Scorer.(*Classifier); ok {
+		classifier.engine = options.Engine
+	}
+	p := &predictor{Options: options}
+	p.findBOS()
+	return p
+}
+
+func (p *predictor) Predict(ctx context.Context, request *Request, onDelta func(Delta) error) (*Reply, error) {
+	arrived := time.Now()
+	input, generation, err := p.prepare(request)
+	if err != nil {
+		return nil, translate(err)
+	}
+	var onPiece func(engine.Piece) error
+	if onDelta != nil {
+		onPiece = func(piece engine.Piece) error {
+			return onDelta(Delta{
+				Candidate: piece.Candidate, Text: piece.Text, Tokens: tokensOf(piece.Tokens),
+				FinishReason: finishReasons[piece.Finish], PromptTokens: len(input.IDs),
+			})
+		}
+	}
+	result, err := p.Engine.Generate(ctx, generation, onPiece)
+	if err != nil {
+		return nil, translate(err)
+	}
+
+	reply := &Reply{PromptTokens: len(input.IDs), CachedTokens: result.CachedTokens, ModelInput: input.Text, RankedBy: rankedByLogprob}
+	for _, piece := range result.Candidates {
+		reply.Candidates = append(reply.Candidates, Candidate{
+			Index: piece.Candidate, Text: piece.Text, Tokens: tokensOf(piece.Tokens),
+			FinishReason: finishReasons[piece.Finish], Score: meanLogprob(piece.Tokens),
+		})
+	}
+	if request.Order == BestFirst {
+		if err := p.rank(ctx, request, input, reply); err != nil {
+			return nil, translate(err)
+		}
+	}
+	reply.Timing = Timing{
+		Queued:     result.Started.Sub(arrived).Seconds(),
+		FirstToken: result.FirstToken.Sub(arrived).Seconds(),
+		Total:      time.Since(arrived).Seconds(),
+	}
+	return reply, nil
+}
+
+// prepare checks a request, and turns it into the model's input and the engine's work.
+func (p *predictor) prepare(request *Request) (prompt.Input, engine.Request, error) {
+	params := request.Params.Over(p.Info().Defaults)
+	if err := p.checkParams(request, params); err != nil {
+		return prompt.Input{}, engine.Request{}, err
+	}
+	lengths := p.lengthsFor(request, params)
+	input, err := p.format(request, lengths)
+	if err != nil {
+		return prompt.Input{}, engine.Request{}, err
+	}
+	generation := params.engineRequest(p.EndTokens)
+	generation.Prompt = input.IDs
+	generation.MaxTokens, err = lengths.outputTokens(inputField(request.Input), len(input.IDs))
+	if p.Tokenizer != nil {
+		generation.NewText = func() engine.Text {
+			return &replyText{
+				tokenizer: p.Tokenizer, decoder: p.Tokenizer.NewDecoder(input.IDs),
+				matcher:     sampler.NewStopMatcher(params.StoppingWords),
+				showSpecial: request.ShowSpecialTokens, keepStop: request.KeepStopText,
+			}
+		}
+	}
+	return input, generation, err
+}
+
+func (p *predictor) checkParams(request *Request, params Params) error {
+	if err := params.Validate(); err != nil {
+		return err
+	}
+	// The server's own stopping words are let through, so that one --config file
+	// serves a model and its synthetic twin.
+	if p.Tokenizer == nil && len(request.Params.StoppingWords) > 0 {
+		return errNoTokenizer("stopping_words")
+	}
+	return cmp.Or(
+		p.checkIDs("stop_token_ids", params.StopTokenIDs),
+		p.checkIDs("logit_bias", slices.Collect(maps.Keys(params.LogitBias))),
+		atMost("logit_bias", len(params.LogitBias), device.MaxBiases-len(params.StopTokenIDs)-len(p.EndTokens), "entries"),
+	)
+}
+
+var finishReasons = map[engine.Finish]string{engine.Stopped: FinishStop, engine.Length: FinishLength}
+
+func tokensOf(samples []device.Sample) []Token {
+	tokens := make([]Token, len(samples))
+	for i, sample := range samples {
+		tokens[i] = Token{ID: sample.Token, Logprob: sample.Logprob}
+		for _, top := range sample.Top {
+			tokens[i].Top = append(tokens[i].Top, Alternative{ID: top.Token, Logprob: top.Logprob})
+		}
+	}
+	return tokens
+}
+
+// translate turns the errors of the packages below into those of a Service.
+func translate(err error) error {
+	if fault, ok := errors.AsType[*prompt.Error](err); ok {
+		return &InvalidError{Field: fault.Field, Reason: fault.Reason}
+	}
+	switch {
+	case errors.Is(err, engine.ErrQueueFull):
+		return &translatedError{err, ErrOverloaded}
+	case errors.Is(err, engine.ErrStopped):
+		return &translatedError{err, ErrUnavailable}
+	}
+	return err
+}
+
+// translatedError keeps the engine's message, which is the more exact.
+type translatedError struct {
+	error
+	kind error
+}
+
+func (e *translatedError) Unwrap() error { return e.kind }
+
+func (p *predictor) Detokenize(ids []int32) (string, error) {
+	if p.Tokenizer == nil {
+		return "", errNoTokenizer("tokens")
+	}
+	if err := checkIDsBelow("tokens", ids, max(p.Tokenizer.Size(), p.Info().Vocabulary)); err != nil {
+		return "", err
+	}
+	return p.Tokenizer.Decode(ids, true), nil
+}
+
+func (p *predictor) TokenBytes(id int32) []byte {
+	if p.Tokenizer == nil {
+		return nil
+	}
+	return p.Tokenizer.TokenBytes(id)
+}
+
+func (p *predictor) Info() Info { return p.Options.Info }
+
+func (p *predictor) Stats() Stats {
+	s := p.Engine.Stats()
+	stats := Stats{
+		Running: s.Running, Waiting: s.Waiting, PagesInUse: s.PagesInUse, Pages: s.Pages,
+		PromptTokens: s.PromptTokens, CachedTokens: s.CachedTokens, GeneratedTokens: s.GeneratedTokens,
+		Preemptions: s.Preemptions, Steps: s.Steps, Stopped: p.Engine.Err() != nil,
+	}
+	if p.GPU != nil {
+		stats.GPU = p.GPU()
+	}
+	return stats
+}
