@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
 GO_BUILD = $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)'
 
-.PHONY: all bin/bora test clean
+.PHONY: all bin/bora run test lint clean
 
 all: bin/bora
 
@@ -14,8 +14,15 @@ bin/bora:
 # Each part of the project keeps its own targets.
 include $(wildcard mk/*.mk)
 
+run: bin/bora
+	@exec scripts/run.sh
+
 test:
 	$(GO) test ./...
+	@$(MAKE) --no-print-directory test-emulated
+
+lint:
+	scripts/lint.sh
 
 clean:
 	rm -rf bin build dist

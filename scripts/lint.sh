@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Every linter, and the Python type checker. .ci/run installs the programs.
+set -euo pipefail
+
+golangci-lint run ./...
+buf lint proto
+git ls-files -z '*.c' '*.h' '*.cc' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources
+ruff check .
+ruff format --check .
+# Each folder of scripts stands alone, and they may share file names.
+git ls-files '*.py' | xargs -n 1 dirname | sort -u | while read -r folder; do
+  mypy "$folder"/*.py
+done
