@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -113,6 +114,10 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
 	}
 	fmt.Fprintf(out, "listening: http=%s grpc=%s\n", ports.HTTPAddr(), ports.GRPCAddr())
 
+	if f.server.APIKey == "" && (!isLoopback(ports.HTTPAddr()) || !isLoopback(ports.GRPCAddr())) {
+		f.server.Logger.Warn("other machines can reach this server, and BORA_API_KEY is not set")
+	}
+
 	instance, err := serving.Start(ctx, f.model)
 	if err != nil {
 		if ctx.Err() != nil {
@@ -128,4 +133,9 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
 	case <-instance.Stopped():
 	}
 	return errors.Join(shutDown(), instance.Close())
+}
+
+func isLoopback(address string) bool {
+	parsed, err := netip.ParseAddrPort(address)
+	return err == nil && parsed.Addr().IsLoopback()
 }

@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,6 +76,9 @@ func (l *loader) openDevice() (err error) {
 		return err
 	}
 	l.opened = append(l.opened, l.device)
+	if l.SkipDeviceCheck {
+		return nil
+	}
 	info := l.device.Info()
 	started := time.Now()
 	if err := conformance.Run(l.device, conformance.Short()); err != nil {
@@ -101,7 +106,7 @@ func (l *loader) describe(source *model.Source) (options predict.Options, err er
 		return options, fmt.Errorf("%s is a %s, which generates no text: pass it as --reward-model", l.Model, source.Config.Architecture)
 	}
 	info := l.device.Info()
-	options.EndTokens = source.EndTokens
+	options.EndTokens, options.GPU = source.EndTokens, gpuStats(l.device)
 	options.Info = predict.Info{
 		Architecture: source.Config.Architecture, Vocabulary: source.Config.Vocabulary,
 		DeviceKind: info.Kind, DeviceName: info.Name, Formatter: l.Settings.Formatter,
@@ -192,9 +197,15 @@ func (l *loader) logSettings(info predict.Info) error {
 		return err
 	}
 	var settings map[string]any
-	if err := json.Unmarshal(encoded, &settings); err != nil {
+	decoder := json.NewDecoder(bytes.NewReader(encoded))
+	decoder.UseNumber() // A seed may not fit a float64.
+	if err := decoder.Decode(&settings); err != nil {
 		return err
 	}
-	l.Logger.Info("defaults", "max_context", info.MaxContext, "generation_params", settings)
+	attributes := []any{"max_context", info.MaxContext}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		attributes = append(attributes, name, settings[name])
+	}
+	l.Logger.Info("defaults", attributes...)
 	return nil
 }

@@ -41,6 +41,8 @@ type Options struct {
 	// Overlap is auto, on or off. auto is on for a device that runs asynchronously.
 	Overlap       string
 	NoPrefixCache bool
+	// SkipDeviceCheck is for tests, which start many instances on one device.
+	SkipDeviceCheck bool
 
 	Logger *slog.Logger
 	// Progress gets download progress.

@@ -21,6 +21,7 @@ func withTestDefaults(options Options) Options {
 	options.Model = cmp.Or(options.Model, testmodel.Dir())
 	options.Backend.Device, options.Backend.Threads = "cpu", cmp.Or(options.Backend.Threads, 1)
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	options.SkipDeviceCheck = true
 	return options
 }
 
@@ -96,7 +97,7 @@ func TestSettingsComeFromRequestThenConfigThenCheckpoint(t *testing.T) {
 		Model: folder, Logger: slog.New(slog.NewTextHandler(&log, nil)),
 		Settings: decode[config.Settings](t, "{generation_params: {temperature: 1.5, best_of: 3, ignore_eos: true}, reward_model: default}"),
 	})
-	for _, want := range []string{"max_context=2048", "temperature:1.5", "top_p:0.9]", "min_p:0", "there is no --reward-model", "kv_tokens=32768"} {
+	for _, want := range []string{"max_context=2048", "temperature=1.5", "top_p=0.9\n", "min_p=0", "there is no --reward-model", "kv_tokens=32768"} {
 		if !strings.Contains(log.String(), want) {
 			t.Errorf("start-up does not print %q:\n%s", want, &log)
 		}
