@@ -1,7 +1,11 @@
 PROTO_OUT ?= .
 
-.PHONY: proto
+.PHONY: proto soak
 
 # Regenerates the committed Go code of the .proto files. Needs buf.
 proto:
 	buf generate proto --template proto/buf.gen.yaml --output $(PROTO_OUT)
+
+# Overloads a real server on loopback for a few minutes; see docs/operations.md.
+soak: bin/bora
+	$(GO) run ./server/internal/soak --bora bin/bora $(SOAK_FLAGS)

@@ -26,7 +26,7 @@ import (
 )
 
 func TestTheKeyGuardsInferenceButNotHealth(t *testing.T) {
-	h := serving(t, Config{APIKey: "open-sesame\n", Pprof: true})
+	h := servingFake(t, Config{APIKey: "open-sesame\n", Pprof: true})
 	for _, addr := range []string{h.GRPCAddr(), h.HTTPAddr()} {
 		for _, key := range []string{"", "open-sesam", "open-sesame2"} {
 			h.header.Set("Authorization", "Bearer "+key)
@@ -72,7 +72,7 @@ func TestTLSOnBothPorts(t *testing.T) {
 	must(t, os.WriteFile(config.TLSCert, certificatePEM, 0o600))
 	must(t, os.WriteFile(config.TLSKey, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 
-	h := serving(t, config)
+	h := servingFake(t, config)
 	h.get("/health").is(400, "HTTPS")
 	_, err = h.bora.Predict(t.Context(), textRequest("hi", nil))
 	failsWith(t, err, codes.Unavailable, "")
@@ -88,7 +88,7 @@ func TestTLSOnBothPorts(t *testing.T) {
 }
 
 func TestLogsHaveRequestIDsAndNoPrompts(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	var header metadata.MD
 	_, err := h.bora.Predict(metadata.AppendToOutgoingContext(t.Context(), "x-request-id", "trace-1"), textRequest("private", nil), grpc.Header(&header))
 	must(t, err)
@@ -105,7 +105,7 @@ func TestLogsHaveRequestIDsAndNoPrompts(t *testing.T) {
 }
 
 func TestMetrics(t *testing.T) {
-	h := serving(t, Config{Names: []string{modelName, "*"}})
+	h := servingFake(t, Config{Names: []string{modelName, "*"}})
 	equal(t, strings.Contains(h.get("/metrics").body, "bora_gpu"), false)
 	h.model.set(func() {
 		h.model.fallback = "late"

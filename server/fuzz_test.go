@@ -34,7 +34,7 @@ func FuzzRequests(f *testing.F) {
 	f.Add(predictV1, `{"instances":[{`+conversationFields+`}],"parameters":`+allParamsJSON+`}`)
 	f.Add("/tokenize", `{"prompt":"a","return_token_strs":true}`)
 	f.Add("/detokenize", `{"tokens":[1,2.0]}`)
-	h := serving(f, Config{Logger: slog.New(slog.DiscardHandler)})
+	h := servingFake(f, Config{Logger: slog.New(slog.DiscardHandler)})
 	f.Fuzz(func(t *testing.T, path, body string) { h.fuzzed(t, path, body, http.Header{}) })
 }
 
@@ -43,7 +43,7 @@ func FuzzBinaryTensors(f *testing.F) {
 	for raw := range badRawTensors {
 		f.Add("[2,1]", `{"binary_data_output":true}`, raw)
 	}
-	h := serving(f, Config{Logger: slog.New(slog.DiscardHandler)})
+	h := servingFake(f, Config{Logger: slog.New(slog.DiscardHandler)})
 	f.Fuzz(func(t *testing.T, shape, parameters, raw string) {
 		head := `{"parameters":` + parameters + `,"inputs":[{"name":"text_input","datatype":"BYTES","shape":` + shape +
 			`,"parameters":{"binary_data_size":` + strconv.Itoa(len(raw)) + `}}]}`

@@ -84,8 +84,8 @@ func loading(t testing.TB, config Config, limits timeouts) *harness {
 	return h
 }
 
-// serving returns a ready server of the fake model.
-func serving(t testing.TB, config Config) *harness {
+// servingFake returns a ready server of the fake model.
+func servingFake(t testing.TB, config Config) *harness {
 	h := loading(t, config, standardTimeouts)
 	h.Ready(h.model)
 	return h

@@ -52,7 +52,7 @@ func (h *harness) textsSeen() []string {
 }
 
 func TestV1Predict(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.post(predictV1, `{"instances":[{`+conversationFields+`}],"parameters":`+allParamsJSON+`}`).is(200).has("", `{"predictions":[" reply 2"]}`)
 	equal(t, h.only(), predict.Request{Input: predict.Input{Conversation: conversation}, Params: allParams})
 	h.post(predictV1, `{"instances":["hi"],"parameters":{"max_tokens":3,"stop":"."}}`).is(200)
@@ -72,7 +72,7 @@ func TestV1Predict(t *testing.T) {
 }
 
 func TestV2Metadata(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.get("/v2").is(200).has("version", `"abc123"`)
 	for _, path := range []string{modelV2, modelV2 + "/versions/1"} {
 		h.get(path).is(200).has("name", `"org/model"`).has("inputs", `[{"name":"text_input","datatype":"BYTES","shape":[-1]}]`)
@@ -87,7 +87,7 @@ func TestV2Metadata(t *testing.T) {
 }
 
 func TestV2InferWithJSON(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	infer := func(tensor, rest string) answer {
 		return h.post(modelV2+"/infer", `{"inputs":[{"name":"text_input","datatype":"BYTES",`+tensor+`}]`+rest+`}`)
 	}
@@ -109,7 +109,7 @@ func TestV2InferWithJSON(t *testing.T) {
 }
 
 func TestV2InferWithBinaryTensors(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	infer := func(raw string, size int, rest string) answer {
 		header := fmt.Sprintf(`{"inputs":[{"name":"text_input","datatype":"BYTES","shape":[2],"parameters":{"binary_data_size":%d}}]%s}`, size, rest)
 		h.header.Set(jsonLength, strconv.Itoa(len(header)))
@@ -137,7 +137,7 @@ func TestV2InferWithBinaryTensors(t *testing.T) {
 }
 
 func TestV2InferOverGRPC(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	reply, err := h.oip.ModelInfer(t.Context(), rawInfer([]byte(rawHiAndEmpty), 2))
 	must(t, err)
 	equal(t, h.textsSeen(), []string{"", "hi"})
@@ -171,7 +171,7 @@ func TestV2InferOverGRPC(t *testing.T) {
 }
 
 func TestV2Generate(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	for _, body := range []string{`{"text_input":"hi","parameters":{"best_of":2,"stream":false}}`, `{"text_input":"hi","best_of":2}`} {
 		h.post(modelV2+"/generate", body).is(200).has("", `{"model_name":"org/model","model_version":"1","text_output":" reply 1","finish_reason":"stop"}`)
 		events := h.post(modelV2+"/generate_stream", body).is(200).events()

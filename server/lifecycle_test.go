@@ -87,7 +87,7 @@ func (h *harness) pause() (resume, ended chan struct{}) {
 func TestShutdownDrains(t *testing.T) {
 	for name, graceRunsOut := range map[string]bool{"streams finish": false, "grace runs out": true} {
 		t.Run(name, func(t *testing.T) {
-			h := serving(t, Config{})
+			h := servingFake(t, Config{})
 			resume, _ := h.pause()
 			httpStream := h.open(t.Context(), http.MethodPost, completions, strings.NewReader(`{"prompt":"hi","stream":true}`))
 			grpcStream, err := h.bora.PredictStream(t.Context(), textRequest("hi", nil))
@@ -132,7 +132,7 @@ func TestShutdownDrains(t *testing.T) {
 }
 
 func TestAHangUpCancelsTheRequest(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	_, ended := h.pause()
 	for _, call := range []func(context.Context){
 		func(ctx context.Context) { _, _ = h.bora.Predict(ctx, textRequest("hi", nil)) },

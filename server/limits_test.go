@@ -22,7 +22,7 @@ import (
 )
 
 func TestBodyLimit(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	atLimit := `{"prompt":"hi"}` + strings.Repeat(" ", web.MaxBodyBytes-15)
 	h.post(completions, atLimit).is(200)
 	h.post(completions, atLimit+" ").is(413, "4 MiB")
@@ -39,14 +39,14 @@ func TestBodyLimit(t *testing.T) {
 }
 
 func TestAFullQueueIsRefused(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.model.failWith(fmt.Errorf("%w: 256 are waiting", predict.ErrOverloaded))
 	h.expectRefusals(429, codes.ResourceExhausted, "queue is full")
 }
 
 // gRPC retries a call only if its failure came without response headers.
 func TestAClientsRetryPolicyAppliesToAFullQueue(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.model.failWith(predict.ErrOverloaded)
 	conn, err := grpc.NewClient(h.GRPCAddr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultServiceConfig(
 		`{"methodConfig":[{"name":[{}],"retryPolicy":{"maxAttempts":3,"initialBackoff":"0.001s","maxBackoff":"0.001s",
@@ -59,7 +59,7 @@ func TestAClientsRetryPolicyAppliesToAFullQueue(t *testing.T) {
 }
 
 func TestAPanicFailsOnlyItsRequest(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.model.set(func() {
 		h.model.hook = func(context.Context, *predict.Request, func(predict.Delta) error) error { panic("planted") }
 	})
@@ -143,7 +143,7 @@ func TestASlowReplyOutlivesTheTimeouts(t *testing.T) {
 }
 
 func TestWrongRoutes(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.get("/nothing").is(404, "/nothing")
 	equal(t, h.get(completions).is(405).header.Get("Allow"), "POST")
 	h.get("/debug/pprof/").is(404)

@@ -43,7 +43,7 @@ var (
 const wholeRequestJSON = `{"conversation":{` + conversationFields + `},"generation_params":` + allParamsJSON + `,"formatter":` + allFormatterJSON + `}`
 
 func TestPredictOnBothPorts(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	request := &borav1.PredictRequest{}
 	must(t, protojson.Unmarshal([]byte(wholeRequestJSON), request))
 	for _, addr := range []string{h.GRPCAddr(), h.HTTPAddr()} {
@@ -67,7 +67,7 @@ Ranked by logprob.
 }
 
 func TestPredictLeavesUnsetFieldsUnset(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	reply, err := h.bora.Predict(t.Context(), textRequest("", &borav1.GenerationParams{}))
 	must(t, err)
 	equal(t, h.only(), predict.Request{Input: predict.Input{Text: new("")}})
@@ -82,7 +82,7 @@ func TestPredictLeavesUnsetFieldsUnset(t *testing.T) {
 }
 
 func TestPredictStreamAddsUpToTheReply(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	request := textRequest("hi", &borav1.GenerationParams{BestOf: new(int32(3))})
 	deltas, streamed, err := h.stream(request)
 	must(t, err)
@@ -100,7 +100,7 @@ func TestPredictStreamAddsUpToTheReply(t *testing.T) {
 }
 
 func TestPredictRefusals(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	_, err := h.bora.Predict(t.Context(), &borav1.PredictRequest{})
 	failsWith(t, err, codes.InvalidArgument, "one of text, tokens and conversation")
 	_, _, err = h.stream(textRequest("hi", &borav1.GenerationParams{BestOf: new(int32(0))}))
@@ -112,7 +112,7 @@ func TestPredictRefusals(t *testing.T) {
 }
 
 func TestScore(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	reply, err := h.bora.Score(t.Context(), &borav1.ScoreRequest{Texts: []string{"a", "abc"}})
 	must(t, err)
 	equal(t, reply.Scores, []float64{1, 3})
@@ -122,7 +122,7 @@ func TestScore(t *testing.T) {
 }
 
 func TestDescribe(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.model.set(func() { h.model.defaults = allParams })
 	want := &borav1.DescribeResponse{}
 	must(t, protojson.Unmarshal([]byte(`{"model_names":["org/model"],"version":"abc123","architecture":"MistralForCausalLM","profile":"s0",
@@ -151,7 +151,7 @@ func TestReflectionListsTheServices(t *testing.T) {
 }
 
 func TestPlaygroundChat(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	events := h.post("/playground/chat", wholeRequestJSON).is(200).events()
 	equal(t, h.only(), wholeRequest)
 	equal(t, len(events), 7)
@@ -161,7 +161,7 @@ func TestPlaygroundChat(t *testing.T) {
 }
 
 func TestChaiverseChat(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	const path = "/models/org/model/chat"
 	h.post(path, `{`+conversationFields+`,"generation_params":`+allParamsJSON+`,"formatter":`+allFormatterJSON+`}`).is(200).
 		has("", `{"model_input":"model input","reward_input":"reward input","model_output":" reply 2","model_name":"org/model"}`)
@@ -174,7 +174,7 @@ func TestChaiverseChat(t *testing.T) {
 }
 
 func TestEveryProtocolReportsAFallback(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.model.set(func() { h.model.fallback, h.model.defaults.BestOf = "the scorer was late", new(2) })
 	for path, body := range inferenceRoutes {
 		h.post(path, body).is(200, `"ranking_fallback":"the scorer was late"`)

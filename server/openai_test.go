@@ -18,7 +18,7 @@ const (
 )
 
 func TestCompletionSettings(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.post(completions, `{"model":"org/model","prompt":"hi","temperature":0,"top_p":0.9,"min_p":0.05,"top_k":-1,"presence_penalty":0.5,
 		"frequency_penalty":0.25,"repetition_penalty":1.1,"stop":"\n","truncate_prompt_tokens":90,"best_of":3,"max_tokens":8.0,
 		"min_tokens":2,"seed":9007199254740993,"ignore_eos":false,"logprobs":1,"logit_bias":{"7":-100},"stop_token_ids":[4],
@@ -35,7 +35,7 @@ func TestCompletionSettings(t *testing.T) {
 }
 
 func TestNullIsUnset(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.post(completions, `{"prompt":"hi"}`).is(200)
 	want := h.only()
 	body := `{"prompt":"hi"`
@@ -48,7 +48,7 @@ func TestNullIsUnset(t *testing.T) {
 }
 
 func TestCompletionResponse(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.header.Set("X-Request-Id", "r1")
 	h.post(completions, `{"prompt":"hi","logprobs":1,"return_token_ids":true}`).is(200).
 		has("id", `"cmpl-r1"`).has("object", `"text_completion"`).has("model", `"org/model"`).
@@ -100,7 +100,7 @@ func TestChoicesAndCandidates(t *testing.T) {
 		{`"prompt":"a","best_of":1`, 8, []int{0}, 1, 1},
 	} {
 		t.Run(test.fields, func(t *testing.T) {
-			h := serving(t, Config{})
+			h := servingFake(t, Config{})
 			h.model.set(func() { h.model.defaults.BestOf = &test.serverBestOf })
 			whole := h.post(completions, "{"+test.fields+"}").is(200).
 				has("usage.prompt_tokens", fmt.Sprint(fakePromptTokens*test.prompts)).
@@ -121,7 +121,7 @@ func TestChoicesAndCandidates(t *testing.T) {
 }
 
 func TestContinuousUsage(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	events := h.post(chat, `{`+userSaysHi+`,"n":2,"stream":true,"stream_options":{"include_usage":true,"continuous_usage_stats":true}}`).events()
 	for i, completed := range []string{"1", "2", "3", "4", "4"} {
 		events[i].has("usage.prompt_tokens", "5").has("usage.completion_tokens", completed)
@@ -129,7 +129,7 @@ func TestContinuousUsage(t *testing.T) {
 }
 
 func TestChat(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.post(chat, `{"messages":[{"role":"developer","content":"be brief"},{"role":"assistant","content":null,"tool_calls":[]},
 		{"role":"user","name":"Al","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]}],"logprobs":true,"top_logprobs":1}`).is(200).
 		has("object", `"chat.completion"`).has("choices.0.message", `{"role":"assistant","content":" reply 0"}`).
@@ -148,7 +148,7 @@ func TestChat(t *testing.T) {
 }
 
 func TestSillyTavernIsServed(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	for range 2 {
 		h.post(completions, `{"prompt":"hi","guided_json":{},"guided_grammar":"","tfs":1,"typical_p":1.0,"mirostat_mode":0,"mirostat_tau":5,
 			"api_server":"http://localhost:8080","logit_bias":[],"use_beam_search":false,"length_penalty":1,"tools":[ ],"tool_choice":"auto",
@@ -161,7 +161,7 @@ func TestSillyTavernIsServed(t *testing.T) {
 }
 
 func TestUnknownFieldsCannotFloodTheLog(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	for request := range 4 {
 		body := `{"prompt":"hi"`
 		for field := range 100 {
@@ -174,7 +174,7 @@ func TestUnknownFieldsCannotFloodTheLog(t *testing.T) {
 }
 
 func TestBadOpenAIRequestsNameTheField(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	refused := func(path, body, field string) {
 		t.Helper()
 		h.post(path, body).is(400, field+": ").has("error.param", `"`+field+`"`).has("error.type", `"invalid_request_error"`)
@@ -213,7 +213,7 @@ func TestBadOpenAIRequestsNameTheField(t *testing.T) {
 }
 
 func TestServiceFaultsUseEachProtocolsSpelling(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.model.failWith(&predict.InvalidError{Field: "min_output_tokens", Reason: "is above max_output_tokens"})
 	h.post(completions, `{"prompt":"hi"}`).is(400, "min_tokens: is above max_tokens")
 	h.post(chat, `{`+userSaysHi+`,"max_completion_tokens":1,"stream":true}`).is(400, "min_tokens: is above max_completion_tokens")
@@ -227,7 +227,7 @@ func TestServiceFaultsUseEachProtocolsSpelling(t *testing.T) {
 }
 
 func TestAFailureInMidStreamIsTheLastEvent(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	h.model.set(func() {
 		h.model.hook = func(_ context.Context, _ *predict.Request, onDelta func(predict.Delta) error) error {
 			must(t, onDelta(predict.Delta{Text: "so far"}))
@@ -240,7 +240,7 @@ func TestAFailureInMidStreamIsTheLastEvent(t *testing.T) {
 }
 
 func TestManyPromptsFitASmallQueue(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	var queued, refusals atomic.Int32
 	h.model.set(func() {
 		h.model.hook = func(context.Context, *predict.Request, func(predict.Delta) error) error {
@@ -257,7 +257,7 @@ func TestManyPromptsFitASmallQueue(t *testing.T) {
 }
 
 func TestTokenizeAndDetokenize(t *testing.T) {
-	h := serving(t, Config{})
+	h := servingFake(t, Config{})
 	for _, prefix := range []string{"", "/v1", "/openai", "/openai/v1"} {
 		h.post(prefix+"/tokenize", `{"prompt":"abc"}`).is(200).has("", `{"count":2,"max_model_len":100,"tokens":[1,3],"token_strs":null}`)
 		h.post(prefix+"/detokenize", `{"tokens":[1000,4]}`).is(200).has("prompt", `" reply 4"`)
@@ -269,14 +269,14 @@ func TestTokenizeAndDetokenize(t *testing.T) {
 }
 
 func TestModelNames(t *testing.T) {
-	h := serving(t, Config{Names: []string{"/mnt/models", "b"}})
+	h := servingFake(t, Config{Names: []string{"/mnt/models", "b"}})
 	h.get("/v1/models").is(200).has("models", `["/mnt/models","b"]`).has("data.1.id", `"b"`).has("data.0.max_model_len", "100")
 	h.get("/v1/models//mnt/models").is(200).has("ready", "true").has("id", `"/mnt/models"`)
 	h.post("/v1/models/%2Fmnt%2Fmodels:predict", `{"instances":["hi"]}`).is(200)
 	h.post(completions, `{"prompt":"hi","model":"b"}`).has("model", `"b"`)
 	h.get("/v1/models/c").is(404)
 
-	h = serving(t, Config{Names: []string{"*"}})
+	h = servingFake(t, Config{Names: []string{"*"}})
 	h.get("/v1/models").has("data.0.id", `"default"`)
 	h.post(completions, `{"prompt":"hi","model":"gpt-4"}`).is(200).has("model", `"gpt-4"`)
 }

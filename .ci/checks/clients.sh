@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Real clients get the same seeded reply from `bora serve` over every protocol.
+set -euo pipefail
+
+requirements=server/clienttest/requirements.txt
+clients=$BORA_TOOLS/clients
+if ! cmp -s "$requirements" "$clients/requirements.txt"; then
+  python3 -m venv "$clients"
+  "$clients/bin/python" -m pip install --quiet --requirement "$requirements"
+  cp "$requirements" "$clients"
+fi
+grpcurl=$BORA_TOOLS/grpcurl
+if [ ! -x "$grpcurl/bin/grpcurl" ]; then
+  micromamba create --quiet --yes --prefix "$grpcurl" --channel conda-forge grpcurl
+fi
+
+make --no-print-directory bin/bora
+PATH=$grpcurl/bin:$PATH "$clients/bin/python" -B server/clienttest/run.py "$PWD/bin/bora"

@@ -1,0 +1,120 @@
+"""The openai package, and plain HTTP for the routes that have no client."""
+
+import json
+import unittest
+import urllib.request
+from typing import Any
+
+import openai
+from case import AUTHORIZATION, CONVERSATION, KEY, MODEL, SEED, Case
+
+CASE = Case.current()
+SHORT: dict[str, Any] = {"model": MODEL, "seed": SEED, "max_tokens": 6, "stop": []}
+QUESTION: Any = [{"role": "user", "content": "Name a colour."}]
+
+
+def post(path: str, body: dict[str, Any]) -> str:
+    url, data = f"http://{CASE.http}{path}", json.dumps(body).encode()
+    with urllib.request.urlopen(urllib.request.Request(url, data, AUTHORIZATION)) as r:
+        return str(r.read().decode())
+
+
+class OpenAI(unittest.TestCase):
+    def setUp(self) -> None:
+        # The strict client checks each response against OpenAI's own types.
+        self.client = openai.OpenAI(
+            base_url=f"http://{CASE.http}/openai/v1", api_key=KEY, max_retries=0
+        )
+        self.strict = self.client.copy(
+            _extra_kwargs={"_strict_response_validation": True}
+        )
+        self.addCleanup(self.client.close)
+
+    def test_conversation_as_a_completion(self) -> None:
+        reply = self.strict.completions.create(
+            model=MODEL, prompt=CASE.model_input, seed=SEED
+        )
+        self.assertEqual([choice.text for choice in reply.choices], [CASE.reply])
+
+    def test_conversation_as_a_chat(self) -> None:
+        """The chat template makes another prompt, and so another reply."""
+        messages: Any = [{"role": "system", "content": CONVERSATION["memory"]}]
+        for turn in CONVERSATION["chat_history"]:
+            role = "assistant" if turn["sender"] == "Mara" else "user"
+            messages.append({"role": role, "content": turn["message"]})
+        request: dict[str, Any] = {"model": MODEL, "messages": messages, "seed": SEED}
+        whole = self.strict.chat.completions.create(**request)
+        assert whole.usage
+        self.assertLessEqual(whole.usage.prompt_tokens, CASE.max_input_tokens)
+        self.assertTrue(whole.choices[0].message.content)
+        with self.client.chat.completions.stream(**request) as stream:
+            streamed = stream.until_done().current_completion_snapshot
+        self.assertEqual(
+            streamed.choices[0].message.content, whole.choices[0].message.content
+        )
+
+    def test_chat_is_the_completion_of_its_tokens(self) -> None:
+        tokens = json.loads(post("/tokenize", {"messages": QUESTION}))["tokens"]
+        whole = self.strict.completions.create(prompt=tokens, n=3, logprobs=2, **SHORT)
+        stream = self.strict.chat.completions.create(
+            messages=QUESTION,
+            n=3,
+            logprobs=True,
+            top_logprobs=2,
+            stream=True,
+            stream_options={"include_usage": True},
+            **SHORT,
+        )
+        *chunks, last = stream
+        for choice in whole.choices:
+            own = [c.choices[0] for c in chunks if c.choices[0].index == choice.index]
+            self.assertEqual("".join(c.delta.content for c in own), choice.text)
+            assert choice.logprobs
+            self.assertEqual(
+                [token.logprob for c in own for token in c.logprobs.content],
+                choice.logprobs.token_logprobs,
+            )
+        assert whole.usage
+        self.assertEqual(last.usage.total_tokens, whole.usage.total_tokens)
+
+    def test_logit_bias_and_continue_final_message(self) -> None:
+        (token,) = json.loads(post("/tokenize", {"prompt": " blue"}))["tokens"]
+        stream = self.client.chat.completions.create(
+            messages=[*QUESTION, {"role": "assistant", "content": "It is"}],
+            logit_bias={str(token): 100},
+            extra_body={"continue_final_message": True, "best_of": 1},
+            stream=True,
+            **SHORT,
+        )
+        self.assertEqual(
+            "".join(c.choices[0].delta.content for c in stream), " blue" * 6
+        )
+
+    def test_models(self) -> None:
+        self.assertIn(MODEL, [model.id for model in self.strict.models.list()])
+        self.assertEqual(self.strict.models.retrieve(MODEL).id, MODEL)
+
+    def test_errors(self) -> None:
+        with self.assertRaises(openai.BadRequestError) as refused:
+            self.client.chat.completions.create(
+                messages=QUESTION, response_format={"type": "json_object"}, **SHORT
+            )
+        self.assertEqual(refused.exception.param, "response_format")
+        with self.assertRaises(openai.NotFoundError):
+            self.client.completions.create(model="other", prompt="Hi")
+        with self.assertRaises(openai.AuthenticationError):
+            self.client.copy(api_key="wrong").models.list()
+
+
+class PlainHTTP(unittest.TestCase):
+    def test_chaiverse(self) -> None:
+        body = CONVERSATION | {"generation_params": {"seed": SEED}}
+        reply = json.loads(post(f"/models/{MODEL}/chat", body))
+        self.assertEqual(reply["model_input"], CASE.model_input)
+        self.assertEqual(reply["model_output"], CASE.reply)
+
+    def test_generate_stream(self) -> None:
+        body = {"text_input": CASE.model_input, "parameters": {"seed": SEED}}
+        events = post(f"/v2/models/{MODEL}/generate_stream", body).split("\n\n")[:-1]
+        texts = [json.loads(e.removeprefix("data: "))["text_output"] for e in events]
+        self.assertEqual("".join(texts), CASE.reply)

@@ -1,0 +1,139 @@
+"""Drives `bora serve` with the clients that people use.
+
+For each published Chaiverse configuration it serves SmolLM2, takes the seeded gRPC
+reply to a 40-turn conversation, and has every client module ask for the same.
+
+Usage: run.py BORA
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from case import CASE_VARIABLE, CONVERSATION, KEY, MODEL, SEED, Case, grpcurl
+
+HERE = Path(__file__).parent
+
+# The five published runs have these two configurations, apart from the order of
+# their stopping words.
+CONFIGS: dict[str, dict[str, Any]] = {
+    "mistral-small-24b": {
+        "reward_model": "default",
+        "generation_params": {
+            "temperature": 1.0,
+            "top_p": 1.0,
+            "min_p": 0.0,
+            "top_k": 40,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+            "stopping_words": ["You:", "</s>", "####", "####\n", "\n"],
+            "max_input_tokens": 1024,
+            "best_of": 8,
+            "max_output_tokens": 64,
+        },
+        "formatter": {
+            "memory_template": "",
+            "prompt_template": "",
+            "bot_template": "{bot_name}: {message}</s>\n",
+            "user_template": "You: {message}\n",
+            "response_template": "{bot_name}:",
+            "truncate_by_message": True,
+        },
+    },
+    "mistral-nemo-12b": {
+        "reward_model": "default",
+        "generation_params": {
+            "temperature": 1.0,
+            "top_p": 0.95,
+            "min_p": 0.05,
+            "top_k": 60,
+            "presence_penalty": 0.15,
+            "frequency_penalty": 0.15,
+            "stopping_words": ["</s>", "###", "You:", "\n"],
+            "max_input_tokens": 1280,
+            "best_of": 8,
+            "max_output_tokens": 64,
+        },
+        "formatter": {
+            "memory_template": "",
+            "prompt_template": "",
+            "bot_template": "{bot_name}: {message}\n",
+            "user_template": "{user_name}: {message}\n",
+            "response_template": "{bot_name}:",
+            "truncate_by_message": True,
+        },
+    },
+}
+PROFILES = {"mistral-small-24b": "s0", "mistral-nemo-12b": "q4"}
+
+# kserve and tritonclient define the same protobuf names, so each needs a process.
+MODULES = ["grpcurl_client", "openai_client", "kserve_client", "triton_client"]
+
+
+def reference(case: Case) -> Case:
+    """Returns the case with the reply that every protocol must give."""
+
+    def predict(seed: int) -> Any:
+        request = {"conversation": CONVERSATION, "generation_params": {"seed": seed}}
+        return grpcurl(case.grpc, "bora.v1.Inference/Predict", request)[0]
+
+    reply = predict(SEED)
+    assert predict(SEED + 1)["text"] != reply["text"], "the seed must matter"
+    assert len(reply["candidates"]) == 8, reply
+    assert reply["text"].strip(), reply
+    # The conversation is longer than the window, which it must nearly fill.
+    assert 0 <= case.max_input_tokens - reply["promptTokens"] < 64, reply
+    print(f"{reply['promptTokens']} prompt tokens -> {reply['text']!r}", flush=True)
+    return replace(case, model_input=reply["modelInput"], reply=reply["text"])
+
+
+def check(bora: str, name: str, folder: Path) -> None:
+    config, log = folder / f"{name}.json", folder / f"{name}.log"
+    config.write_text(json.dumps(CONFIGS[name]))
+    command = [bora, "serve", "--model", MODEL, "--profile", PROFILES[name]]
+    command += ["--config", str(config), "--device", "cpu", "--kv-tokens", "8192"]
+    command += ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"]
+    environment = os.environ | {"BORA_API_KEY": KEY}
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            command, env=environment, stdout=output, stderr=output
+        )
+    try:
+        while not (ports := re.search(r"http=(\S+) grpc=(\S+)\n", log.read_text())):
+            assert server.poll() is None, "the server ended before it listened"
+            time.sleep(0.1)
+        predict = [bora, "predict", "--addr", ports[2], "--wait", "10m"]
+        subprocess.run([*predict, "--max-tokens=4", "Hi"], env=environment, check=True)
+
+        window = CONFIGS[name]["generation_params"]["max_input_tokens"]
+        case = reference(Case(http=ports[1], grpc=ports[2], max_input_tokens=window))
+        environment[CASE_VARIABLE] = json.dumps(asdict(case))
+        for module in MODULES:
+            unittest = [sys.executable, "-B", "-Wignore", "-m", "unittest", module]
+            subprocess.run(unittest, cwd=HERE, env=environment, check=True)
+        server.terminate()
+        assert server.wait(timeout=60) == 0
+        assert "unknown field" not in log.read_text()
+    except BaseException:
+        print(log.read_text(), file=sys.stderr)
+        raise
+    finally:
+        server.kill()
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in CONFIGS:
+            print(f"== the settings of {name}", flush=True)
+            check(sys.argv[1], name, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

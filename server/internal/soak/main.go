@@ -1,0 +1,144 @@
+// Command soak overloads a real `bora serve` on the test checkpoint, on loopback,
+// with every protocol, hang-ups, malformed bodies and a SIGTERM at the end. It fails
+// unless each request gets its solo run's reply or a documented refusal, nothing
+// leaks, and the server exits with status 0.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+func main() {
+	bora := flag.String("bora", "bin/bora", "the `executable` to serve with")
+	requests := flag.Int("requests", 20000, "how many requests to send under overload")
+	limit := flag.Duration("timeout", 20*time.Minute, "give up after this long")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, cancel := context.WithTimeout(ctx, *limit)
+	err := soak(ctx, *bora, *requests)
+	cancel()
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "soak failed:", err)
+		os.Exit(1)
+	}
+	fmt.Println("soak passed")
+}
+
+const (
+	// overload is how many times the server's capacity the requests arrive at.
+	overload = 4
+	// memorySamples are taken at even intervals of the overload.
+	memorySamples = 10
+	// lastRequests are sent while the server drains and exits.
+	lastRequests = 300
+)
+
+func soak(ctx context.Context, bora string, requests int) (err error) {
+	if requests < 4*lastRequests {
+		return fmt.Errorf("--requests must be at least %d", 4*lastRequests)
+	}
+	server, err := startServer(ctx, bora)
+	if err != nil {
+		return err
+	}
+	defer func() { server.cleanUp(err != nil) }()
+	load, err := newLoad(ctx, server)
+	if err != nil {
+		return err
+	}
+	before, err := server.metrics(ctx)
+	if err != nil {
+		return err
+	}
+	capacity, err := load.measureCapacity(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%d solo runs; capacity %.0f requests/s, so sending %.0f/s\n\n", len(load.calls), capacity, overload*capacity)
+
+	fmt.Println("requests  resident MiB  Go heap MiB  goroutines")
+	var resident []float64
+	began, steady := time.Now(), requests-lastRequests
+	err = load.send(ctx, steady, overload*capacity, func(sent int) error {
+		if sent%(steady/memorySamples) != 0 {
+			return nil
+		}
+		m, err := server.metrics(ctx)
+		resident = append(resident, m["process_resident_memory_bytes"]/(1<<20))
+		fmt.Printf("%8d  %12.1f  %11.1f  %10.0f\n", sent, resident[len(resident)-1], m["go_memstats_heap_inuse_bytes"]/(1<<20), m["go_goroutines"])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Printf("\nsent %.0f requests/s\n", float64(steady)/time.Since(began).Seconds())
+	err = errors.Join(checkFlat(resident), checkIdle(ctx, server, before["go_goroutines"]), terminateUnderLoad(ctx, load, overload*capacity))
+	return errors.Join(err, load.report())
+}
+
+// checkFlat compares the last samples with those before them, after two of warm-up.
+func checkFlat(resident []float64) error {
+	const allowedGrowth = 1.10
+	mean := func(samples []float64) (sum float64) {
+		for _, sample := range samples {
+			sum += sample / float64(len(samples))
+		}
+		return sum
+	}
+	if earlier, later := mean(resident[2:6]), mean(resident[6:]); later > allowedGrowth*earlier {
+		return fmt.Errorf("resident memory grew from %.1f to %.1f MiB", earlier, later)
+	}
+	return nil
+}
+
+// checkIdle waits for the server to let go of the requests that hung up.
+func checkIdle(ctx context.Context, server *server, goroutinesBefore float64) error {
+	// Connections that are closing, and the scrape itself, vary the count a little.
+	const spareGoroutines = 5
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+		server.http.CloseIdleConnections()
+		m, err := server.metrics(ctx)
+		if err != nil {
+			return err
+		}
+		pages, held := m["bora_kv_pages_in_use"], m["vllm:num_requests_running"]+m["vllm:num_requests_waiting"]
+		state := fmt.Sprintf("%.0f KV pages in use, %.0f requests, %.0f goroutines", pages, held, m["go_goroutines"])
+		if pages == 0 && held == 0 && m["go_goroutines"] <= goroutinesBefore+spareGoroutines {
+			fmt.Printf("at rest: %s; %.0f preemptions so far\n", state, m["bora_preemptions_total"])
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return errors.New("at rest the server still has " + state)
+		}
+	}
+}
+
+// terminateUnderLoad sends SIGTERM in the middle of a long stream, then more requests.
+func terminateUnderLoad(ctx context.Context, load *load, rate float64) error {
+	want, err := load.server.longStream(ctx, func() {})
+	if err != nil {
+		return err
+	}
+	var sent error
+	got, err := load.server.longStream(ctx, func() {
+		load.terminated.Store(true)
+		sent = errors.Join(load.server.process.Process.Signal(syscall.SIGTERM), load.send(ctx, lastRequests, rate, nil))
+	})
+	if err == nil && got != want {
+		err = errors.New("the stream that ran at SIGTERM differs from its solo run")
+	}
+	if err := errors.Join(err, sent, load.server.process.Wait()); err != nil {
+		return err
+	}
+	fmt.Println("SIGTERM: the running stream finished, and the server exited with status 0")
+	return nil
+}
