@@ -14,7 +14,7 @@ import (
 const (
 	cleanJSON = `{
 	"reward_model": "default",
-	"generation_params": {"temperature": 0.0, "top_k": 40, "min_p": 5e-2, "stopping_words": ["<\/s>", "\n", "\ud83d\ude00"], "seed": 9007199254740993},
+	"generation_params": {"temperature": 0.0, "top_k": 40.0, "min_p": 5e-2, "stopping_words": ["<\/s>", "\n", "\ud83d\ude00"], "seed": 9007199254740993},
 	"formatter": {"memory_template": "", "bot_template": "{bot_name}: {message}\n", "truncate_by_message": true}
 }
 `
@@ -63,16 +63,19 @@ func TestErrorsNameTheCause(t *testing.T) {
 	for file, want := range map[string]string{
 		`{"generation_params": {"temprature": 1}}`: `unknown key "temprature"`,
 		"formater: {}": `unknown key "formater"`,
-		`{"generation_params": {"seed": 1, "seed": 2}}`:   `"seed" is given twice`,
-		"reward_model: a\nreward_model: b":                `"reward_model" already defined`,
-		"generation_params:\n  top_k: 0.5":                "generation_params.top_k: expected a whole number",
-		"generation_params:\n  temperature: 0,7":          "generation_params.temperature: expected a number, found string",
-		"generation_params:\n  stopping_words:\n  - You:": "generation_params.stopping_words: expected text in quotes",
-		"formatter:\n  memory_template: {memory}":         "formatter.memory_template: expected text in quotes",
-		"formatter:\n  bot_template: {bot_name}: hi\n  x": "line",
-		"reward_model: a\n---\nreward_model: b":           "more than one YAML document",
-		"[1]":                                             "expected keys with values, found array",
-		"reward_model: caf\xe9":                           "UTF-8",
+		`{"generation_params": {"seed": 1, "seed": 2}}`:     `"seed" is given twice`,
+		"reward_model: a\nreward_model: b":                  `"reward_model" already defined`,
+		"generation_params:\n  top_k: 0.5":                  "generation_params.top_k: expected a whole number",
+		"generation_params:\n  temperature: 0,7":            "generation_params.temperature: expected a number, found string",
+		"generation_params:\n  stopping_words:\n  - You:":   "generation_params.stopping_words: expected text in quotes",
+		"formatter:\n  memory_template: {memory}":           "formatter.memory_template: expected text in quotes",
+		"formatter:\n  bot_template: {bot_name}: hi\n  x":   "line",
+		"reward_model: a\n---\nreward_model: b":             "more than one YAML document",
+		" \n":                                               "the file is empty",
+		"formatter:\n\tmemory_template: a":                  "not tabs",
+		"{\n// note\n\"reward_model\": \"a\", \"b\": 1: 2}": "line 2: invalid character '/'",
+		"[1]":                   "expected keys with values, found array",
+		"reward_model: caf\xe9": "UTF-8",
 	} {
 		if err := Decode([]byte(file), &Settings{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", file, err, want)

@@ -22,13 +22,14 @@ func Decode(data []byte, into any) error {
 	if err != nil {
 		return fmt.Errorf("save the file as UTF-8: %w", err)
 	}
-	// Some JSON is not YAML, such as the escape of an emoji.
-	if json.Valid(data) {
-		err = checkUniqueKeys(json.NewDecoder(bytes.NewReader(data)))
-	} else {
-		data, err = yamlToJSON(data)
-	}
+	document, err := parse(data)
 	if err != nil {
+		return err
+	}
+	data, err = json.Marshal(document)
+	if _, ok := errors.AsType[*json.UnsupportedTypeError](err); ok {
+		return errors.New("a key is not text: put templates, and keys that look like numbers, in double quotes")
+	} else if err != nil {
 		return err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -36,15 +37,35 @@ func Decode(data []byte, into any) error {
 	return explain(decoder.Decode(into))
 }
 
-func yamlToJSON(data []byte) ([]byte, error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	var document any
-	for {
+func parse(data []byte) (any, error) {
+	text := bytes.TrimSpace(data)
+	if len(text) == 0 {
+		return nil, errors.New("the file is empty")
+	}
+	// JSON goes first because some of it is not YAML, such as the escape of an emoji.
+	jsonErr := json.Unmarshal(data, new(json.RawMessage))
+	if jsonErr == nil {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber()
+		return parseJSON(decoder)
+	}
+	document, err := parseYAML(data)
+	if syntax, ok := errors.AsType[*json.SyntaxError](jsonErr); ok && err != nil && text[0] == '{' {
+		return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset-1], []byte("\n")), jsonErr)
+	}
+	if err != nil && bytes.Contains(data, []byte("\n\t")) {
+		return nil, fmt.Errorf("%w; YAML is indented with spaces, not tabs", err)
+	}
+	return document, err
+}
+
+func parseYAML(data []byte) (document any, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var next any
 		err := decoder.Decode(&next)
 		switch {
 		case errors.Is(err, io.EOF):
-			return marshal(document)
+			return document, nil
 		case err != nil:
 			return nil, fmt.Errorf("neither JSON nor YAML: %w", err)
 		case next != nil && document != nil:
@@ -55,38 +76,35 @@ func yamlToJSON(data []byte) ([]byte, error) {
 	}
 }
 
-func marshal(document any) ([]byte, error) {
-	data, err := json.Marshal(document)
-	if _, ok := errors.AsType[*json.UnsupportedTypeError](err); ok {
-		return nil, errors.New("a key is not text: put templates, and keys that look like numbers, in double quotes")
-	}
-	return data, err
-}
-
-// checkUniqueKeys reads one value of valid JSON.
-func checkUniqueKeys(decoder *json.Decoder) error {
+// parseJSON reads one value of valid JSON by YAML's rules: a key occurs once, and
+// 40.0 is a whole number.
+func parseJSON(decoder *json.Decoder) (any, error) {
 	token, err := decoder.Token()
+	if number, ok := token.(json.Number); ok && strings.Contains(number.String(), ".") {
+		return number.Float64()
+	}
 	opening, nested := token.(json.Delim)
-	if err != nil || !nested {
-		return err
+	if !nested {
+		return token, err
 	}
-	for seen := map[json.Token]bool{}; decoder.More(); {
-		if opening == '{' {
-			key, err := decoder.Token()
-			if err != nil {
-				return err
+	list, object := []any{}, map[string]any{}
+	for decoder.More() {
+		value, err := parseJSON(decoder)
+		if key, _ := value.(string); err == nil && opening == '{' {
+			if _, repeated := object[key]; repeated {
+				return nil, fmt.Errorf("the key %q is given twice", key)
 			}
-			if seen[key] {
-				return fmt.Errorf("the key %q is given twice", key)
-			}
-			seen[key] = true
+			object[key], err = parseJSON(decoder)
 		}
-		if err := checkUniqueKeys(decoder); err != nil {
-			return err
+		if err != nil {
+			return nil, err
 		}
+		list = append(list, value)
 	}
-	_, err = decoder.Token()
-	return err
+	if _, err = decoder.Token(); opening == '{' {
+		return object, err
+	}
+	return list, err
 }
 
 // explain puts the JSON decoder's errors in the terms of the user's file.
