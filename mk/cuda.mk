@@ -49,11 +49,15 @@ emulated-library:
 test-emulated:
 	@if [ "$(EMULATOR_HOST)" = "Linux x86_64 GCC" ]; then \
 		$(MAKE) --no-print-directory emulated-library && \
+		$(MAKE) --no-print-directory -s $(EMULATED)/selftest && $(EMULATED)/selftest && \
 		$(GO) test -tags emulated $(CUDA_TEST_PACKAGES); \
 	else echo "skipped: $(EMULATOR_NEEDS)"; fi
 
 $(EMULATED)/libbora_emulated.a: $(EMULATED_OBJECTS)
 	rm -f $@.new && $(AR) qcs $@.new $^ && mv $@.new $@
+
+$(EMULATED)/selftest: $(EMULATED)/emulator/selftest/selftest.cu.o $(EMULATED)/libbora_emulated.a
+	$(CXX) $^ -o $@
 
 $(EMULATED)/%.cu.o: $(CUDA_DIR)/%.cu $(CUDA_DIR)/emulator/hooks.syms mk/cuda.mk
 	@mkdir -p $(@D)
@@ -64,4 +68,4 @@ $(EMULATED)/%.cc.o: $(CUDA_DIR)/%.cc mk/cuda.mk
 	@mkdir -p $(@D)
 	$(CXX) $(EMULATED_FLAGS) -O2 -ftree-vectorize -c $< -o $@
 
--include $(EMULATED_OBJECTS:.o=.d)
+-include $(EMULATED_OBJECTS:.o=.d) $(EMULATED)/emulator/selftest/selftest.cu.d

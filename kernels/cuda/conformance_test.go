@@ -3,12 +3,17 @@
 package cuda
 
 import (
+	"os"
 	"runtime"
+	"strings"
 	"testing"
 
 	"bora/internal/device"
 	"bora/internal/device/conformance"
 	"bora/internal/device/conformance/conformancetest"
+	"bora/internal/testmodel/accuracy"
+	"bora/kernels/cpu"
+	"bora/quant"
 )
 
 // openGPU opens the first card for the rest of a test, which it skips if there is none.
@@ -34,4 +39,54 @@ func openGPU(t testing.TB, options Options) *gpu {
 func TestConformance(t *testing.T) {
 	openGPU(t, Options{})
 	conformancetest.Run(t, func() (device.Device, error) { return Open(Options{}) }, conformance.Standard())
+}
+
+func checksNamed(t *testing.T, prefixes ...string) (checks []conformance.Check) {
+	t.Helper()
+	for _, prefix := range prefixes {
+		before := len(checks)
+		for _, check := range conformance.Standard() {
+			if strings.HasPrefix(check.Name, prefix) {
+				checks = append(checks, check)
+			}
+		}
+		if len(checks) == before {
+			t.Fatalf("no check is named %s", prefix)
+		}
+	}
+	return checks
+}
+
+// How attention is split depends on the card's size, and the emulated one is tiny.
+func TestAttentionSplitForALargeCard(t *testing.T) {
+	openGPU(t, Options{})
+	conformancetest.Run(t, func() (device.Device, error) {
+		dev, err := Open(Options{NoGraphs: true})
+		if err == nil {
+			dev.(*gpu).card.multiprocessors = 132
+		}
+		return dev, err
+	}, checksNamed(t, "attend/long-context", "attend/window", "attend/shared-spans", "attend/changing-decode"))
+}
+
+func TestLogprobsAreAsCloseToTransformersAsTheCPUs(t *testing.T) {
+	card := openGPU(t, Options{})
+	processor := must(cpu.Open(1))
+	defer processor.Close()
+	for _, profile := range []quant.Profile{quant.None, quant.S0, quant.Q4} {
+		c := accuracy.TinyMistral(profile)
+		if emulated && os.Getenv("BORA_TEST_LONG") == "" {
+			c.MaxLength = 130
+		}
+		// The added terms are for float16 operands, where the CPU multiplies in float32.
+		onCPU := accuracy.Measure(t, processor, c)
+		accuracy.Check(t, card, c, accuracy.Difference{Mean: 1.25*onCPU.Mean + 0.001, Worst: 1.5*onCPU.Worst + 0.005})
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

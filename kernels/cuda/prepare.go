@@ -137,6 +137,7 @@ func (withoutProducts) Apply(_, _ device.Tensor, _ device.Linear) {}
 // first launch, which takes time and memory that a step should not.
 func (r *runner) loadKernels(forward func(device.Ops)) error {
 	empty := r.bucket(1)
+	empty.fail(check("beginning a step", C.bora_begin_step(r.view, 1, 1, r.gpu.stream)))
 	forward(withoutProducts{&empty})
 	return cmp.Or(empty.err, r.gpu.synchronize())
 }

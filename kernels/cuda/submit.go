@@ -53,14 +53,14 @@ func (r *runner) Submit(batch *device.Batch) error {
 			f.topCounts = append(f.topCounts, min(int(batch.Outputs[i].TopLogprobs), r.shape.Vocabulary))
 		}
 	}
-	if err := r.enqueue(f, packed, len(batch.Copies)); err != nil {
+	if err := r.enqueue(f, packed); err != nil {
 		return err
 	}
 	r.submitted++
 	return nil
 }
 
-func (r *runner) enqueue(f *flight, packed step.Packed, copies int) error {
+func (r *runner) enqueue(f *flight, packed step.Packed) error {
 	stream := r.gpu.stream
 	if err := r.gpu.enter(); err != nil {
 		return err
@@ -69,7 +69,7 @@ func (r *runner) enqueue(f *flight, packed step.Packed, copies int) error {
 	if err := check("uploading a step", status); err != nil {
 		return err
 	}
-	if err := check("beginning a step", C.bora_begin_step(r.view, C.int(copies), C.int(packed.Rows), stream)); err != nil {
+	if err := check("beginning a step", C.bora_begin_step(r.view, C.int(packed.Copies), C.int(packed.Rows), stream)); err != nil {
 		return err
 	}
 	if err := r.enqueueForward(packed); err != nil {

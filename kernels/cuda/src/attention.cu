@@ -32,13 +32,6 @@ constexpr int shared_bytes(int head_dim) {
   return kStages * kStagePages * page_chunks(head_dim) * 16;
 }
 
-// Rows are a multiple of 128 bytes long, so without the XOR the eight rows of an ldmatrix would
-// all lie in the same banks.
-template <int kDim>
-__device__ __forceinline__ int swizzled(int row, int chunk) {
-  return row * (kDim / 8) + (chunk ^ (row % 8));
-}
-
 // What a launch works on.
 struct Task {
   const bora_item* items;
@@ -105,13 +98,12 @@ class PageLoader {
 #pragma unroll
       for (int p = 0; p < kStagePages; ++p) {
         // Unwritten slots become zeros, since a weight of zero would not cancel a NaN in them.
-        const int slots = next_ + p < pages() ? entry_slots(entries_[p]) : 0;
+        const int slot = threadIdx.x % kPageTokens;
+        const bool written = next_ + p < pages() && slot < entry_slots(entries_[p]);
         const uint4* page = pool_ + size_t{entry_page(entries_[p])} * page_stride_;
 #pragma unroll
         for (int i = 0; i < kChunks; i += kThreads) {
-          const int row = (i + threadIdx.x) / (kDim / 8), chunk = threadIdx.x % (kDim / 8);
-          ptx::cp_async_16(stage + p * kChunks + swizzled<kDim>(row, chunk), page + i,
-                           row % kPageTokens < slots);
+          ptx::cp_async_16(stage + p * kChunks + i + threadIdx.x, page + i, written);
         }
       }
       next_ += kStagePages;
@@ -211,13 +203,13 @@ class WarpAttention {
 
   __device__ __forceinline__ void multiply_keys(const uint4* stage, Scores& scores) const {
     // The four matrices are two chunks of keys 0 to 7, then the same of keys 8 to 15.
-    const int key = lane() % 8 + lane() / 16 * 8, chunk = lane() / 8 % 2;
+    const uint4* own = stage + chunk_index(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2);
 #pragma unroll
     for (int k = 0; k < kDim / 16; ++k) {
 #pragma unroll
       for (int p = 0; p < kStagePages; ++p) {
         uint32_t keys[4];
-        ptx::ldmatrix_x4(keys, stage + p * page_chunks(kDim) + swizzled<kDim>(key, 2 * k + chunk));
+        ptx::ldmatrix_x4(keys, own + p * page_chunks(kDim) + chunk_index(0, 2 * k));
         ptx::mma_f16(scores[p][0], queries_[k], keys[0], keys[1]);
         ptx::mma_f16(scores[p][1], queries_[k], keys[2], keys[3]);
       }
@@ -279,7 +271,7 @@ class WarpAttention {
   __device__ __forceinline__ void multiply_values(const uint4* stage, const Scores& weights) {
     // The four matrices are one chunk of values 0 to 7 and 8 to 15, then the same of the next
     // chunk.
-    const int row = kPageTokens + lane() % 16, chunk = lane() / 16;
+    const uint4* own = stage + page_chunks(kDim) / 2 + chunk_index(lane() % 16, lane() / 16);
 #pragma unroll
     for (int p = 0; p < kStagePages; ++p) {
       // Two accumulator fragments side by side have the layout of one A fragment.
@@ -290,8 +282,7 @@ class WarpAttention {
 #pragma unroll
       for (int n = 0; n < kDim / 8; n += 2) {
         uint32_t values[4];
-        ptx::ldmatrix_x4_trans(values,
-                               stage + p * page_chunks(kDim) + swizzled<kDim>(row, n + chunk));
+        ptx::ldmatrix_x4_trans(values, own + p * page_chunks(kDim) + chunk_index(0, n));
         ptx::mma_f16(values_[n], a, values[0], values[1]);
         ptx::mma_f16(values_[n + 1], a, values[2], values[3]);
       }

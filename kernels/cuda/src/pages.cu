@@ -8,6 +8,7 @@ constexpr int kThreads = 256;
 
 // One block per copy and layer.
 __global__ void copy_pages_kernel(bora_step step) {
+  if (static_cast<int>(blockIdx.x) >= step.header->copies) return;
   const bora_page_copy copy = step.copies[blockIdx.x];
   const size_t vectors = page_elements(step) * sizeof(uint16_t) / sizeof(uint4);
   uint4* pages = reinterpret_cast<uint4*>(layer_pages(step, blockIdx.y));
@@ -23,6 +24,7 @@ __global__ void copy_pages_kernel(bora_step step) {
 
 // One block per row, with a thread per pair of elements that rotate together.
 __global__ void begin_rows_kernel(bora_step step) {
+  if (static_cast<int>(blockIdx.x) >= step.header->rows) return;
   const bora_row row = step.rows[blockIdx.x];
   if (threadIdx.x == 0) {
     const int32_t token = row.token >= 0 ? row.token : step.results[-1 - row.token].chosen.token;
@@ -72,17 +74,20 @@ __global__ void __launch_bounds__(kThreads)
     rotate(x.w, y.w, cosine.w, sine.w);
   }
 
-  uint16_t* dst;
   if (head < step.heads) {
-    dst = step.queries + (row * step.heads + head) * step.head_dim;
-  } else {
-    const int slot = step.rows[row].pool_slot;
-    const int kv_head = head - step.heads - (is_value ? step.kv_heads : 0);
-    dst = layer_pages(step, layer) + slot / kPageTokens * page_elements(step) +
-          ((2 * kv_head + is_value) * kPageTokens + slot % kPageTokens) * step.head_dim;
+    uint16_t* query = step.queries + (row * step.heads + head) * step.head_dim + column;
+    store_halves(query, x);
+    store_halves(query + half, y);
+    return;
   }
-  store_halves(dst + column, x);
-  store_halves(dst + column + half, y);
+  const int slot = step.rows[row].pool_slot;
+  const int kv_head = head - step.heads - (is_value ? step.kv_heads : 0);
+  uint16_t* dst = layer_pages(step, layer) + slot / kPageTokens * page_elements(step) +
+                  (2 * kv_head + is_value) * kPageTokens * step.head_dim +
+                  chunk_index(slot % kPageTokens, column / kChunkElements) * kChunkElements +
+                  column % kChunkElements;
+  store_halves(dst, x);
+  store_halves(dst + half * kPageTokens, y);
 }
 
 }  // namespace

@@ -25,6 +25,15 @@ __device__ __forceinline__ int listed_slot(const bora_row& row, int position) {
                            : row.own_entry * kPageTokens + position - shared;
 }
 
+// A page's keys for one head, and likewise its values, are stored in 16-byte chunks of eight
+// elements, with the same chunk of all slots side by side. So a page goes to shared memory as it
+// is, and there each matrix of an ldmatrix is 128 consecutive bytes: no bank conflicts, and no
+// swizzled addresses to keep in registers.
+constexpr int kChunkElements = 8;
+__device__ __forceinline__ int chunk_index(int slot, int chunk) {
+  return chunk * kPageTokens + slot;
+}
+
 // The float16 elements of one page, in one layer.
 __host__ __device__ __forceinline__ size_t page_elements(const bora_step& step) {
   return size_t{2} * kPageTokens * step.kv_heads * step.head_dim;

@@ -2,7 +2,7 @@
 // package internal/step writes these records and describes them in full.
 //
 // Whatever changes from step to step is read from device memory, so that a graph can be replayed.
-// A launcher's `rows`, `outputs` and `items` only size its grid, and may exceed the real counts.
+// The counts that a launcher takes only size its grid, and may exceed the real ones.
 #pragma once
 
 #include "runtime.h"
@@ -16,10 +16,10 @@ enum { BORA_PER_TOKEN, BORA_PER_OUTPUT };
 enum { BORA_F32, BORA_F16, BORA_BF16 };
 
 typedef struct {
-  // The device addresses of the KV pool, float16 [layer][page][kv head][key,
-  // value][slot][head_dim], and of its token ids, int32 [page][slot].
+  // The device addresses of the KV pool and of its token ids, int32 [page][slot]. The pool is
+  // float16 [layer][page][kv head][key, value][head_dim / 8][slot][8].
   uint64_t pool, pool_tokens;
-  int32_t pages, rows, outputs, unused;
+  int32_t pages, rows, outputs, copies;
   // By extent.
   int32_t items[2], merges[2];
 } bora_header;
@@ -99,7 +99,7 @@ typedef struct {
 } bora_table;
 
 // Copies pages, then resolves the rows' tokens, stores them in their pages and works out the
-// rows' rotations for all layers. Its counts are exact.
+// rows' rotations for all layers.
 bora_status bora_begin_step(const bora_step* step, int copies, int rows, bora_stream stream);
 
 // Writes `count` synthetic weights as float16.

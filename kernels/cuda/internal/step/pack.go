@@ -77,7 +77,7 @@ func (p *Packer) Pack(buffer []byte, batch *device.Batch) (Packed, error) {
 
 	header := Header{
 		Pool: p.pool.Values, PoolTokens: p.pool.Tokens, Pages: int32(p.pool.Pages),
-		Rows: int32(len(p.rows)), Outputs: int32(len(p.outputs)),
+		Rows: int32(len(p.rows)), Outputs: int32(len(p.outputs)), Copies: int32(len(batch.Copies)),
 	}
 	for extent, attends := range p.shape.Attends {
 		if attends {

@@ -18,9 +18,8 @@ const TileRows = 64
 // Header holds a step's counts, and the pool, which graphs are captured without.
 type Header struct {
 	// Pool and PoolTokens are device addresses.
-	Pool, PoolTokens     uint64
-	Pages, Rows, Outputs int32
-	_                    int32
+	Pool, PoolTokens             uint64
+	Pages, Rows, Outputs, Copies int32
 	// Items and Merges are indexed by device.Extent.
 	Items, Merges [2]int32
 }

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Builds the CUDA back end with a real nvcc, and checks all that its compiled code shows without a
+# card. CUDA_RELEASE=12.8 checks the other supported toolkit, in a tree with no build/cuda yet.
+set -euo pipefail
+
+toolkit=$(scripts/install-cuda.sh "${CUDA_RELEASE:-13.0}")
+export PATH=$PATH:$toolkit/bin CUDACXX=$toolkit/bin/nvcc
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# The container image's own command, which runs `make cuda` and then installs.
+DESTDIR=$scratch sh -c "$(sed -n 's/^RUN \(make .*\)/\1/p' deploy/cuda.Dockerfile)"
+
+library=build/cuda/libbora_cuda.a
+cuobjdump --list-ptx "$library" >"$scratch/ptx"
+grep -q sm_90 "$scratch/ptx" || { echo "the library has no PTX for newer cards" >&2; exit 1; }
+for architecture in sm_80 sm_89 sm_90; do
+  cuobjdump --dump-sass --gpu-architecture "$architecture" "$library" |
+    awk -v architecture="$architecture" -f scripts/check-sass.awk
+done
+
+# On a machine without a driver the binary must start, and say what is missing.
+if ! /sbin/ldconfig -p | grep libcuda.so.1 >/dev/null; then
+  if timeout 60 bin/bora-cuda serve --device cuda --model internal/testmodel/tiny-mistral \
+    --http 127.0.0.1:0 --grpc 127.0.0.1:0 >"$scratch/log" 2>&1 ||
+    ! grep "no NVIDIA driver" "$scratch/log"; then
+    cat "$scratch/log" >&2
+    exit 1
+  fi
+fi
+
+golangci-lint run --allow-parallel-runners --build-tags cuda ./kernels/cuda/... ./internal/backend/...
+# The tests that need a card skip without one.
+make test-cuda

@@ -1,0 +1,42 @@
+# Reads one architecture's `cuobjdump --dump-sass`. It fails if a kernel of a step uses local memory,
+# which is where registers spill to, or lacks the instructions that make it fast.
+BEGIN {
+  # Tensor cores, asynchronous copies and ldmatrix.
+  needs["attention_kernel"] = "HMMA LDGSTS LDSM"
+  needs["product_kernel"] = "[HI]MMA LDGSTS LDSM"
+  # sincosf keeps a table in local memory for angles past 105,615.
+  may_use_local = "begin_rows_kernel"
+}
+
+$1 == "Function" { kernel = $3; opcodes[kernel] = " " }
+
+$1 ~ /^\/\*[0-9a-f]+\*\/$/ {
+  opcode = $2 ~ /^@/ ? $3 : $2
+  sub(/[.;].*/, "", opcode)
+  if (!index(opcodes[kernel], " " opcode " ")) opcodes[kernel] = opcodes[kernel] opcode " "
+}
+
+function fail(message) {
+  print architecture ": " message > "/dev/stderr"
+  failed = 1
+}
+
+END {
+  for (kernel in opcodes) {
+    kernels++
+    if (opcodes[kernel] ~ / (LDL|STL) / && kernel !~ may_use_local) fail(kernel " uses local memory")
+    for (name in needs) {
+      if (!index(kernel, name)) continue
+      found[name]++
+      for (i = split(needs[name], wanted); i > 0; i--) {
+        if (opcodes[kernel] !~ " " wanted[i] " ") fail(kernel " has no " wanted[i])
+      }
+      if (opcodes[kernel] ~ / IMMA /) integer_products++
+    }
+  }
+  for (name in needs) if (!found[name]) fail("there is no " name)
+  if (!integer_products) fail("no product multiplies int8 on the tensor cores")
+  if (failed) exit 1
+  print architecture ": " kernels " kernels, no spills; " found["attention_kernel"] " attention and " \
+    found["product_kernel"] " product kernels use tensor cores and asynchronous copies"
+}
