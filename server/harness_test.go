@@ -60,7 +60,7 @@ func (b *syncBuffer) String() string {
 }
 
 // loading returns a server that is not yet ready.
-func loading(t testing.TB, config Config, limits timeouts) *harness {
+func loading(t testing.TB, config Config, limits limits) *harness {
 	t.Helper()
 	h := &harness{t: t, model: &fake{}, log: &syncBuffer{}, header: http.Header{}, http: &http.Client{Transport: &http.Transport{}}}
 	config.HTTPAddr, config.GRPCAddr, config.Version = "127.0.0.1:0", "127.0.0.1:0", "abc123"
@@ -86,7 +86,7 @@ func loading(t testing.TB, config Config, limits timeouts) *harness {
 
 // servingFake returns a ready server of the fake model.
 func servingFake(t testing.TB, config Config) *harness {
-	h := loading(t, config, standardTimeouts)
+	h := loading(t, config, standardLimits)
 	h.Ready(h.model)
 	return h
 }

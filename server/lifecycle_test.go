@@ -57,7 +57,7 @@ func (h *harness) expectRefusals(status int, code codes.Code, reason string) {
 }
 
 func TestLiveWhileLoadingThenReadyUntilTheEngineStops(t *testing.T) {
-	h := loading(t, Config{}, standardTimeouts)
+	h := loading(t, Config{}, standardLimits)
 	h.expectHealth(true, false, "still loading")
 	h.Ready(h.model)
 	h.expectHealth(true, true, "")

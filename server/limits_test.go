@@ -38,6 +38,29 @@ func TestBodyLimit(t *testing.T) {
 	}
 }
 
+func TestLargeRequestsCannotCrowdOutSmallOnes(t *testing.T) {
+	tight := standardLimits
+	tight.bodyBytes = 1 << 20
+	h := loading(t, Config{}, tight)
+	h.Ready(h.model)
+	large := strings.Repeat("x", 1<<20-100)
+	resume, _ := h.pause()
+	holding := h.open(t.Context(), http.MethodPost, completions, strings.NewReader(`{"stream":true,"prompt":"`+large+`"}`))
+	h.model.failWith(nil)
+
+	h.post(completions, `{"prompt":"`+large[:100<<10]+`"}`).is(429, "large requests")
+	_, err := h.bora.Predict(t.Context(), textRequest(large, nil))
+	failsWith(t, err, codes.ResourceExhausted, "large requests")
+	h.post(completions, `{"prompt":"`+large[:60<<10]+`"}`).is(200)
+
+	close(resume)
+	h.finish(holding).is(200, "[DONE]")
+	eventually(t, "the budget's return", func() bool {
+		_, err := h.bora.Predict(t.Context(), textRequest(large, nil))
+		return err == nil
+	})
+}
+
 func TestAFullQueueIsRefused(t *testing.T) {
 	h := servingFake(t, Config{})
 	h.model.failWith(fmt.Errorf("%w: 256 are waiting", predict.ErrOverloaded))
@@ -73,7 +96,7 @@ func TestAPanicFailsOnlyItsRequest(t *testing.T) {
 }
 
 // impatient is short enough to wait for, and long enough for a busy machine.
-var impatient = timeouts{header: time.Second, request: time.Second, stall: time.Second, idle: time.Minute}
+var impatient = limits{header: time.Second, request: time.Second, stall: time.Second, idle: time.Minute, bodyBytes: 1 << 20}
 
 func TestASlowSenderIsDropped(t *testing.T) {
 	t.Parallel()

@@ -27,7 +27,7 @@ func servingModel(t testing.TB, options serving.Options) *harness {
 	instance, err := serving.Start(t.Context(), options)
 	must(t, err)
 	t.Cleanup(func() { must(t, instance.Close()) })
-	h := loading(t, Config{Logger: options.Logger}, standardTimeouts)
+	h := loading(t, Config{Logger: options.Logger}, standardLimits)
 	h.Ready(instance)
 	return h
 }

@@ -137,7 +137,7 @@ func TestDescribe(t *testing.T) {
 }
 
 func TestReflectionListsTheServices(t *testing.T) {
-	h := loading(t, Config{APIKey: "key"}, standardTimeouts)
+	h := loading(t, Config{APIKey: "key"}, standardLimits)
 	stream, err := reflectionpb.NewServerReflectionClient(h.conn).ServerReflectionInfo(t.Context())
 	must(t, err)
 	must(t, stream.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}}))
@@ -158,6 +158,14 @@ func TestPlaygroundChat(t *testing.T) {
 	events[0].has("delta.index", "0").has("delta.token_ids", "[1000]")
 	events[6].has("reply.text", `" reply 2"`).has("reply.model_input", `"model input"`)
 	h.post("/playground/chat", `{"txt":"hi"}`).is(400, "txt")
+}
+
+func TestTheRootIsThePlaygroundAndV1Liveness(t *testing.T) {
+	h := loading(t, Config{APIKey: "key"}, standardLimits)
+	h.get("/").is(200, "<html")
+	h.get("/playground/info").is(401)
+	h.header.Set("Accept", "application/json")
+	h.get("/").is(200).has("status", `"alive"`)
 }
 
 func TestChaiverseChat(t *testing.T) {

@@ -10,13 +10,17 @@ import (
 	"bora/server/internal/kserve"
 	"bora/server/internal/native"
 	"bora/server/internal/openai"
+	"bora/server/internal/playground"
 	"bora/server/internal/web"
 )
 
 // routes is the HTTP port's table.
 func routes(g *gate.Gate, withPprof bool) []web.Route {
+	page := web.Mount(playground.Handler())
 	table := slices.Concat(openai.Routes(g), kserve.Routes(g), chaiverse.Routes(g), native.Routes(g), []web.Route{
 		{Method: http.MethodGet, Path: "/metrics", Access: gate.Public, Handle: web.Mount(g.Metrics())},
+		{Method: http.MethodGet, Path: "/", Access: gate.Public, Handle: kserve.WithV1Liveness(g, page)},
+		{Method: http.MethodGet, Path: "/playground/{file}", Access: gate.Public, Handle: page},
 	})
 	if withPprof {
 		table = append(table, pprofRoutes()...)

@@ -41,17 +41,22 @@ type Config struct {
 	Version string
 }
 
-// timeouts bound what a slow client can hold. None bounds the making of a reply.
-type timeouts struct {
+// limits bound what clients can hold. No timeout bounds the making of a reply.
+type limits struct {
 	// header is for a TLS handshake and the headers, request for the body too.
 	header, request time.Duration
 	// stall is for a write that the client does not take.
 	stall time.Duration
 	// idle is for a connection without requests.
 	idle time.Duration
+	// bodyBytes is for the bodies of all requests under way.
+	bodyBytes int64
 }
 
-var standardTimeouts = timeouts{header: 10 * time.Second, request: 30 * time.Second, stall: 30 * time.Second, idle: 5 * time.Minute}
+var standardLimits = limits{
+	header: 10 * time.Second, request: 30 * time.Second, stall: 30 * time.Second, idle: 5 * time.Minute,
+	bodyBytes: 256 << 20,
+}
 
 const (
 	maxHeaderBytes = 64 << 10
@@ -65,6 +70,7 @@ const (
 type Server struct {
 	gate       *gate.Gate
 	rpc        *web.GRPC
+	bodies     *web.Budget
 	http, grpc *port
 }
 
@@ -77,9 +83,9 @@ type port struct {
 }
 
 // Listen opens both ports and serves on them, as live but not yet ready.
-func Listen(config Config) (*Server, error) { return listen(config, standardTimeouts) }
+func Listen(config Config) (*Server, error) { return listen(config, standardLimits) }
 
-func listen(config Config, limits timeouts) (*Server, error) {
+func listen(config Config, limits limits) (*Server, error) {
 	tlsConfig, err := loadTLS(config.TLSCert, config.TLSKey)
 	if err != nil {
 		return nil, err
@@ -102,7 +108,7 @@ func listen(config Config, limits timeouts) (*Server, error) {
 	}
 
 	g := gate.New(gate.Options{Names: config.Names, APIKey: key, Version: config.Version, Logger: config.Logger})
-	s := &Server{gate: g, rpc: web.NewGRPC(g, native.Service(g), kserve.Service(g))}
+	s := &Server{gate: g, rpc: web.NewGRPC(g, native.Service(g), kserve.Service(g)), bodies: &web.Budget{Limit: limits.bodyBytes}}
 	s.http = s.serve(httpListener, routes(g, config.Pprof), tlsConfig, limits)
 	s.grpc = s.serve(grpcListener, nil, tlsConfig, limits)
 	return s, nil
@@ -134,13 +140,13 @@ func loadTLS(certFile, keyFile string) (*tls.Config, error) {
 	return &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, nil
 }
 
-func (s *Server) serve(listener net.Listener, routes []web.Route, tlsConfig *tls.Config, limits timeouts) *port {
+func (s *Server) serve(listener net.Listener, routes []web.Route, tlsConfig *tls.Config, limits limits) *port {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
 	p := &port{listener: listener, stopped: make(chan struct{}), server: &http.Server{
-		Handler:           &web.Router{Gate: s.gate, GRPC: s.rpc, Routes: routes, StallTimeout: limits.stall},
+		Handler:           &web.Router{Gate: s.gate, GRPC: s.rpc, Bodies: s.bodies, Routes: routes, StallTimeout: limits.stall},
 		Protocols:         &protocols,
 		TLSConfig:         tlsConfig.Clone(),
 		ReadHeaderTimeout: limits.header,

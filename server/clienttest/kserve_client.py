@@ -23,6 +23,8 @@ def infer_request() -> InferRequest:
 class KServe(unittest.IsolatedAsyncioTestCase):
     async def test_v1(self) -> None:
         async with InferenceRESTClient(RESTConfig(protocol="v1")) as client:
+            accept = {"accept": "application/json"}
+            self.assertTrue(await client.is_server_live(URL, headers=accept))
             self.assertTrue(await client.is_model_ready(URL, MODEL))
             body = {"instances": [CONVERSATION], "parameters": {"seed": SEED}}
             reply = await client.infer(URL, body, MODEL, AUTHORIZATION)

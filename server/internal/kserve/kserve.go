@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -38,6 +39,21 @@ func Routes(g *gate.Gate) []web.Route {
 		{Method: http.MethodPost, Path: "/v2/models/{model}/infer", Handle: p.named(p.infer)},
 		{Method: http.MethodPost, Path: "/v2/models/{model}/generate", Handle: p.named(p.generate)},
 		{Method: http.MethodPost, Path: "/v2/models/{model}/generate_stream", Handle: p.named(p.generateStream)},
+	}
+}
+
+// WithV1Liveness shares the path / between a page and V1's liveness check, which is
+// answered to clients that ask for JSON.
+func WithV1Liveness(g *gate.Gate, page func(*web.Exchange) error) func(*web.Exchange) error {
+	return func(x *web.Exchange) error {
+		x.Header().Set("Vary", "Accept")
+		if !strings.HasPrefix(x.Request.Header.Get("Accept"), "application/json") {
+			return page(x)
+		}
+		if err := g.Live(); err != nil {
+			return err
+		}
+		return x.JSON(map[string]string{"status": "alive"})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"strings"
@@ -32,11 +33,20 @@ func (s *server) callsFor(random *rand.Rand, words []string) []call {
 	start := 200 * random.IntN(8)
 	text := strings.Join(words[start:start+10+random.IntN(150)], " ")
 	seed, bestOf, length := random.Int64N(1<<31), int32(1<<random.IntN(4)), int32(8+random.IntN(57))
-	params := object{"seed": seed, "best_of": bestOf, "max_tokens": length}
+	// Only replies that outgrow the scheduler's plans lead to preemption.
+	long := random.IntN(16) == 0
+	if long {
+		bestOf, length = 2, 800
+	}
+	params := object{"seed": seed, "best_of": bestOf, "max_tokens": length, "ignore_eos": long}
+	with := func(fields object) object {
+		maps.Copy(fields, params)
+		return fields
+	}
 	conversation := object{"bot_name": "Bo", "user_name": "Al", "chat_history": []prompt.Turn{{Sender: "Al", Message: text}}}
 	request := &borav1.PredictRequest{
 		Input:            &borav1.PredictRequest_Text{Text: text},
-		GenerationParams: &borav1.GenerationParams{Seed: &seed, BestOf: &bestOf, MaxOutputTokens: &length},
+		GenerationParams: &borav1.GenerationParams{Seed: &seed, BestOf: &bestOf, MaxOutputTokens: &length, IgnoreEos: &long},
 	}
 	number := func(value int64) *oippb.InferParameter {
 		return &oippb.InferParameter{ParameterChoice: &oippb.InferParameter_Int64Param{Int64Param: value}}
@@ -60,9 +70,9 @@ func (s *server) callsFor(random *rand.Rand, words []string) []call {
 			}
 			return string(reply.Outputs[0].Contents.BytesContents[0]), nil
 		},
-		s.postJSON("/v1/completions", object{"prompt": text, "seed": seed, "best_of": bestOf, "max_tokens": length}),
-		s.postJSON("/v1/completions", object{"prompt": text, "seed": seed, "n": bestOf, "max_tokens": length, "stream": true}),
-		s.postJSON("/v1/chat/completions", object{"messages": []object{{"role": "user", "content": text}}, "seed": seed, "n": bestOf, "max_tokens": length}),
+		s.postJSON("/v1/completions", with(object{"prompt": text})),
+		s.postJSON("/v1/completions", with(object{"prompt": text, "n": bestOf, "stream": true})),
+		s.postJSON("/v1/chat/completions", with(object{"messages": []object{{"role": "user", "content": text}}, "n": bestOf})),
 		s.postJSON("/v1/models/soak:predict", object{"instances": []any{conversation}, "parameters": params}),
 		s.postJSON("/v2/models/soak/infer", object{"inputs": []object{{"name": "text_input", "datatype": "BYTES", "shape": []int{1}, "data": []string{text}}}, "parameters": params}),
 		s.postJSON("/v2/models/soak/generate_stream", object{"text_input": text, "parameters": params}),

@@ -82,7 +82,7 @@ func contain(ctx context.Context, handle func() error) error {
 
 const statusHeader = "Grpc-Status"
 
-func (rpc *GRPC) serve(g *gate.Gate, w *writer, r *http.Request) {
+func (rpc *GRPC) serve(g *gate.Gate, w *writer, r *http.Request, body *chargedBody) {
 	route := r.URL.Path
 	access, known := rpc.access[route]
 	if !known {
@@ -104,7 +104,13 @@ func (rpc *GRPC) serve(g *gate.Gate, w *writer, r *http.Request) {
 	} else if err := call.Admit(r.Header.Get("Authorization")); err != nil {
 		refuse(call.Fail(err).GRPCStatus())
 	} else {
-		rpc.server.ServeHTTP(w, r.WithContext(ctx))
+		r = r.WithContext(ctx)
+		r.Body = body
+		rpc.server.ServeHTTP(w, r)
+		// grpc-go takes any failure to read for a broken connection.
+		if body.refused.Load() {
+			refuse(errOverBudget.GRPCStatus())
+		}
 	}
 	if !w.wrote {
 		// The status goes out with the headers; see writer.Flush.

@@ -56,8 +56,9 @@ func Mount(handler http.Handler) func(*Exchange) error {
 
 // Router is the handler of a port.
 type Router struct {
-	Gate *gate.Gate
-	GRPC *GRPC
+	Gate   *gate.Gate
+	GRPC   *GRPC
+	Bodies *Budget
 	// Routes are tried in order.
 	Routes []Route
 	// StallTimeout is how long a write waits for a client that does not read.
@@ -67,8 +68,10 @@ type Router struct {
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	writer := newWriter(w, router.StallTimeout)
 	defer writer.finish()
+	body := &chargedBody{ReadCloser: r.Body, budget: router.Bodies}
+	defer body.release()
 	if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
-		router.GRPC.serve(router.Gate, writer, r)
+		router.GRPC.serve(router.Gate, writer, r, body)
 		return
 	}
 
@@ -76,7 +79,7 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, call := router.Gate.Begin(r.Context(), route.Path, route.Access, r.Header.Get(requestIDHeader))
 	w.Header().Set(requestIDHeader, call.ID)
 	r = r.WithContext(ctx)
-	r.Body = http.MaxBytesReader(w, r.Body, MaxBodyBytes)
+	r.Body = http.MaxBytesReader(w, body, MaxBodyBytes)
 	x := &Exchange{Request: r, Call: call, Placeholder: placeholder, route: route, writer: writer}
 	err := call.Admit(r.Header.Get("Authorization"))
 	if err == nil {
