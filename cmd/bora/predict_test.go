@@ -1,0 +1,72 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"bora/internal/predict"
+	"bora/server"
+)
+
+// echoService answers with its prompt, and passes on the settings that it got.
+type echoService struct {
+	predict.Service
+	params chan predict.Params
+}
+
+func (echoService) Info() predict.Info   { return predict.Info{} }
+func (echoService) Stats() predict.Stats { return predict.Stats{} }
+
+func (s echoService) Predict(_ context.Context, request *predict.Request, _ func(predict.Delta) error) (*predict.Reply, error) {
+	s.params <- request.Params
+	return &predict.Reply{Candidates: []predict.Candidate{{Text: *request.Text}}}, nil
+}
+
+func TestPredictCommand(t *testing.T) {
+	ports, err := server.Listen(server.Config{HTTPAddr: "127.0.0.1:0", GRPCAddr: "127.0.0.1:0", APIKey: "key", Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = ports.Shutdown(t.Context()) }()
+	run := func(args ...string) (string, error) {
+		var out bytes.Buffer
+		root := newRootCommand()
+		root.SetArgs(append([]string{"predict", "--addr", ports.GRPCAddr()}, args...))
+		root.SetIn(strings.NewReader("\ufeffpiped\n"))
+		root.SetOut(&out)
+		err := root.ExecuteContext(t.Context())
+		return out.String(), err
+	}
+	refused := func(want string, args ...string) {
+		t.Helper()
+		if _, err := run(args...); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("predict %q: got %v, want an error with %q", args, err, want)
+		}
+	}
+	t.Setenv("BORA_API_KEY", "wrong")
+	refused("API key", "hi")
+	t.Setenv("BORA_API_KEY", "key")
+	refused("still loading", "hi")
+	refused("not UTF-8", "\xff")
+
+	service := echoService{params: make(chan predict.Params, 1)}
+	time.AfterFunc(50*time.Millisecond, func() { ports.Ready(service) })
+	out, err := run("--wait", "1m", "--json", "--temperature", "0", "--best_of", "8", "--stop", "a,b", "-")
+	var reply struct{ Text string }
+	if err != nil || json.Unmarshal([]byte(out), &reply) != nil || reply.Text != "piped\n" {
+		t.Fatalf("got %q, %v", out, err)
+	}
+	want := predict.Params{Temperature: new(0.0), BestOf: new(8), StoppingWords: []string{"a,b"}}
+	if got := <-service.params; !reflect.DeepEqual(got, want) {
+		t.Errorf("the server got %+v, want %+v", got, want)
+	}
+	if out, err := run("\x1b[2Jhi"); err != nil || !strings.Contains(out, `"\x1b[2Jhi"`) {
+		t.Errorf("got %q, %v, want the text quoted", out, err)
+	}
+}
