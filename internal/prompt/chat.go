@@ -20,6 +20,10 @@ var ErrTemplateLimit = jinja.ErrLimit
 // renderTimeout is for all the renderings of one request together.
 const renderTimeout = 5 * time.Second
 
+// maxRenderedBytes keeps a huge chat from being taken for a runaway template.
+// Older turns beyond it are dropped like any that do not fit.
+const maxRenderedBytes = 4 << 20
+
 // ChatTemplate is a checkpoint's Jinja template, bound to its tokenizer.
 type ChatTemplate struct {
 	tokenizer *tokenizer.Tokenizer
@@ -67,22 +71,27 @@ func (c *ChatTemplate) Format(chat *Chat, maxTokens int) (Input, error) {
 	deadline := time.Now().Add(renderTimeout)
 
 	var best Input
-	var tooMany int
+	var refusal error
 	cut := firstFit(e.guessCut(system, turns, starts, maxTokens), len(starts)-1, func(cut int) bool {
+		kept := slices.Concat(system, turns[starts[cut]:])
+		if chatBytes(kept) > maxRenderedBytes {
+			refusal = errorf("messages", "the system prompt and the latest turn are over %d MiB; the limit is %d tokens", maxRenderedBytes>>20, maxTokens)
+			return false
+		}
 		var rendered text
 		if e.err == nil {
-			rendered, e.err = c.render(slices.Concat(system, turns[starts[cut]:]), chat, mask, deadline)
+			rendered, e.err = c.render(kept, chat, mask, deadline)
 		}
 		input := e.input(rendered)
 		if len(input.IDs) > maxTokens {
-			tooMany = len(input.IDs)
+			refusal = errorf("messages", "the system prompt and the latest turn take %d tokens; the limit is %d", len(input.IDs), maxTokens)
 			return false
 		}
 		best = input
 		return true
 	})
 	if cut == len(starts) {
-		return Input{}, errorf("messages", "the system prompt and the latest turn take %d tokens; the limit is %d", tooMany, maxTokens)
+		return Input{}, refusal
 	}
 	return e.finish(best)
 }
@@ -106,6 +115,16 @@ func checkChat(chat *Chat) error {
 	return nil
 }
 
+// chatBytes counts each message's markup too, so that empty ones add up.
+func chatBytes(messages []Message) int {
+	const markupBytes = 64
+	total := markupBytes * len(messages)
+	for _, m := range messages {
+		total += len(m.Content)
+	}
+	return total
+}
+
 // turnStarts lists where a chat may be made to start: at its beginning and at
 // each user message, or anywhere if it has none.
 func turnStarts(turns []Message) []int {
@@ -122,15 +141,15 @@ func turnStarts(turns []Message) []int {
 // guessCut estimates which of starts is the first to fit.
 func (e *encoder) guessCut(system, turns []Message, starts []int, maxTokens int) int {
 	const typicalMarkupTokens = 4
-	bytes := 0
-	for _, m := range slices.Concat(system, turns) {
-		bytes += len(m.Content) + typicalMarkupTokens
-	}
-	if bytes <= maxTokens { // measuring is cheaper than rendering, unless all surely fits
+	if chatBytes(system)+chatBytes(turns) <= maxTokens { // measuring is cheaper than rendering, unless all surely fits
 		return 0
 	}
 	room := maxTokens
 	spend := func(messages []Message) {
+		if chatBytes(messages) > maxRenderedBytes {
+			room = -1
+			return
+		}
 		for _, m := range messages {
 			room -= len(e.encode(text{}.with(m.Content, false), false)) + typicalMarkupTokens
 		}

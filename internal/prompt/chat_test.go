@@ -118,6 +118,15 @@ func TestChatDropsTheOldestTurns(t *testing.T) {
 	}
 }
 
+func TestAHugeMessageIsDroppedOrRefused(t *testing.T) {
+	template, huge := chatTemplate(t, "nemo"), "u:"+strings.Repeat("<", maxRenderedBytes)
+	if got, err := template.Format(chatOf(huge, "a:1", "u:2"), 100); err != nil || got.Text != "[INST]2[/INST]" {
+		t.Errorf("got %.40q, %v", got.Text, err)
+	}
+	_, err := template.Format(chatOf(huge), 100)
+	wantError(t, err, "messages", "MiB")
+}
+
 func TestChatErrors(t *testing.T) {
 	template := chatTemplate(t, "small3")
 	for _, c := range []struct {
