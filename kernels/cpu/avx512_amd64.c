@@ -4,6 +4,12 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
+// SIMDe 0.8 lacks these two, which are put together from what it has.
+#define _mm512_cvtepu8_epi32(v) _mm512_cvtepu16_epi32(_mm256_cvtepu8_epi16(v))
+#undef _mm512_cvtps_ph
+#define _mm512_cvtps_ph(v, mode)                                        \
+  _mm256_set_m128i(_mm256_cvtps_ph(_mm512_extractf32x8_ps(v, 1), mode), \
+                   _mm256_cvtps_ph(_mm512_castps512_ps256(v), mode))
 #else
 #include <immintrin.h>
 #endif
@@ -50,11 +56,7 @@ INLINE Vec swap_lanes(Vec v, int distance) {
   return _mm512_permutexvar_ps((__m512i)(lane_numbers() ^ distance), v);
 }
 
-// The conversion truncates, after a rounding to the nearest integer.
-INLINE Ints round_to_ints(Vec v) {
-  return __builtin_convertvector((Vec)_mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT), Ints);
-}
-
+INLINE Ints round_to_ints(Vec v) { return (Ints)_mm512_cvtps_epi32(v); }
 INLINE unsigned lane_bits(Ints mask) { return _mm512_movepi32_mask((__m512i)mask); }
 
 INLINE Vec load_halves(const void* source) { return _mm512_cvtph_ps(_mm256_loadu_si256(source)); }

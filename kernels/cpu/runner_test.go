@@ -1,0 +1,191 @@
+package cpu
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"bora/internal/device"
+	"bora/quant"
+	"bora/sampler"
+)
+
+const (
+	smallWidth      = 96
+	smallVocabulary = 333
+	smallRows       = 150
+	smallPages      = 10
+)
+
+// newSmallModel returns one decoder layer with a head, and the layer's residual stream.
+func newSmallModel(t *testing.T, threads int, profile quant.Profile) (rig, device.Tensor) {
+	attention := device.Attention{Layers: 1, Heads: 6, KVHeads: 2, HeadDim: 16, Scale: 4, RopeFrequencies: slices.Repeat([]float32{0.1}, 8)}
+	r := newRig(t, threads, device.Plan{MaxRows: smallRows, MaxOutputs: 8, MaxContext: smallPages * device.PageTokens, Attention: attention})
+	load := func(rows int, accumulate bool) device.Linear {
+		return must(r.LoadLinear(device.LinearSpec{Floats: syntheticFloats(rows, smallWidth), Profile: profile, Accumulate: accumulate}))(t)
+	}
+	tensor := func(extent device.Extent, width int) device.Tensor { return must(r.NewTensor(extent, width))(t) }
+	table := must(r.LoadTable(syntheticFloats(smallVocabulary, smallWidth)))(t)
+	in, out, head := load(160, false), load(smallWidth, true), load(smallVocabulary, false)
+	residual, qkv, attended := tensor(device.PerToken, smallWidth), tensor(device.PerToken, 160), tensor(device.PerToken, smallWidth)
+	last, logits := tensor(device.PerOutput, smallWidth), tensor(device.PerOutput, smallVocabulary)
+	r.prepare(smallPages, func(ops device.Ops) {
+		ops.Embed(residual, table, nil)
+		ops.Apply(qkv, residual, in)
+		ops.Attend(attended, qkv, 0)
+		ops.Apply(residual, attended, out)
+		ops.Gather(last, residual)
+		ops.Apply(logits, last, head)
+		ops.Sample(logits, smallVocabulary)
+	})
+	return r, residual
+}
+
+func smallBatch() *device.Batch {
+	batch := promptBatch(0, smallRows)
+	params := sampler.Params{RepetitionPenalty: 1.1, Temperature: 1, TopK: 40, TopP: 0.9, Bias: []sampler.TokenBias{{Token: 3, Bias: 1}}}
+	addOutputs(batch, &params, 8, func(i int) int { return 20 * i })
+	batch.Outputs[1].TopLogprobs = 5
+	return batch
+}
+
+func TestResultsDoNotDependOnThreads(t *testing.T) {
+	onEachPath(t, func(t *testing.T) {
+		for _, profile := range profiles {
+			run := func(threads int) ([]device.Sample, []float32) {
+				r, residual := newSmallModel(t, threads, profile)
+				samples, rows := r.step(smallBatch()), make([]float32, smallRows*smallWidth)
+				check(t, residual.Read(rows))
+				return samples, rows
+			}
+			wantSamples, wantRows := run(1)
+			for _, threads := range []int{2, 7} {
+				if samples, rows := run(threads); !reflect.DeepEqual(samples, wantSamples) || !slices.Equal(rows, wantRows) {
+					t.Errorf("%s: %d threads differ from one", profile, threads)
+				}
+			}
+		}
+	})
+}
+
+func TestStepsDoNotAllocate(t *testing.T) {
+	r, _ := newSmallModel(t, 2, quant.S0)
+	batch := smallBatch()
+	if allocations := testing.AllocsPerRun(10, func() { r.step(batch) }); allocations > 0 {
+		t.Errorf("a step allocates %v times", allocations)
+	}
+}
+
+func TestBadBatchesAreRefused(t *testing.T) {
+	r, _ := newSmallModel(t, 1, quant.S0)
+	for want, spoil := range map[string]func(*device.Batch, *device.Span){
+		"embedding table":  func(b *device.Batch, _ *device.Span) { b.Tokens[3] = smallVocabulary },
+		"takes sample 0":   func(b *device.Batch, _ *device.Span) { b.Tokens[3] = device.Sampled(0) },
+		"exceeds the plan": func(b *device.Batch, _ *device.Span) { b.Tokens = append(b.Tokens, 0) },
+		"tokens for":       func(_ *device.Batch, s *device.Span) { s.Rows-- },
+		"past the context": func(_ *device.Batch, s *device.Span) { s.Position = 11 },
+		"shared pages":     func(_ *device.Batch, s *device.Span) { s.Pages = s.Pages[1:] },
+		"page -1":          func(_ *device.Batch, s *device.Span) { s.Pages[2] = -1 },
+		"page 10":          func(b *device.Batch, _ *device.Span) { b.Copies = []device.PageCopy{{From: 0, To: smallPages}} },
+		"names row":        func(b *device.Batch, _ *device.Span) { b.Outputs[7].Row = smallRows },
+		"parameters":       func(b *device.Batch, _ *device.Span) { b.Outputs[0].Params = nil },
+	} {
+		batch := smallBatch()
+		spoil(batch, &batch.Groups[0].Spans[0])
+		if err := r.Submit(batch); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+// extremeMatrix has weights at both ends of their range, all of one sign in its first rows.
+func extremeMatrix(profile quant.Profile, rows, cols int, random *rand.Rand) *quant.Matrix {
+	m := &quant.Matrix{
+		Profile: profile, Rows: rows, Cols: cols, RotationBlock: 64,
+		InputScale: slices.Repeat([]float32{1}, cols), RowScale: slices.Repeat([]float32{1}, rows),
+	}
+	for i := range rows * cols {
+		high := i/cols == 0 || i/cols > 1 && random.IntN(2) == 0
+		switch {
+		case profile == quant.S0 && high:
+			m.Int8 = append(m.Int8, 127)
+		case profile == quant.S0:
+			m.Int8 = append(m.Int8, -127)
+		case i%2 == 0 && high:
+			m.Codes = append(m.Codes, 0xff)
+		case i%2 == 0:
+			m.Codes = append(m.Codes, 0)
+		}
+	}
+	if profile == quant.Q4 {
+		m.Steps = slices.Repeat([]uint8{0xff}, rows*cols/64)
+		m.Offsets = slices.Repeat([]int8{-113, -127}, rows*cols/64)
+	}
+	return m
+}
+
+// Two products of bytes can overflow the int16 that AVX2 adds them in.
+func TestIntegerSumsAreExact(t *testing.T) {
+	const rows, channels, cols = 9, 37, 1024
+	random := rand.New(rand.NewPCG(3, 4))
+	// Columns 0, 1, 2 and 3 of a block rotate to patterns of signs. Mixing two
+	// gives neighbours whose sum is just within, or just past, what is safe.
+	input := make([]float32, rows*cols)
+	for row, firstColumns := range [rows][4]float32{
+		{127}, {-127}, {0, 127}, {0, 0, 127}, {64, 63}, {-64, 63}, {64.5, 62.5}, {-64.5, 0, 0, 62.5}, {40, 30, 30, 27},
+	} {
+		for block := 0; block < cols; block += 64 {
+			copy(input[row*cols+block:], firstColumns[:])
+		}
+	}
+	for _, profile := range profiles[:2] {
+		m := extremeMatrix(profile, channels, cols, random)
+		check(t, m.Validate())
+		want := make([]float32, rows*channels)
+		m.Apply(want, input)
+		t.Run(string(profile), func(t *testing.T) {
+			onEachPath(t, func(t *testing.T) {
+				r := newRig(t, 2, device.Plan{MaxRows: rows, MaxContext: rows})
+				layer := must(r.LoadLinear(device.LinearSpec{Stored: m}))(t)
+				src, dst := must(r.NewTensor(device.PerToken, cols))(t), must(r.NewTensor(device.PerToken, channels))(t)
+				r.prepare(1, func(ops device.Ops) { ops.Apply(dst, src, layer) })
+				check(t, src.Write(input))
+				r.step(promptBatch(0, rows))
+				got := make([]float32, len(want))
+				check(t, dst.Read(got))
+				if !slices.Equal(got, want) {
+					t.Errorf("got %v, want %v", got, want)
+				}
+			})
+		})
+	}
+}
+
+func TestOpen(t *testing.T) {
+	for _, path := range paths() {
+		t.Setenv(pathVariable, path.name)
+		dev, err := Open(3)
+		if path.kernels == nil {
+			if err == nil || !strings.Contains(err.Error(), "cannot run") {
+				t.Errorf("forcing %s, which is missing, gave %v", path.name, err)
+			}
+			continue
+		}
+		check(t, err)
+		if got, want := dev.Info().Detail, fmt.Sprint(path.name, ", 3 threads"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		check(t, dev.Close())
+	}
+	t.Setenv(pathVariable, "sse")
+	if _, err := Open(1); err == nil || !strings.Contains(err.Error(), pathVariable) {
+		t.Errorf("an unknown path gave %v", err)
+	}
+	t.Setenv(pathVariable, "")
+	if _, err := Open(-1); err == nil {
+		t.Error("a negative number of threads was accepted")
+	}
+}

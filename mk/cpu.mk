@@ -1,0 +1,7 @@
+.PHONY: bench
+
+# Each hot CPU kernel's rate beside this machine's measured peak. BENCH picks
+# benchmarks by name, and BORA_CPU the path.
+BENCH ?= .
+bench:
+	$(GO) test ./kernels/cpu -run '^$$' -bench '$(BENCH)' -benchtime 5x
