@@ -6,6 +6,7 @@ package cuda
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -88,10 +89,10 @@ func (r *runner) LoadLinear(spec device.LinearSpec) (device.Linear, error) {
 		padded_cols:     m.arrays.padded_cols,
 		rotation_block:  m.arrays.rotation_block,
 	}}
-	if err := l.loadVectors(spec, m.Matrix); err != nil {
+	if err := l.loadColumnVectors(spec.Norm, m.Matrix); err != nil {
 		return nil, err
 	}
-	if err := l.loadWeights(m); err != nil {
+	if err := l.loadWeights(&scratch, m, spec.Bias); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -112,57 +113,43 @@ func validateSpec(spec device.LinearSpec, rows, cols int) error {
 	return nil
 }
 
-// loadVectors folds the matrix's input scale into the norm, which saves the
-// input kernel an array, and uploads everything but the weights.
-func (l *linear) loadVectors(spec device.LinearSpec, m *quant.Matrix) error {
-	timesInputScale := func(values []float32) []float32 {
-		if values == nil {
-			return nil
-		}
+// loadColumnVectors folds the matrix's input scale into the norm, which saves the
+// input kernel an array.
+func (l *linear) loadColumnVectors(norm *device.Norm, m *quant.Matrix) (err error) {
+	l.layer.normalizes = flag(norm != nil)
+	if norm == nil {
+		norm = &device.Norm{Gain: slices.Repeat([]float32{1}, m.Cols)}
+	}
+	l.layer.centers, l.layer.epsilon = flag(norm.Centered), C.float(norm.Epsilon)
+	load := func(values []float32) (*C.float, error) {
 		padded := make([]float32, alignUp(m.Cols, C.BORA_COLUMN_VECTOR_ALIGNMENT))
 		copy(padded, values)
 		for col, scale := range m.InputScale {
 			padded[col] *= scale
 		}
-		return padded
-	}
-	norm := spec.Norm
-	if norm == nil {
-		norm = &device.Norm{Gain: slices.Repeat([]float32{1}, m.Cols)}
-	}
-	l.layer.normalizes, l.layer.centers, l.layer.epsilon = flag(spec.Norm != nil), flag(norm.Centered), C.float(norm.Epsilon)
-	for _, vector := range []struct {
-		field  **C.float
-		values []float32
-	}{
-		{&l.layer.row_scale, m.RowScale},
-		{&l.layer.bias, spec.Bias},
-		{&l.layer.column_scale, timesInputScale(norm.Gain)},
-		{&l.layer.column_bias, timesInputScale(norm.Bias)},
-	} {
-		if len(vector.values) == 0 {
-			continue
-		}
-		memory, err := l.allocate(4 * int64(len(vector.values)))
+		memory, err := l.allocate(4 * int64(len(padded)))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		*vector.field = (*C.float)(memory)
-		if err := l.runner.gpu.upload(memory, asBytes(vector.values)); err != nil {
-			return err
-		}
+		return (*C.float)(memory), l.runner.gpu.upload(memory, asBytes(padded))
 	}
-	return nil
+	if l.layer.column_scale, err = load(norm.Gain); err == nil && norm.Bias != nil {
+		l.layer.column_bias, err = load(norm.Bias)
+	}
+	return err
 }
 
-func (l *linear) loadWeights(m *deviceMatrix) error {
+func (l *linear) loadWeights(scratch *scratchMemory, m *deviceMatrix, bias []float32) error {
 	weights, groups := l.weightBytes()
-	memory, err := l.allocate(weights + groups)
-	if err != nil {
+	memory, weightsErr := l.allocate(weights + groups)
+	terms, termsErr := l.allocate(2 * 4 * int64(l.layer.padded_channels))
+	deviceBias := (*C.float)(scratch.holding(asBytes(bias)))
+	if err := cmp.Or(weightsErr, termsErr, scratch.err); err != nil {
 		return err
 	}
 	l.placeWeights(memory)
-	if err := check("repacking weights", C.bora_repack(l.layer, &m.arrays, l.runner.gpu.stream)); err != nil {
+	l.layer.channel_terms = (*C.float)(terms)
+	if err := check("repacking weights", C.bora_repack(l.layer, &m.arrays, deviceBias, l.runner.gpu.stream)); err != nil {
 		return err
 	}
 	return l.runner.gpu.synchronize()

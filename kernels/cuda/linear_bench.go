@@ -6,7 +6,6 @@ package cuda
 import "C"
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -146,21 +145,16 @@ func (b *productBench) time(guess time.Duration, replayed bool, work func(*linea
 	if !replayed {
 		return b.gpu.time(repeats, next)
 	}
-	err := check("starting a graph", C.bora_begin_capture(b.gpu.stream))
+	graph, err := b.gpu.capture(func() (err error) {
+		for i := 0; i < repeats && err == nil; i++ {
+			err = next()
+		}
+		return err
+	})
 	if err != nil {
 		return 0, err
 	}
-	for i := 0; i < repeats && err == nil; i++ {
-		err = next()
-	}
-	var graph C.bora_graph
-	status := C.bora_end_capture(b.gpu.stream, &graph)
-	if graph != nil {
-		defer C.bora_free_graph(graph)
-	}
-	if err := cmp.Or(err, check("making a graph", status)); err != nil {
-		return 0, err
-	}
+	defer C.bora_free_graph(graph)
 	total, err := b.gpu.time(1, func() error { return check("replaying products", C.bora_replay(graph, b.gpu.stream)) })
 	return total / time.Duration(repeats), err
 }

@@ -129,10 +129,12 @@ func uploadMatrix(scratch *scratchMemory, stored *quant.Matrix) (*deviceMatrix, 
 		return nil, err
 	}
 	arrays := weightArrays(stored)
-	if [3]int{len(arrays[0]), len(arrays[1]), len(arrays[2])} != weightArrayBytes(stored) {
+	if [3]int{len(arrays[0]), len(arrays[1]), len(arrays[2])} != weightArrayBytes(stored) ||
+		stored.Profile != quant.None && (len(stored.RowScale) != stored.Rows || len(stored.InputScale) != stored.PaddedCols()) {
 		return nil, stored.Validate()
 	}
 	m.setWeightArrays(func(index int) unsafe.Pointer { return scratch.holding(arrays[index]) })
+	m.arrays.row_scale = (*C.float)(scratch.holding(asBytes(stored.RowScale)))
 	return m, scratch.err
 }
 

@@ -2,9 +2,6 @@
 
 package cuda
 
-// #include "runtime.h"
-import "C"
-
 import (
 	"errors"
 	"fmt"
@@ -20,9 +17,6 @@ type runnerProducts struct {
 	shapes    []*productShape
 	workspace productWorkspace
 }
-
-// close has nothing to free, since the workspace is among the runner's allocations.
-func (p *runnerProducts) close() { *p = runnerProducts{} }
 
 // productShape is a set of layers that differ only in their values, and so share
 // their choice of candidates.
@@ -143,22 +137,13 @@ func (l *linear) Force(name string) error {
 	if err := l.runner.reserveProductWorkspace(); err != nil {
 		return err
 	}
-	if err := l.runner.recaptureGraphs(); err != nil {
+	if err := l.runner.captureGraphs(l.runner.forward); err != nil {
 		return err
 	}
 	if !found {
 		return fmt.Errorf("%s has no candidate %q", l.shape.name, name)
 	}
 	return nil
-}
-
-// recaptureGraphs replaces the graphs, which hold the candidates and workspace of their day.
-func (r *runner) recaptureGraphs() error {
-	for _, graph := range r.graphs {
-		C.bora_free_graph(graph)
-	}
-	r.graphs = nil
-	return r.captureGraphs(r.forward)
 }
 
 func findCandidate(candidates []candidate, name string) *candidate {

@@ -28,6 +28,9 @@ const (
 // tuneProducts gives each bucket the fastest candidate that agrees with the plain
 // product. A cached choice is checked again, but not timed.
 func (r *runner) tuneProducts(cachePath string) error {
+	if r.gpu.products.library() == nil {
+		slog.Info("cuBLASLt was not found on the library path, so only Bora's own matrix products are used")
+	}
 	cached := readChoices(cachePath)
 	choices := maps.Clone(cached)
 	for _, shape := range r.products.shapes {

@@ -3,24 +3,39 @@
 #pragma once
 
 #include "linear/layout.cuh"
+#include "ptx.cuh"
 
 namespace bora {
 
-// One lane's sums: rows g and g + 8 of kUnits consecutive units, for some tokens.
-template <typename Sum, int kTokens, int kUnits>
-struct LaneSums {
-  Sum values[kTokens][kUnits][2];
+// The outputs that one lane holds: rows g and g + 8 of kUnits consecutive units, for some tokens.
+template <int kTokens, int kUnits>
+struct LaneOutputs {
   int tokens[kTokens];
   int first_unit, g;
+  float token_scales[kTokens];
+  // Each channel's scale (x) and bias (y).
+  float2 channel_terms[2 * kUnits];
 
-  __device__ __forceinline__ int device_row(int unit, int half) const {
-    return (first_unit + unit) * kUnitChannels + 8 * half + g;
+  __device__ __forceinline__ int first_row() const { return first_unit * kUnitChannels + g; }
+
+  // Indices are clamped rather than tested, so that all the loads are in flight together.
+  __device__ __forceinline__ void load_scales(const bora_linear& layer,
+                                              const bora_product_buffers& buffers, int rows) {
+#pragma unroll
+    for (int j = 0; j < kTokens; ++j)
+      token_scales[j] = buffers.token_scales[min(tokens[j], rows - 1)];
+#pragma unroll
+    for (int i = 0; i < 2 * kUnits; ++i) {
+      const int row = min(first_row() + 8 * i, layer.padded_channels - 1);
+      channel_terms[i] = reinterpret_cast<const float2*>(layer.channel_terms)[row];
+    }
   }
 };
 
 // x * sigmoid(y).
 __device__ __forceinline__ float gated(float x, float y) {
-  return __fdividef(x, 1.0f + __expf(-y));
+  constexpr float kLog2OfE = 1.4426950408889634f;
+  return x * ptx::reciprocal_approx(1.0f + ptx::exp2_approx(-kLog2OfE * y));
 }
 
 // GPT-2's, since (1 + tanh(u)) / 2 is sigmoid(2u).
@@ -29,40 +44,32 @@ __device__ __forceinline__ float gelu(float x) {
   return gated(x, kTwiceRootOfTwoOverPi * x * fmaf(0.044715f * x, x, 1.0f));
 }
 
-// The work is in phases, each over all the values, so that no load waits behind a branch and the
-// code for each activation appears once. A store instruction of a warp fills whole 32-byte sectors.
+// The work is in phases, each over all the values, so that the code for each activation appears
+// once. A store instruction of a warp fills whole 32-byte sectors.
 template <typename Sum, int kTokens, int kUnits>
 __device__ __forceinline__ void write_output(const bora_linear& layer,
                                              const bora_product_buffers& buffers, int rows,
-                                             const LaneSums<Sum, kTokens, kUnits>& sums) {
-  float token_scales[kTokens];
+                                             const LaneOutputs<kTokens, kUnits>& lane,
+                                             const Sum (&sums)[kTokens][2 * kUnits]) {
+  float values[kTokens][2 * kUnits];
 #pragma unroll
   for (int j = 0; j < kTokens; ++j) {
-    token_scales[j] = __ldg(&buffers.token_scales[min(sums.tokens[j], rows - 1)]);
-  }
-
-  float values[kTokens][kUnits][2];
 #pragma unroll
-  for (int i = 0; i < 2 * kUnits; ++i) {
-    const int row = max(stored_row(layer, sums.device_row(i / 2, i % 2)), 0);
-    const float scale = layer.row_scale ? __ldg(&layer.row_scale[row]) : 1.0f;
-    const float bias = layer.bias ? __ldg(&layer.bias[row]) : 0.0f;
-#pragma unroll
-    for (int j = 0; j < kTokens; ++j) {
-      const float sum = static_cast<float>(sums.values[j][i / 2][i % 2]);
-      values[j][i / 2][i % 2] = fmaf(sum * token_scales[j], scale, bias);
+    for (int i = 0; i < 2 * kUnits; ++i) {
+      values[j][i] = fmaf(static_cast<float>(sums[j][i]) * lane.token_scales[j],
+                          lane.channel_terms[i].x, lane.channel_terms[i].y);
     }
   }
 
   if (layer.activation == BORA_ACTIVATION_SWIGLU) {
-    const int width = layer.channels / 2, column = 8 * sums.first_unit + sums.g;
+    const int width = layer.channels / 2, column = 8 * lane.first_unit + lane.g;
 #pragma unroll
     for (int j = 0; j < kTokens; ++j) {
-      float* out = buffers.output + static_cast<size_t>(sums.tokens[j]) * width + column;
-      const int columns_left = sums.tokens[j] < rows ? width - column : 0;
+      float* out = buffers.output + static_cast<size_t>(lane.tokens[j]) * width + column;
+      const int columns_left = lane.tokens[j] < rows ? width - column : 0;
 #pragma unroll
       for (int i = 0; i < kUnits; ++i) {
-        const float product = gated(values[j][i][0], values[j][i][0]) * values[j][i][1];
+        const float product = gated(values[j][2 * i], values[j][2 * i]) * values[j][2 * i + 1];
         if (8 * i < columns_left) out[8 * i] = product;
       }
     }
@@ -73,28 +80,36 @@ __device__ __forceinline__ void write_output(const bora_linear& layer,
 #pragma unroll
     for (int j = 0; j < kTokens; ++j) {
 #pragma unroll
-      for (int i = 0; i < 2 * kUnits; ++i) values[j][i / 2][i % 2] = gelu(values[j][i / 2][i % 2]);
+      for (int i = 0; i < 2 * kUnits; ++i) values[j][i] = gelu(values[j][i]);
     }
   }
 
-  const auto for_each_output = [&](auto write) {
-    const int column = sums.device_row(0, 0);
+  const auto for_each_row = [&](auto write) {
+    const int column = lane.first_row();
 #pragma unroll
     for (int j = 0; j < kTokens; ++j) {
-      float* out = buffers.output + static_cast<size_t>(sums.tokens[j]) * layer.channels + column;
-      const int columns_left = sums.tokens[j] < rows ? layer.channels - column : 0;
-#pragma unroll
-      for (int i = 0; i < 2 * kUnits; ++i) {
-        if (8 * i < columns_left) write(out + 8 * i, values[j][i / 2][i % 2]);
-      }
+      float* out = buffers.output + static_cast<size_t>(lane.tokens[j]) * layer.channels + column;
+      write(out, values[j], lane.tokens[j] < rows ? layer.channels - column : 0);
     }
   };
   if (layer.accumulate) {
     // Each output gets exactly one addition, so this is deterministic. It is atomic only because
-    // the L2 cache then does the adding, and the lane need not wait for a load.
-    for_each_output([](float* out, float value) { atomicAdd(out, value); });
+    // the L2 cache then does the adding, and the lane need not wait for a load. An atomic cannot be
+    // predicated, and leaving the row is cheaper than branching around each.
+    for_each_row([](float* out, const float (&row)[2 * kUnits], int columns_left) {
+#pragma unroll
+      for (int i = 0; i < 2 * kUnits; ++i) {
+        if (8 * i >= columns_left) return;
+        atomicAdd(out + 8 * i, row[i]);
+      }
+    });
   } else {
-    for_each_output([](float* out, float value) { *out = value; });
+    for_each_row([](float* out, const float (&row)[2 * kUnits], int columns_left) {
+#pragma unroll
+      for (int i = 0; i < 2 * kUnits; ++i) {
+        if (8 * i < columns_left) out[8 * i] = row[i];
+      }
+    });
   }
 }
 
@@ -102,16 +117,17 @@ __device__ __forceinline__ void write_output(const bora_linear& layer,
 template <typename Sum, int kTokens, int kUnits>
 __device__ __forceinline__ void write_sums(const bora_linear& layer,
                                            const bora_product_buffers& buffers, int rows, int split,
-                                           const LaneSums<Sum, kTokens, kUnits>& sums) {
-  const int column = sums.device_row(0, 0);
+                                           const LaneOutputs<kTokens, kUnits>& lane,
+                                           const Sum (&sums)[kTokens][2 * kUnits]) {
+  const int column = lane.first_row();
 #pragma unroll
   for (int j = 0; j < kTokens; ++j) {
-    const size_t row = split * rows + sums.tokens[j];
+    const size_t row = split * rows + lane.tokens[j];
     Sum* out = static_cast<Sum*>(buffers.sums) + row * layer.padded_channels + column;
-    const int columns_left = sums.tokens[j] < rows ? layer.padded_channels - column : 0;
+    const int columns_left = lane.tokens[j] < rows ? layer.padded_channels - column : 0;
 #pragma unroll
     for (int i = 0; i < 2 * kUnits; ++i) {
-      if (8 * i < columns_left) out[8 * i] = sums.values[j][i / 2][i % 2];
+      if (8 * i < columns_left) out[8 * i] = sums[j][i];
     }
   }
 }

@@ -108,7 +108,7 @@ template <int kQuads>
 bora_status launch_input(const bora_linear& layer, const bora_product_buffers& buffers,
                          const float* input, int rows, bora_stream stream) {
   const dim3 block(RowSlice<kQuads>::threads(layer.padded_cols));
-  return launch("product_input", input_kernel<kQuads>, {dim3(rows), block, kRowSharedBytes}, stream,
+  return launch("linear_input", input_kernel<kQuads>, {dim3(rows), block, kRowSharedBytes}, stream,
                 layer, buffers, input);
 }
 

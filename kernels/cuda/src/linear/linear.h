@@ -28,9 +28,7 @@ typedef struct {
   float epsilon;
   uint8_t* weights;
   uint8_t* groups;
-  // [channels] in the stored order, or null.
-  const float* row_scale;
-  const float* bias;
+  float* channel_terms;  // [padded_channels][scale, bias], in the order of the weights
   // The norm's gain (or 1) and bias (or null), times the matrix's input scale. They are padded with
   // zeros to a multiple of BORA_COLUMN_VECTOR_ALIGNMENT.
   const float* column_scale;
@@ -98,8 +96,9 @@ bora_status bora_survey_part(const bora_matrix* matrix, const bora_part* part, d
 // which holds scratch_rows rows of padded_cols floats.
 bora_status bora_quantize_part(const bora_matrix* matrix, const bora_part* part, float* scratch,
                                int scratch_rows, bora_stream stream);
-// Fills a layer's weights and groups.
-bora_status bora_repack(const bora_linear* layer, const bora_matrix* matrix, bora_stream stream);
+// Fills a layer's weights, groups and channel_terms. bias is [channels] or null.
+bora_status bora_repack(const bora_linear* layer, const bora_matrix* matrix, const float* bias,
+                        bora_stream stream);
 
 // For checking products on the card. A probe is an input whose rows repeat with this period, so
 // that a few rows of a slow, plain product vouch for any number of a fast one.

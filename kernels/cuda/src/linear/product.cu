@@ -57,23 +57,25 @@ __global__ void __launch_bounds__(kFinishThreads)
     finish_kernel(bora_linear layer, bora_product_buffers buffers, int rows, int splits) {
   const int pair = blockIdx.x * kFinishThreads + threadIdx.x;
   if (2 * pair >= layer.padded_channels) return;
-  LaneSums<Sum, kFinishTokens, 1> lane = {};
+  LaneOutputs<kFinishTokens, 1> lane;
   lane.first_unit = pair / 8;
   lane.g = pair % 8;
 #pragma unroll
   for (int j = 0; j < kFinishTokens; ++j) lane.tokens[j] = blockIdx.y * kFinishTokens + j;
+  lane.load_scales(layer, buffers, rows);
 
-  const Sum* sums = static_cast<const Sum*>(buffers.sums) + lane.device_row(0, 0);
-#pragma unroll 1
+  Sum totals[kFinishTokens][2] = {};
+  const Sum* sums = static_cast<const Sum*>(buffers.sums) + lane.first_row();
+#pragma unroll 2
   for (int split = 0; split < splits; ++split) {
 #pragma unroll
     for (int j = 0; j < kFinishTokens; ++j) {
       const size_t row = split * rows + min(lane.tokens[j], rows - 1);
-      lane.values[j][0][0] += __ldg(&sums[row * layer.padded_channels]);
-      lane.values[j][0][1] += __ldg(&sums[row * layer.padded_channels + 8]);
+      totals[j][0] += __ldg(&sums[row * layer.padded_channels]);
+      totals[j][1] += __ldg(&sums[row * layer.padded_channels + 8]);
     }
   }
-  write_output(layer, buffers, rows, lane);
+  write_output(layer, buffers, rows, lane, totals);
 }
 
 }  // namespace
@@ -106,6 +108,6 @@ bora_status bora_product_finish(const bora_linear* layer, const bora_product_buf
       layer->format == BORA_FORMAT_NONE ? finish_kernel<float> : finish_kernel<int32_t>;
   const dim3 grid(ceil_div(layer->padded_channels / 2, kFinishThreads),
                   ceil_div(rows, kFinishTokens));
-  return launch("product_finish", kernel, {grid, dim3(kFinishThreads), 0}, stream, *layer, *buffers,
+  return launch("finish_product", kernel, {grid, dim3(kFinishThreads), 0}, stream, *layer, *buffers,
                 rows, splits);
 }

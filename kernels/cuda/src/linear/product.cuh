@@ -158,6 +158,8 @@ struct Product {
 
   // Under none a token is two rows, its high and its low halves, which meet again in one lane.
   static constexpr int kRowsPerToken = kFormat == BORA_FORMAT_NONE ? 2 : 1;
+  static constexpr int kLaneTokens = 2 * Tile::kOctets / kRowsPerToken;
+  using Outputs = LaneOutputs<kLaneTokens, Tile::kUnits>;
 
   // As many stages as fit sm_89, which has 100 kB and keeps 1 kB of it for each block.
   static constexpr int kStageBytes = Activations<Tile>::kBytes + Weights::kBytes;
@@ -284,28 +286,42 @@ struct Product {
     }
   }
 
-  static __device__ __forceinline__ void write(const Sums& sums, const bora_linear& layer,
-                                               const bora_product_buffers& buffers, int tokens,
-                                               const WarpPlace<Tile>& warp) {
-    constexpr int kLaneTokens = 2 * Tile::kOctets / kRowsPerToken;
-    LaneSums<Sum, kLaneTokens, Tile::kUnits> lane;
+  static __device__ __forceinline__ void place(Outputs& lane, const WarpPlace<Tile>& warp) {
     lane.first_unit = blockIdx.y * (Tile::kChannels / kUnitChannels) + warp.unit;
     lane.g = warp.lane / 4;
 #pragma unroll
     for (int token = 0; token < kLaneTokens; ++token) {
-      const int j = token * kRowsPerToken / 2, e = token * kRowsPerToken % 2;
-      lane.tokens[token] = row_of(warp, j, e) / kRowsPerToken;
+      const int row = token * kRowsPerToken;
+      lane.tokens[token] = row_of(warp, row / 2, row % 2) / kRowsPerToken;
+    }
+  }
+
+  static __device__ __forceinline__ void run(const bora_linear& layer,
+                                             const bora_product_buffers& buffers, int tokens,
+                                             int split_slabs) {
+    // A narrow tile's block is short-lived, and has the registers to fetch its scales meanwhile.
+    constexpr bool kLoadsScalesFirst = Tile::kSlabs > 1;
+    const WarpPlace<Tile> warp;
+    Outputs lane;
+    place(lane, warp);
+    if constexpr (kLoadsScalesFirst) lane.load_scales(layer, buffers, tokens);
+    Sums sums;
+    accumulate(sums, layer, buffers, tokens, split_slabs, warp);
+    if constexpr (Tile::kSlabs > 1) merge_slabs(sums, warp);
+    if (warp.slab != 0) return;
+
+    Sum by_token[kLaneTokens][2 * Tile::kUnits];
+#pragma unroll
+    for (int token = 0; token < kLaneTokens; ++token) {
 #pragma unroll
       for (int i = 0; i < 2 * Tile::kUnits; ++i) {
-        const Sum* pair = &sums[i / 2][j][2 * (i % 2)];
-        lane.values[token][i / 2][i % 2] = kRowsPerToken == 2 ? pair[0] + pair[1] : pair[e];
+        const Sum* pair = &sums[i / 2][token * kRowsPerToken / 2][2 * (i % 2)];
+        by_token[token][i] = kRowsPerToken == 2 ? pair[0] + pair[1] : pair[token % 2];
       }
     }
-    if (gridDim.z == 1) {
-      write_output(layer, buffers, tokens, lane);
-    } else {
-      write_sums(layer, buffers, tokens, blockIdx.z, lane);
-    }
+    if (gridDim.z > 1) return write_sums(layer, buffers, tokens, blockIdx.z, lane, by_token);
+    if constexpr (!kLoadsScalesFirst) lane.load_scales(layer, buffers, tokens);
+    write_output(layer, buffers, tokens, lane, by_token);
   }
 };
 
@@ -314,12 +330,7 @@ struct Product {
 template <int kFormat, typename Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidentBlocks)
     product_kernel(bora_linear layer, bora_product_buffers buffers, int tokens, int split_slabs) {
-  using P = Product<kFormat, Tile>;
-  const WarpPlace<Tile> warp;
-  typename P::Sums sums;
-  P::accumulate(sums, layer, buffers, tokens, split_slabs, warp);
-  if constexpr (Tile::kSlabs > 1) P::merge_slabs(sums, warp);
-  if (warp.slab == 0) P::write(sums, layer, buffers, tokens, warp);
+  Product<kFormat, Tile>::run(layer, buffers, tokens, split_slabs);
 }
 
 }  // namespace bora

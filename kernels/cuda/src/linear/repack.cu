@@ -6,6 +6,14 @@ namespace {
 
 constexpr int kThreads = 256;
 
+__global__ void repack_terms_kernel(bora_linear layer, const float* row_scale, const float* bias) {
+  const int device_row = blockIdx.x * kThreads + threadIdx.x;
+  if (device_row >= layer.padded_channels) return;
+  const int row = max(stored_row(layer, device_row), 0);
+  layer.channel_terms[2 * device_row] = row_scale ? row_scale[row] : 1.0f;
+  layer.channel_terms[2 * device_row + 1] = bias ? bias[row] : 0.0f;
+}
+
 // The grid is (device rows, 16-byte chunks).
 __global__ void repack_rows_kernel(bora_linear layer, bora_matrix matrix) {
   const size_t chunks = row_bytes(layer) / 16, chunk = blockIdx.y * kThreads + threadIdx.x;
@@ -86,7 +94,11 @@ __global__ void __launch_bounds__(kThreads) expand_q4_kernel(bora_linear layer, 
 
 using namespace bora;
 
-bora_status bora_repack(const bora_linear* layer, const bora_matrix* matrix, bora_stream stream) {
+bora_status bora_repack(const bora_linear* layer, const bora_matrix* matrix, const float* bias,
+                        bora_stream stream) {
+  const dim3 terms_grid(ceil_div(layer->padded_channels, kThreads));
+  BORA_TRY(launch("repack_terms", repack_terms_kernel, {terms_grid, dim3(kThreads), 0}, stream,
+                  *layer, matrix->row_scale, bias));
   if (layer->format == BORA_FORMAT_Q4) {
     const dim3 grid(layer->padded_channels / kUnitChannels,
                     ceil_div(layer->padded_cols / kSlabBytes * kWarpSize, kThreads));

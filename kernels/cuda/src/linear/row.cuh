@@ -41,7 +41,7 @@ __device__ __forceinline__ int block_sum(int value) {
 }
 
 __device__ __forceinline__ void load_quad(float (&quad)[4], const float* aligned) {
-  const float4 v = __ldg(reinterpret_cast<const float4*>(aligned));
+  const float4 v = *reinterpret_cast<const float4*>(aligned);
   quad[0] = v.x, quad[1] = v.y, quad[2] = v.z, quad[3] = v.w;
 }
 
@@ -111,6 +111,9 @@ struct RowSlice {
     static_assert(BORA_COLUMN_VECTOR_ALIGNMENT % (kWarpSize * kQuads * 4) == 0);
 #pragma unroll
     for (int q = 0; q < kQuads; ++q) {
+      // This stops the compiler from starting all 8 loads at once, for which there are no
+      // registers.
+      if (q == 4) __syncwarp();
       float loaded[4];
       load_quad(loaded, vector + first_column() + q * kQuadStride);
 #pragma unroll
