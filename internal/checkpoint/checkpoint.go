@@ -7,6 +7,7 @@
 package checkpoint
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -121,6 +122,9 @@ func ReadJSON(path string, value any) error {
 		return lfsPointerError(name)
 	}
 	if err := json.Unmarshal(text, value); err != nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			name = fmt.Sprintf("%s, line %d", name, 1+bytes.Count(text[:syntax.Offset], []byte("\n")))
+		}
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

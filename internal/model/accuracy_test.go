@@ -88,7 +88,7 @@ func TestConsolidatedWeightsBesideShards(t *testing.T) {
 
 const smolLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-func needHub(t *testing.T) {
+func needHub(t testing.TB) {
 	if os.Getenv("BORA_TEST_HUB") == "" {
 		t.Skip("this test downloads a model: set BORA_TEST_HUB=1, as .ci/checks/accuracy.sh does")
 	}
@@ -96,10 +96,18 @@ func needHub(t *testing.T) {
 
 func TestHubSmolLM2MatchesTransformers(t *testing.T) {
 	needHub(t)
-	accuracy.Check(t, openCPU(t), accuracy.Case{Model: smolLM2, Expected: "smollm2", Profile: quant.None}, accuracy.Difference{Mean: 0.02, Worst: 0.1})
+	accuracy.Check(t, openThreads(t, 0), accuracy.Case{Model: smolLM2, Expected: "smollm2", Profile: quant.None}, accuracy.Difference{Mean: 0.02, Worst: 0.1})
 	if got := open(t, smolLM2).Parameters; got != 134_515_008 {
 		t.Errorf("%d parameters, but the hub counts 134,515,008", got)
 	}
+}
+
+func TestHubGPT2ScoresMatchTransformers(t *testing.T) {
+	needHub(t)
+	c := accuracy.Case{Model: "openai-community/gpt2", LoRA: testmodel.Fixture("gpt2-seeded-head"), Expected: "gpt2-seeded-head", Profile: quant.None}
+	accuracy.Check(t, openThreads(t, 0), c, accuracy.Difference{Mean: 0.02, Worst: 0.1})
+	c.Profile = quant.S0
+	accuracy.Check(t, openThreads(t, 0), c, accuracy.Difference{Mean: 0.06, Worst: 0.25})
 }
 
 func TestHubSmolLM2Divergence(t *testing.T) {
@@ -109,7 +117,7 @@ func TestHubSmolLM2Divergence(t *testing.T) {
 		MaxTokens int `json:"max_tokens"`
 	}
 	check(t, checkpoint.ReadJSON(testmodel.Path("expected/smollm2-q4_0.json"), &gguf))
-	dev, source := openCPU(t), open(t, smolLM2)
+	dev, source := openThreads(t, 0), open(t, smolLM2)
 	text, prefix, err := eval.ReadText(testmodel.Prose(), must(tokenizer.Load(source.Dir)), gguf.MaxTokens)
 	check(t, err)
 	for profile, limit := range map[quant.Profile]float64{quant.S0: 0.01, quant.Q4: gguf.KLMean} {

@@ -45,9 +45,12 @@ func wantError(t *testing.T, err error, words ...string) {
 	}
 }
 
-func openCPU(t testing.TB) device.Device {
+// openCPU uses one thread, which is the cheapest for small models.
+func openCPU(t testing.TB) device.Device { return openThreads(t, 1) }
+
+func openThreads(t testing.TB, threads int) device.Device {
 	runtime.LockOSThread()
-	dev, err := cpu.Open(1)
+	dev, err := cpu.Open(threads)
 	check(t, err)
 	t.Cleanup(func() { check(t, dev.Close()) })
 	return dev

@@ -82,3 +82,15 @@ func TestLoadErrors(t *testing.T) {
 		wantError(t, err, want)
 	}
 }
+
+// BenchmarkStoredSmolLM2 times the way from a folder to a prepared runner.
+func BenchmarkStoredSmolLM2(b *testing.B) {
+	needHub(b)
+	dev, dir := openThreads(b, 0), b.TempDir()
+	check(b, model.Quantize(b.Context(), dev, open(b, smolLM2), dir, model.QuantizeOptions{}))
+	for b.Loop() {
+		source := must(model.Open(b.Context(), dir, model.OpenOptions{}))
+		loaded := must(model.Load(b.Context(), dev, source, model.LoadOptions{MaxRows: 256, MaxOutputs: 64, MaxContext: 2048}))
+		check(b, errors.Join(loaded.Runner.Close(), source.Close()))
+	}
+}

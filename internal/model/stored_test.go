@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"testing"
 
+	"bora/internal/checkpoint"
 	"bora/internal/model"
 	"bora/internal/testmodel"
 	"bora/internal/testmodel/accuracy"
@@ -48,6 +49,17 @@ func TestStoredModelEqualsOneQuantizedAtLoad(t *testing.T) {
 			t.Errorf("%s in %s: %+v when stored, %+v at load", name, profile, got, want)
 		}
 	}
+}
+
+func TestS3ModelLoads(t *testing.T) {
+	bucket := os.Getenv("BORA_TEST_S3")
+	if bucket == "" {
+		t.Skip("this test needs an S3 server: .ci/checks/storage.sh starts one and sets BORA_TEST_S3")
+	}
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	check(t, checkpoint.Upload(t.Context(), sample("none"), bucket+"/sample", nil))
+	accuracy.Check(t, openCPU(t), accuracy.Case{Model: bucket + "/sample", Expected: "stored-v1-none"}, exact)
 }
 
 func TestQuantizeKeepsTokenizerAndTemplates(t *testing.T) {

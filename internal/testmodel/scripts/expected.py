@@ -1,7 +1,7 @@
 """Records what transformers computes in float32, for package accuracy to compare with.
 
-    python expected.py ../tiny-mistral ../expected/tiny-mistral.json
-    python expected.py HuggingFaceTB/SmolLM2-135M-Instruct ../expected/smollm2.json
+python expected.py ../tiny-mistral ../expected/tiny-mistral.json
+python expected.py HuggingFaceTB/SmolLM2-135M-Instruct ../expected/smollm2.json
 """
 
 import argparse

@@ -241,7 +241,6 @@ def make_adapters() -> None:
 
 
 if __name__ == "__main__":
-    shutil.rmtree(FIXTURES, ignore_errors=True)
     make_language_models()
     make_classifiers()
     make_adapters()
