@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -115,54 +113,4 @@ func TestOpenAIRoutesOnARealModel(t *testing.T) {
 		h.post(completions, "{"+fields+"}").is(400).has("error.param", `"`+field+`"`)
 	}
 	h.post(chat, `{`+userSaysHi+`,"logprobs":true,"top_logprobs":1000}`).is(400).has("error.param", `"top_logprobs"`)
-}
-
-// BenchmarkRequestSize sends the usual request over HTTP, and then with each of its
-// sizes in turn ten times as large. Neither time nor memory should grow by more.
-func BenchmarkRequestSize(b *testing.B) {
-	// The test checkpoint, with a context that has room for the large prompt.
-	dir := b.TempDir()
-	must(b, os.CopyFS(dir, os.DirFS(testmodel.Dir())))
-	settings, err := os.ReadFile(filepath.Join(dir, "config.json"))
-	must(b, err)
-	settings = regexp.MustCompile(`("max_position_embeddings": )\d+`).ReplaceAll(settings, []byte("${1}16384"))
-	must(b, os.WriteFile(filepath.Join(dir, "config.json"), settings, 0o600))
-	h := servingModel(b, serving.Options{Model: dir, NoPrefixCache: true})
-
-	for _, size := range []struct {
-		name                                           string
-		instances, turns, input, bestOf, output, stops int
-	}{
-		{"usual", 1, 40, 1024, 8, 64, 5},
-		{"history", 1, 400, 1024, 8, 64, 5},
-		{"stopping_words", 1, 40, 1024, 8, 64, 50},
-		{"best_of", 1, 40, 1024, 80, 64, 5},
-		{"output", 1, 40, 1024, 8, 640, 5},
-		{"instances", 10, 40, 1024, 8, 64, 5},
-		{"input", 1, 400, 10240, 8, 64, 5},
-	} {
-		params := predict.Params{MaxInputTokens: &size.input, BestOf: &size.bestOf, MaxOutputTokens: &size.output, IgnoreEOS: new(true), Seed: new(int64(1))}
-		for stop := range size.stops {
-			params.StoppingWords = append(params.StoppingWords, fmt.Sprint("\nUser ", stop, ":"))
-		}
-		var instances []prompt.Conversation
-		for start := range size.instances {
-			instances = append(instances, proseConversation(b, start, size.turns, 20))
-		}
-		body := toJSON(b, map[string]any{"instances": instances, "parameters": params})
-		b.Run(size.name, func(b *testing.B) {
-			b.ReportAllocs()
-			cpuSeconds := func() (seconds float64) {
-				_, sample, _ := strings.Cut(h.get("/metrics").body, "\nprocess_cpu_seconds_total ")
-				_, err := fmt.Sscan(sample, &seconds)
-				must(b, err)
-				return seconds
-			}
-			before := cpuSeconds()
-			for b.Loop() {
-				h.post(predictV1, body).is(200)
-			}
-			b.ReportMetric(1e3*(cpuSeconds()-before)/float64(b.N), "cpu-ms/op")
-		})
-	}
 }

@@ -34,7 +34,7 @@ func chat(g *gate.Gate, x *web.Exchange) error {
 		return err
 	}
 	var request predict.Request
-	spelling := fault.Spelling{}
+	var spelling fault.Spelling
 	err = x.Decode(func(body *decode.Object) {
 		request.Conversation = decode.Conversation(body)
 		body.Take("generation_params").Object(func(o *decode.Object) {
@@ -51,7 +51,6 @@ func chat(g *gate.Gate, x *web.Exchange) error {
 	}
 	reply, err := g.Model().Predict(x.Context(), &request, nil)
 	if err != nil {
-		spelling["conversation.chat_history"] = "chat_history"
 		return spelling.Apply(err)
 	}
 	return x.JSON(response{

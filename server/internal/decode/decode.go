@@ -127,8 +127,9 @@ func (v Value) Object(read func(*Object)) {
 	}
 }
 
-// Each hands a list's elements to read, until there is a fault. None may be null.
-func (v Value) Each(read func(Value)) {
+// Each hands a list's elements to read, until there is a fault. None may be null, and
+// there may be at most limit of them.
+func (v Value) Each(limit int, read func(Value)) {
 	if !v.IsSet() {
 		return
 	}
@@ -141,6 +142,10 @@ func (v Value) Each(read func(Value)) {
 	decoder := json.NewDecoder(bytes.NewReader(v.raw))
 	_, _ = decoder.Token()
 	for index := 0; v.doc.err == nil && decoder.More(); index++ {
+		if index == limit {
+			v.Fail("is over the limit of %d entries", limit)
+			return
+		}
 		element := Value{doc: v.doc, path: v.path + "[" + strconv.Itoa(index) + "]"}
 		_ = decoder.Decode(&element.raw)
 		read(element.Required())

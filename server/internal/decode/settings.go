@@ -28,7 +28,7 @@ func GenerationParams(o *Object) (predict.Params, fault.Spelling) {
 	length, stop := o.TakeEither("max_output_tokens", "max_tokens"), o.TakeEither("stopping_words", "stop")
 	params := Sampling(o)
 	params.MaxOutputTokens = length.Int()
-	params.StoppingWords = stop.Texts()
+	params.StoppingWords = stop.Texts(predict.MaxStoppingWords)
 	params.MaxInputTokens = o.Take("max_input_tokens").Int()
 	params.MinOutputTokens = o.Take("min_output_tokens").Int()
 	params.Logprobs = o.Take("logprobs").Int()
@@ -62,7 +62,7 @@ func Conversation(o *Object) *prompt.Conversation {
 	if len(o.fields) == before {
 		history.Fail("is missing: a conversation has memory, prompt, bot_name, user_name and chat_history")
 	}
-	history.Each(func(element Value) {
+	history.Each(predict.MaxMessages, func(element Value) {
 		element.Object(func(turn *Object) {
 			conversation.ChatHistory = append(conversation.ChatHistory, prompt.Turn{
 				Sender:  Or(turn.Require("sender").Text(), ""),

@@ -146,8 +146,8 @@ func (v Value) Int() *int {
 	return new(int(*number))
 }
 
-// Texts reads a list of strings, or one string. An empty list is not nil.
-func (v Value) Texts() []string {
+// Texts reads a list of at most limit strings, or one string. An empty list is not nil.
+func (v Value) Texts(limit int) []string {
 	if !v.IsSet() {
 		return nil
 	}
@@ -155,7 +155,7 @@ func (v Value) Texts() []string {
 		return []string{Or(scalar[string](v, "a string or a list of strings"), "")}
 	}
 	texts := []string{}
-	v.Each(func(element Value) { texts = append(texts, Or(element.Text(), "")) })
+	v.Each(limit, func(element Value) { texts = append(texts, Or(element.Text(), "")) })
 	return texts
 }
 
@@ -170,6 +170,6 @@ func (v Value) TokenIDs() []int32 {
 		return ids
 	}
 	ids = ids[:0]
-	v.Each(func(element Value) { ids = append(ids, int32(Or(element.Int(), 0))) })
+	v.Each(math.MaxInt, func(element Value) { ids = append(ids, int32(Or(element.Int(), 0))) })
 	return ids
 }

@@ -107,11 +107,9 @@ func (p protocol) predictV1(x *web.Exchange) error {
 	var inputs []predict.Input
 	var s settings
 	err := x.Decode(func(body *decode.Object) {
-		body.Require("instances").Each(func(instance decode.Value) {
+		body.Require("instances").Each(gate.MaxPrompts, func(instance decode.Value) {
 			var input predict.Input
 			switch {
-			case len(inputs) == gate.MaxPrompts:
-				instance.Fail("is over the limit of %d instances", gate.MaxPrompts)
 			case instance.IsString():
 				input.Text = instance.Text()
 			case instance.IsObject():

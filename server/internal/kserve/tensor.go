@@ -22,6 +22,8 @@ const (
 	// lengthBytes is the size of the little-endian length before a raw element.
 	lengthBytes   = 4
 	maxDimensions = 8
+	// maxTensors bounds the reading of a request, of which only one can be right.
+	maxTensors = 16
 )
 
 // The protocol's messages have the same field names in JSON, so these serve HTTP too.

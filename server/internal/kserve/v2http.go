@@ -69,14 +69,8 @@ func (r *inferRequest) read(body *decode.Object) {
 		r.rawOutput = decode.Or(o.Take("binary_data_output").Bool(), false)
 		r.settings.readScalars(o)
 	})
-	inputs := body.Require("inputs")
-	inputs.Each(func(input decode.Value) {
-		if len(r.inputs) > 0 {
-			inputs.Fail("%s", errOneInput.Reason)
-		}
-		input.Object(r.readInput)
-	})
-	body.Take("outputs").Each(func(output decode.Value) {
+	body.Require("inputs").Each(maxTensors, func(input decode.Value) { input.Object(r.readInput) })
+	body.Take("outputs").Each(maxTensors, func(output decode.Value) {
 		output.Object(func(o *decode.Object) {
 			r.outputs = append(r.outputs, decode.Or(o.Require("name").Text(), ""))
 			o.Take("parameters").Object(func(o *decode.Object) {
@@ -88,7 +82,7 @@ func (r *inferRequest) read(body *decode.Object) {
 
 func (r *inferRequest) readInput(o *decode.Object) {
 	input := tensor{name: decode.Or(o.Require("name").Text(), ""), datatype: decode.Or(o.Require("datatype").Text(), "")}
-	o.Require("shape").Each(func(size decode.Value) { input.shape = append(input.shape, decode.Or(size.Int64(), 0)) })
+	o.Require("shape").Each(maxDimensions, func(size decode.Value) { input.shape = append(input.shape, decode.Or(size.Int64(), 0)) })
 	o.Take("parameters").Object(func(o *decode.Object) {
 		o.Ignore("content_type")
 		r.rawSize = o.Take("binary_data_size").Int()
@@ -103,7 +97,7 @@ func (r *inferRequest) readInput(o *decode.Object) {
 
 // flatten reads data, which may be flat or nested like the shape.
 func (t *tensor) flatten(data decode.Value, depth int) {
-	data.Each(func(element decode.Value) {
+	data.Each(gate.MaxPrompts, func(element decode.Value) {
 		switch {
 		case len(t.elements) == gate.MaxPrompts:
 			element.Fail("%s", errTooManyElements.Reason)

@@ -69,7 +69,7 @@ func readChat(body *decode.Object, messages decode.Value) *prompt.Chat {
 	if chat.AddGenerationPrompt && chat.ContinueFinalMessage {
 		opening.Fail("cannot be true together with continue_final_message")
 	}
-	messages.Each(func(message decode.Value) {
+	messages.Each(predict.MaxMessages, func(message decode.Value) {
 		message.Object(func(o *decode.Object) { chat.Messages = append(chat.Messages, readMessage(o)) })
 	})
 	if len(chat.Messages) == 0 {
@@ -105,7 +105,7 @@ func readMessage(o *decode.Object) prompt.Message {
 		return message
 	}
 	var texts []string
-	content.Each(func(part decode.Value) {
+	content.Each(predict.MaxMessages, func(part decode.Value) {
 		part.Object(func(o *decode.Object) {
 			if kind := o.Require("type"); decode.Or(kind.Text(), "") != "text" {
 				kind.Fail("%q is not supported: the model reads only text", fault.Clip(decode.Or(kind.Text(), "")))

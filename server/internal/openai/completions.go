@@ -62,12 +62,7 @@ func readPrompts(value decode.Value) []predict.Input {
 		return []predict.Input{one(value)}
 	}
 	var inputs []predict.Input
-	value.Each(func(prompt decode.Value) {
-		if len(inputs) == gate.MaxPrompts {
-			value.Fail("is over the limit of %d prompts", gate.MaxPrompts)
-		}
-		inputs = append(inputs, one(prompt))
-	})
+	value.Each(gate.MaxPrompts, func(prompt decode.Value) { inputs = append(inputs, one(prompt)) })
 	if len(inputs) == 0 {
 		value.Fail("is empty")
 	}

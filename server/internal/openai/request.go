@@ -46,7 +46,7 @@ func (r *request) read(body *decode.Object, inputField string) {
 	params := decode.Sampling(body)
 	params.MaxOutputTokens = length.Int()
 	params.MinOutputTokens = body.Take("min_tokens").Int()
-	params.StoppingWords = body.Take("stop").Texts()
+	params.StoppingWords = body.Take("stop").Texts(predict.MaxStoppingWords)
 	params.StopTokenIDs = body.Take("stop_token_ids").TokenIDs()
 	params.LogitBias = readLogitBias(body.Take("logit_bias"))
 	r.template.Params = params

@@ -1,0 +1,105 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"bora/internal/predict"
+	"bora/internal/prompt"
+	"bora/internal/serving"
+	"bora/internal/testmodel"
+	borav1 "bora/proto/bora/v1"
+)
+
+// measure adds the CPU time of client and server together, which other work on the
+// machine disturbs less than the elapsed time.
+func (h *harness) measure(b *testing.B, request func()) {
+	cpuSeconds := func() (seconds float64) {
+		_, sample, _ := strings.Cut(h.get("/metrics").body, "\nprocess_cpu_seconds_total ")
+		_, err := fmt.Sscan(sample, &seconds)
+		must(b, err)
+		return seconds
+	}
+	b.ReportAllocs()
+	before := cpuSeconds()
+	for b.Loop() {
+		request()
+	}
+	b.ReportMetric(1e3*(cpuSeconds()-before)/float64(b.N), "cpu-ms/op")
+}
+
+// BenchmarkProtocols has a model that takes no time. A stream carries 512 tokens,
+// as 8 candidates of 64 do, each in a message of its own.
+func BenchmarkProtocols(b *testing.B) {
+	h := servingFake(b, Config{Logger: slog.New(slog.DiscardHandler)})
+	h.model.set(func() {
+		h.model.hook = func(_ context.Context, _ *predict.Request, onDelta func(predict.Delta) error) (err error) {
+			h.model.seen()
+			for i := 0; i < 512 && err == nil; i++ {
+				err = onDelta(predict.Delta{Text: " reply", Tokens: []predict.Token{{ID: wordToken}}})
+			}
+			return err
+		}
+	})
+	text := strings.Repeat("word ", 1024)
+	request, body := textRequest(text, &borav1.GenerationParams{BestOf: new(int32(8))}), `{"n":8,"prompt":"`+text+`"`
+	b.Run("grpc", func(b *testing.B) {
+		h.measure(b, func() {
+			_, err := h.bora.Predict(b.Context(), request)
+			must(b, err)
+		})
+	})
+	b.Run("grpc_stream", func(b *testing.B) {
+		h.measure(b, func() {
+			_, _, err := h.stream(request)
+			must(b, err)
+		})
+	})
+	b.Run("openai", func(b *testing.B) { h.measure(b, func() { h.post(completions, body+"}").is(200) }) })
+	b.Run("openai_stream", func(b *testing.B) { h.measure(b, func() { h.post(completions, body+`,"stream":true}`).is(200) }) })
+}
+
+// BenchmarkRequestSize sends the usual request over HTTP, and then with each of its
+// sizes in turn ten times as large. Neither time nor memory should grow by more.
+func BenchmarkRequestSize(b *testing.B) {
+	// The test checkpoint, with a context that has room for the large prompt.
+	dir := b.TempDir()
+	must(b, os.CopyFS(dir, os.DirFS(testmodel.Dir())))
+	settings, err := os.ReadFile(filepath.Join(dir, "config.json"))
+	must(b, err)
+	settings = regexp.MustCompile(`("max_position_embeddings": )\d+`).ReplaceAll(settings, []byte("${1}16384"))
+	must(b, os.WriteFile(filepath.Join(dir, "config.json"), settings, 0o600))
+	h := servingModel(b, serving.Options{Model: dir, NoPrefixCache: true})
+
+	for _, size := range []struct {
+		name                                           string
+		instances, turns, input, bestOf, output, stops int
+	}{
+		{"usual", 1, 40, 1024, 8, 64, 5},
+		{"history", 1, 400, 1024, 8, 64, 5},
+		{"stopping_words", 1, 40, 1024, 8, 64, 50},
+		{"best_of", 1, 40, 1024, 80, 64, 5},
+		{"output", 1, 40, 1024, 8, 640, 5},
+		{"instances", 10, 40, 1024, 8, 64, 5},
+		{"input", 1, 400, 10240, 8, 64, 5},
+	} {
+		params := predict.Params{MaxInputTokens: &size.input, BestOf: &size.bestOf, MaxOutputTokens: &size.output, IgnoreEOS: new(true), Seed: new(int64(1))}
+		for stop := range size.stops {
+			params.StoppingWords = append(params.StoppingWords, fmt.Sprint("\nUser ", stop, ":"))
+		}
+		var instances []prompt.Conversation
+		for start := range size.instances {
+			instances = append(instances, proseConversation(b, start, size.turns, 20))
+		}
+		body := toJSON(b, map[string]any{"instances": instances, "parameters": params})
+		b.Run(size.name, func(b *testing.B) {
+			h.measure(b, func() { h.post(predictV1, body).is(200) })
+		})
+	}
+}
