@@ -12,8 +12,12 @@ define write_stamp
 	@cmp -s $(2).new $(2) && rm $(2).new || mv $(2).new $(2)
 endef
 
+# go-nvml leaves NVML's functions unresolved until it has loaded the library, so a binary that binds
+# its symbols at start, as some distributions' linkers arrange, would not start at all.
+LAZY_BINDING = CGO_LDFLAGS="$$($(GO) env CGO_LDFLAGS) -Wl,-z,lazy"
+
 cuda: cuda-library
-	$(GO_BUILD) -tags cuda -o bin/bora-cuda ./cmd/bora
+	$(LAZY_BINDING) $(GO_BUILD) -tags cuda -o bin/bora-cuda ./cmd/bora
 
 # CMake finds nvcc on the PATH or through CUDACXX. CMAKE_FLAGS may narrow the architectures.
 cuda-library:
@@ -22,7 +26,7 @@ cuda-library:
 	$(call write_stamp,build/cuda/libbora_cuda.a,$(CUDA_DIR)/cuda_stamp.h)
 
 test-cuda: cuda-library
-	$(GO) test -tags cuda $(CUDA_TEST_PACKAGES)
+	$(LAZY_BINDING) $(GO) test -tags cuda $(CUDA_TEST_PACKAGES)
 
 EMULATED := build/emulated
 EMULATED_OBJECTS := $(patsubst $(CUDA_DIR)/%,$(EMULATED)/%.o,$(wildcard \

@@ -19,6 +19,10 @@ for architecture in sm_80 sm_89 sm_90; do
     awk -v architecture="$architecture" -f scripts/check-sass.awk
 done
 
+# go-nvml's link flags let any missing symbol pass, not only NVML's.
+ldd -r bin/bora-cuda >"$scratch/symbols" 2>&1 || true
+if grep "undefined symbol" "$scratch/symbols" | grep -v "symbol: nvml"; then exit 1; fi
+
 # On a machine without a driver the binary must start, and say what is missing.
 if ! /sbin/ldconfig -p | grep libcuda.so.1 >/dev/null; then
   if timeout 60 bin/bora-cuda serve --device cuda --model internal/testmodel/tiny-mistral \

@@ -80,7 +80,7 @@ func TestLogprobsAreAsCloseToTransformersAsTheCPUs(t *testing.T) {
 		}
 		// The added terms are for float16 operands, where the CPU multiplies in float32.
 		onCPU := accuracy.Measure(t, processor, c)
-		accuracy.Check(t, card, c, accuracy.Difference{Mean: 1.25*onCPU.Mean + 0.001, Worst: 1.5*onCPU.Worst + 0.005})
+		accuracy.Check(t, card, c, accuracy.Difference{Mean: 1.25*onCPU.Mean + 0.0005, Worst: 1.5*onCPU.Worst + 0.005})
 	}
 }
 

@@ -3,7 +3,7 @@
 package cuda
 
 /*
-#cgo LDFLAGS: -L${SRCDIR}/../../build/cuda -lbora_cuda -lcudart_static -l:libstdc++.a -ldl -lrt -lpthread -lm
+#cgo LDFLAGS: -L${SRCDIR}/../../build/cuda -lbora_cuda -lcudart_static -lstdc++ -ldl -lrt -lpthread -lm
 // Written by `make cuda-library`.
 #include "cuda_stamp.h"
 static const char* stamp(void) { return bora_library_stamp; }
