@@ -38,4 +38,4 @@ curl --silent --show-error --fail --retry 90 --retry-delay 1 --retry-all-errors 
   exit 1
 }
 
-go test -count=1 -v -run '^TestS3' ./internal/checkpoint ./internal/model
+go test -count=1 -v -run '^TestS3' ./internal/checkpoint ./internal/model ./cmd/bora

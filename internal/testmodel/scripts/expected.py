@@ -12,6 +12,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+# No script that imports this one trains.
+torch.set_grad_enabled(False)
+
 ROOT = Path(__file__).resolve().parent.parent
 PROSE = (ROOT / "prose.txt").read_text(encoding="utf-8")
 
@@ -26,7 +29,6 @@ def rounded(values: torch.Tensor) -> list[float]:
     return [round(value, 4) for value in values.tolist()]
 
 
-@torch.no_grad()
 def top_logprobs(model: Any, tokens: list[int]) -> dict[str, Any]:
     """Returns the five likeliest tokens after each of the prefixes in LENGTHS."""
     logits = model.float().eval()(input_ids=torch.tensor([tokens])).logits[0]
@@ -44,7 +46,6 @@ def top_logprobs(model: Any, tokens: list[int]) -> dict[str, Any]:
     return {"tokens": tokens, "prompts": prompts}
 
 
-@torch.no_grad()
 def class_scores(model: Any, tokens: list[int], lengths: list[int]) -> dict[str, Any]:
     """Returns a classifier's logits for prefixes of tokens."""
     prompts = []

@@ -29,7 +29,6 @@ def through_q4_0(model: Any) -> Any:
     return quantized
 
 
-@torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")

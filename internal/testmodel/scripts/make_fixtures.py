@@ -56,7 +56,6 @@ def seed(name: str) -> None:
     torch.manual_seed(random.getrandbits(32))
 
 
-@torch.no_grad()
 def randomize(model: Any) -> None:
     """Makes every trainable tensor matter: by default gains are 1, and biases and lora_B 0."""
     for name, tensor in model.named_parameters():

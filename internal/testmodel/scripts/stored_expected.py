@@ -45,7 +45,6 @@ def decode(tensors: Tensors, name: str) -> torch.Tensor:
     )
 
 
-@torch.no_grad()
 def load(folder: Path) -> Any:
     tensors: Tensors = {}
     for shard in folder.glob("*.safetensors"):
