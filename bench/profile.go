@@ -36,6 +36,17 @@ type Settings struct {
 	TruncateStep *int `json:"truncate_step,omitempty"`
 }
 
+// DefaultSettings walk the default workload up to a mean latency of 5 s.
+func DefaultSettings() Settings {
+	return Settings{
+		Workload:  DefaultWorkload(),
+		Batches:   []int{1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256},
+		AutoBatch: 5,
+		Samples:   200,
+		Warmup:    1,
+	}
+}
+
 // Validate names the settings that Profile would refuse.
 func (s Settings) Validate() error {
 	faults := []error{

@@ -42,12 +42,12 @@ measured unless --addr, --url or --model is given too.`,
   bora profile --report report.html bora.json vllm.json`,
 		RunE: p.run,
 	}
-	flags := command.Flags()
-	flags.IntSliceVar(&p.options.Batches, "batches", []int{1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256}, "batch `sizes` to walk through")
+	flags, defaults := command.Flags(), bench.DefaultSettings()
+	flags.IntSliceVar(&p.options.Batches, "batches", defaults.Batches, "batch `sizes` to walk through")
 	flags.Float64Var(&p.options.AutoBatch, "auto-batch", 0,
 		"stop once mean latency passes this many `seconds`, then fill in five sizes (default 5 without --batches)")
-	flags.IntVar(&p.options.Samples, "samples", 200, "requests counted at each batch size")
-	flags.IntVar(&p.options.Warmup, "warmup", 1, "uncounted requests that each client sends first")
+	flags.IntVar(&p.options.Samples, "samples", defaults.Samples, "requests counted at each batch size")
+	flags.IntVar(&p.options.Warmup, "warmup", defaults.Warmup, "uncounted requests that each client sends first")
 	flags.IntVar(&p.options.Turns, "turns", 0, "have each client hold a growing chat of this many turns, in place of --samples")
 	flags.IntVar(&p.options.TurnTokens, "turn-tokens", 80, "with --turns: about how many tokens a message and its reply add")
 	flags.IntVar(&p.truncateStep, "truncate-step", 0, "with --turns: the formatter's truncate_step (default: the server's)")
@@ -91,7 +91,7 @@ func (p *profileCommand) run(command *cobra.Command, args []string) error {
 func (p *profileCommand) measure(command *cobra.Command, forServer []string) (*bench.Summary, error) {
 	changed := command.Flags().Changed
 	if !changed("batches") && !changed("auto-batch") {
-		p.options.AutoBatch = 5
+		p.options.AutoBatch = bench.DefaultSettings().AutoBatch
 	}
 	if changed("truncate-step") {
 		p.options.TruncateStep = &p.truncateStep

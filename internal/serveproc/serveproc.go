@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"slices"
 	"syscall"
 	"time"
 
@@ -23,9 +22,10 @@ const stopGrace = 10 * time.Second
 // Addresses are where a server listens, as HOST:PORT.
 type Addresses struct{ HTTP, GRPC string }
 
-// Arguments is the command line of a server with these flags on free ports.
+// Arguments is the command line of a server with these flags on free ports,
+// unless they name others.
 func Arguments(flags []string) []string {
-	return slices.Concat([]string{"serve"}, flags, []string{"--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"})
+	return append([]string{"serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"}, flags...)
 }
 
 // FindAddresses reads a server's output up to the line that names its ports.
@@ -55,7 +55,7 @@ func Start(ctx context.Context, executable string, flags []string, log io.Writer
 		return nil, err
 	}
 	command := exec.Command(executable, Arguments(flags)...)
-	command.Stdout, command.Stderr, command.SysProcAttr = input, log, childAttributes()
+	command.Stdout, command.Stderr = input, log
 	child, err := launch(command)
 	input.Close()
 	if err != nil {
@@ -86,7 +86,24 @@ func Start(ctx context.Context, executable string, flags []string, log io.Writer
 	return child, nil
 }
 
+// Run runs any command to its end, under the same promise: it does not outlive
+// this process, nor ctx.
+func Run(ctx context.Context, command *exec.Cmd) error {
+	child, err := launch(command)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-child.exited:
+		return child.exit
+	case <-ctx.Done():
+		child.Stop()
+		return context.Cause(ctx)
+	}
+}
+
 func launch(command *exec.Cmd) (*Child, error) {
+	command.SysProcAttr = childAttributes()
 	child := &Child{exited: make(chan struct{})}
 	started := make(chan error)
 	go func() {

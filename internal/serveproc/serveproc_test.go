@@ -22,7 +22,7 @@ import (
 func TestMain(m *testing.M) {
 	switch {
 	case len(os.Args) > 2 && os.Args[1] == "serve":
-		fmt.Fprintln(os.Stderr, fakeServe(os.Args[2]))
+		fmt.Fprintln(os.Stderr, fakeServe(os.Args[len(os.Args)-1]))
 		os.Exit(1)
 	case len(os.Args) > 1 && os.Args[1] == "parent":
 		if _, err := Start(context.Background(), os.Args[0], []string{"good"}, os.Stdout); err == nil {

@@ -10,15 +10,18 @@ import (
 	borav1 "bora/proto/bora/v1"
 )
 
-type openAIServer struct{ *client.OpenAI }
+type openAIServer struct {
+	*client.OpenAI
+	isBora bool
+}
 
 // OpenAI is the /v1/completions route below root. It takes token ids only.
 func OpenAI(root string, options client.Options) (Server, error) {
 	connection, err := client.NewOpenAI(root, options)
-	return openAIServer{connection}, err
+	return &openAIServer{OpenAI: connection}, err
 }
 
-func (s openAIServer) Describe(ctx context.Context) (*borav1.DescribeResponse, error) {
+func (s *openAIServer) Describe(ctx context.Context) (*borav1.DescribeResponse, error) {
 	var models struct {
 		Data []struct {
 			ID string `json:"id"`
@@ -38,6 +41,7 @@ func (s openAIServer) Describe(ctx context.Context) (*borav1.DescribeResponse, e
 		return &borav1.DescribeResponse{}, err
 	}
 	first := models.Data[0]
+	s.isBora = first.DeviceKind != "" && first.VocabularySize > 0
 	return &borav1.DescribeResponse{
 		ModelNames:     []string{first.ID},
 		Profile:        first.Profile,
@@ -60,9 +64,9 @@ type completion struct {
 	} `json:"usage"`
 }
 
-func (s openAIServer) Predict(ctx context.Context, request *borav1.PredictRequest) (Reply, error) {
+func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictRequest) (Reply, error) {
 	var answer completion
-	if err := s.Call(ctx, "completions", completionRequest(request), &answer); err != nil {
+	if err := s.Call(ctx, "completions", s.completionRequest(request), &answer); err != nil {
 		return Reply{}, err
 	}
 	if err := checkCandidates(request, len(answer.Choices)); err != nil {
@@ -86,7 +90,7 @@ func (s openAIServer) Predict(ctx context.Context, request *borav1.PredictReques
 }
 
 // completionRequest spells the fields that OpenAI lacks as vLLM does.
-func completionRequest(request *borav1.PredictRequest) map[string]any {
+func (s *openAIServer) completionRequest(request *borav1.PredictRequest) map[string]any {
 	params := request.GetGenerationParams()
 	topK := params.GetTopK()
 	if topK == 0 {
@@ -109,6 +113,10 @@ func completionRequest(request *borav1.PredictRequest) map[string]any {
 	}
 	if request.Model != "" {
 		body["model"] = request.Model
+	}
+	// Bora would apply its own best_of to an n of 1. Some other servers refuse the field.
+	if s.isBora {
+		body["best_of"] = params.GetBestOf()
 	}
 	return body
 }
