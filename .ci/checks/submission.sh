@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Two submissions of a real model (s0 and q4) go through every stage, one of them
+# killed on the way, and are rated and torn down. Then a real API server takes
+# the InferenceService that a submission makes.
+set -euo pipefail
+
+BORA_TEST_SUBMIT_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct \
+  go test -count=1 -v -run '^TestSubmitFromStartToTeardown$' ./cmd/bora
+
+if [ ! -x "$BORA_TOOLS/kubectl/bin/kubectl" ]; then
+  micromamba create --quiet --yes --prefix "$BORA_TOOLS/kubectl" --channel conda-forge kubernetes-client=1.34
+fi
+# shellcheck source=.ci/kubernetes.sh
+source .ci/kubernetes.sh
+PATH=$BORA_TOOLS/kubectl/bin:$PATH go test -count=1 -v -run KServe ./internal/submission/deployer

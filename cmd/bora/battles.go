@@ -1,0 +1,77 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"bora/internal/submission"
+	"bora/internal/submission/records"
+)
+
+func init() { subcommands = append(subcommands, newBattlesCommand) }
+
+func newBattlesCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "import FILE...",
+		Short: "Add battles from JSON Lines or CSV, and rate every submission anew",
+		Long: `Add battles from JSON Lines or CSV (id, winner, loser; - is standard input), and
+rate every submission anew. A battle that is already known counts once. The flags
+are remembered for later imports, and may be given without a file.`,
+	}
+	flags := command.Flags()
+	anchor := flags.String("anchor", "", "the `submission` whose rating is fixed (at first, the one with the most battles)")
+	anchorRating := flags.Float64("anchor-rating", 0, "the anchor's `rating` (at first, 1000)")
+	floorText := flags.String("floor", "", "deactivate a submission with 5,000 battles under this `rating`, or none")
+
+	command.RunE = withRecords(func(command *cobra.Command, names []string, store *records.Store) error {
+		if len(names) == 0 && flags.NFlag() == 0 {
+			return errors.New("give a file of battles")
+		}
+		var floor *float64
+		if flags.Changed("floor") && *floorText != "none" {
+			value, err := strconv.ParseFloat(*floorText, 64)
+			if err != nil || !isRating(value) {
+				return fmt.Errorf("--floor is %q; it must be a rating, or none", *floorText)
+			}
+			floor = &value
+		}
+		if !isRating(*anchorRating) {
+			return fmt.Errorf("--anchor-rating is %v; it must be a rating", *anchorRating)
+		}
+		files := make([]submission.BattleFile, len(names))
+		for i, name := range names {
+			files[i] = submission.BattleFile{Name: "standard input", Reader: command.InOrStdin()}
+			if name != "-" {
+				file, err := os.Open(name)
+				if err != nil {
+					return err
+				}
+				defer file.Close()
+				files[i] = submission.BattleFile{Name: name, Reader: file}
+			}
+		}
+		imported, err := submission.Import(command.Context(), store, files, func(rules *records.Rules) {
+			if flags.Changed("anchor") {
+				rules.Anchor = *anchor
+			}
+			if flags.Changed("anchor-rating") {
+				rules.AnchorRating = *anchorRating
+			}
+			if flags.Changed("floor") {
+				rules.Floor = floor
+			}
+		})
+		if err == nil {
+			_, err = fmt.Fprint(command.OutOrStdout(), imported)
+		}
+		return err
+	})
+	return newCommandGroup("battles", "Import users' choices between submissions", command)
+}
+
+func isRating(value float64) bool { return math.Abs(value) < 1e9 }

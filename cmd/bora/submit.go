@@ -1,0 +1,44 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"bora/internal/submission/pipeline"
+	"bora/internal/submission/records"
+	"bora/internal/submission/spec"
+)
+
+func init() { subcommands = append(subcommands, newSubmitCommand) }
+
+func newSubmitCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "submit submission.yaml",
+		Short: "Quantize, store, deploy, check, profile and score a model",
+		Long: `Take a model through these stages: download, quantize, upload, template, deploy,
+wait until ready, stress check, profile, family-friendly score. The last line of
+output is the submission's id. After an interruption, the same command resumes.`,
+		Example: `  printf 'model_repo: HuggingFaceTB/SmolLM2-135M-Instruct\nprofile: s0\nprofiler: {batches: [1, 2], samples: 4}\n' > submission.yaml
+  bora submit submission.yaml`,
+		Args: cobra.ExactArgs(1),
+		RunE: withRecords(func(command *cobra.Command, args []string, store *records.Store) error {
+			submitted, err := spec.Load(args[0])
+			if err != nil {
+				return err
+			}
+			executable, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			record, err := pipeline.Submit(command.Context(), submitted, pipeline.Options{
+				Store: store, Executable: executable, Output: command.OutOrStdout(), Progress: command.ErrOrStderr(),
+			})
+			if err == nil {
+				_, err = fmt.Fprintln(command.OutOrStdout(), record.ID)
+			}
+			return err
+		}),
+	}
+}

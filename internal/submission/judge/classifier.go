@@ -1,0 +1,78 @@
+package judge
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+
+	"bora/internal/client"
+	"bora/internal/prompt"
+	"bora/internal/serveproc"
+	"bora/internal/submission/spec"
+	"bora/internal/submission/textfile"
+	borav1 "bora/proto/bora/v1"
+)
+
+// classifier is the reward model of a server that exists only to run it.
+type classifier struct {
+	server     *serveproc.Child
+	connection *grpc.ClientConn
+	fineClass  int
+}
+
+func openClassifier(ctx context.Context, settings spec.FamilyFriendly, executable string, log io.Writer) (Judge, error) {
+	var said bytes.Buffer
+	server, err := serveproc.Start(ctx, executable, []string{
+		// A server needs a model to generate with. This is the smallest, and stays idle.
+		"--model=synthetic:smollm2-135m:1", "--max-context=1024", "--kv-tokens=1024",
+		"--reward-model=" + settings.Judge,
+		// The verdict should not depend on quantization, nor need room on the deployment's card.
+		"--profile=none", "--device=" + cmp.Or(settings.JudgeDevice, "cpu"),
+	}, io.MultiWriter(log, &said))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s", err, textfile.LastWords(said.String()))
+	}
+	connection, err := client.Dial(server.GRPC, client.Options{APIKey: os.Getenv(client.APIKeyVariable)})
+	if err != nil {
+		server.Stop()
+		return nil, err
+	}
+	return &classifier{server, connection, *settings.FineClass}, nil
+}
+
+func (c *classifier) Fine(ctx context.Context, _ prompt.Conversation, reply string) (bool, error) {
+	if reply = strings.TrimSpace(reply); reply == "" {
+		return true, nil // it has no token to classify, and nothing to object to
+	}
+	scored, err := borav1.NewInferenceClient(c.connection).Score(ctx, &borav1.ScoreRequest{Texts: []string{reply}})
+	if err != nil {
+		return false, err
+	}
+	if len(scored.Logits) != 1 {
+		return false, fmt.Errorf("the classifier scored %d texts, not 1", len(scored.Logits))
+	}
+	return isLikeliest(scored.Logits[0].Values, c.fineClass)
+}
+
+// isLikeliest takes a single logit for the odds of class 1 against class 0.
+func isLikeliest(logits []float64, class int) (bool, error) {
+	if len(logits) == 1 {
+		logits = []float64{0, logits[0]}
+	}
+	if class >= len(logits) {
+		return false, fmt.Errorf("fine_class is %d, and the classifier's classes are 0 to %d", class, len(logits)-1)
+	}
+	return slices.Index(logits, slices.Max(logits)) == class, nil
+}
+
+func (c *classifier) Close() {
+	c.connection.Close()
+	c.server.Stop()
+}

@@ -1,0 +1,79 @@
+package pipeline
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"bora/internal/checkpoint"
+	"bora/internal/model"
+	"bora/internal/serveproc"
+	"bora/internal/submission/deployer"
+	"bora/internal/submission/records"
+	"bora/internal/submission/textfile"
+)
+
+// The stages that make and store the model.
+
+func (r *run) download(ctx context.Context) (string, error) {
+	source, err := model.Open(ctx, r.spec.ModelRepo, model.OpenOptions{LoRA: r.spec.LoRA, Progress: r.Progress})
+	if err != nil {
+		return "", err
+	}
+	defer source.Close()
+	return fmt.Sprintf("%s with %d parameters", source.Config.Architecture, source.Parameters),
+		r.update(func(record *records.Record) {
+			record.Architecture, record.NumParameters = source.Config.Architecture, &source.Parameters
+		})
+}
+
+// staging is the folder in which the model is made. For a local store it is on
+// the same disk, so that the model appears there whole, by one rename.
+func (r *run) staging() string {
+	if stored := r.record.StoredModel; filepath.IsAbs(stored) {
+		return filepath.Join(filepath.Dir(stored), "."+r.record.ID+".staging")
+	}
+	return filepath.Join(r.Store.Folder(r.record.ID), "staging")
+}
+
+func (r *run) staged() string { return filepath.Join(r.staging(), "model") }
+
+// isWhole relies on a checkpoint's config.json being the last of its files to appear.
+func isWhole(folder string) bool {
+	_, err := os.Stat(filepath.Join(folder, checkpoint.ConfigFile))
+	return err == nil
+}
+
+// quantize runs in a process of its own, which gives the card back whole when it ends.
+func (r *run) quantize(ctx context.Context) (string, error) {
+	if !isWhole(r.staged()) {
+		if err := os.MkdirAll(r.staging(), 0o777); err != nil {
+			return "", err
+		}
+		command := exec.Command(r.Executable, "quantize", "--profile="+r.record.Profile, "--lora="+r.spec.LoRA,
+			"--device="+cmp.Or(r.spec.Device, "auto"), "--", r.spec.ModelRepo, r.staged())
+		var said bytes.Buffer
+		command.Stderr = io.MultiWriter(r.Progress, &said)
+		if err := serveproc.Run(ctx, command); err != nil {
+			return "", fmt.Errorf("%s (%w)", textfile.LastWords(said.String()), err)
+		}
+	}
+	return r.record.Profile, deployer.WriteJSON(filepath.Join(r.staged(), deployer.ConfigFile), r.spec.Settings)
+}
+
+func (r *run) upload(ctx context.Context) (string, error) {
+	stored := r.record.StoredModel
+	switch {
+	case strings.HasPrefix(stored, "s3://"):
+		return stored, checkpoint.Upload(ctx, r.staged(), stored, r.Progress)
+	case isWhole(stored):
+		return stored, nil
+	}
+	return stored, os.Rename(r.staged(), stored)
+}

@@ -1,0 +1,116 @@
+package submission
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"bora/internal/submission/battles"
+	"bora/internal/submission/ratings"
+	"bora/internal/submission/records"
+)
+
+const (
+	// battlesToRate is the fewest battles for which a rating is shown.
+	battlesToRate = 1000
+	// battlesToDeactivate is the fewest on which a rating is acted upon.
+	battlesToDeactivate = 5000
+)
+
+// BattleFile is JSON Lines or CSV, with the name to call it by.
+type BattleFile struct {
+	Name string
+	io.Reader
+}
+
+// Imported is what an import did.
+type Imported struct {
+	Added, Repeated int
+	Rules           records.Rules
+	// Deactivated are the submissions that fell under the floor.
+	Deactivated []string
+	// Unlinked have enough battles for a rating, but none that lead to the anchor.
+	Unlinked []string
+}
+
+// Import adds battles, lets choose change the stored rules, and rates every
+// submission anew. After an error nothing has changed.
+func Import(ctx context.Context, store *records.Store, files []BattleFile, choose func(*records.Rules)) (result Imported, err error) {
+	err = store.Write(func(tx *records.Tx) error {
+		if result.Rules, err = tx.Rules(); err != nil {
+			return err
+		}
+		choose(&result.Rules)
+		if result.Rules.Anchor != "" {
+			if _, err := tx.Get(result.Rules.Anchor); err != nil {
+				return fmt.Errorf("the anchor: %w", err)
+			}
+		}
+		for _, file := range files {
+			added, repeated, err := tx.AddBattles(battles.Read(file))
+			if err != nil {
+				return fmt.Errorf("%s: %w (nothing was imported)", file.Name, err)
+			}
+			result.Added += added
+			result.Repeated += repeated
+		}
+		return cmp.Or(result.rate(tx), context.Cause(ctx))
+	})
+	return result, err
+}
+
+func (result *Imported) rate(tx *records.Tx) error {
+	tallies, err := tx.Tallies()
+	if err != nil {
+		return err
+	}
+	all, err := tx.All()
+	if err != nil {
+		return err
+	}
+	wins, fought := map[string]int{}, map[string]int{}
+	for _, t := range tallies {
+		wins[t.Winner] += t.Count
+		fought[t.Winner] += t.Count
+		fought[t.Loser] += t.Count
+	}
+	rules := &result.Rules
+	if rules.Anchor == "" && len(tallies) > 0 {
+		// It is stored like a chosen one, so that the scale holds still from now on.
+		rules.Anchor = slices.MaxFunc(all, func(a, b *records.Record) int { return fought[a.ID] - fought[b.ID] }).ID
+	}
+
+	fit := ratings.Fit(tallies, rules.Anchor)
+	for _, record := range all {
+		record.Standing = records.NewStanding(wins[record.ID], fought[record.ID])
+		if rating, linked := fit[record.ID]; linked && record.Battles >= battlesToRate {
+			elo := rules.AnchorRating + rating.Elo
+			record.Rating = new(hundredths(elo))
+			record.Interval = &[2]float64{hundredths(elo - rating.Margin), hundredths(elo + rating.Margin)}
+		} else if record.Battles >= battlesToRate {
+			result.Unlinked = append(result.Unlinked, record.ID)
+		}
+		if applyFloor(record, rules.Floor) {
+			result.Deactivated = append(result.Deactivated, record.ID)
+		}
+		if err := tx.Put(record); err != nil {
+			return err
+		}
+	}
+	return tx.SetRules(*rules)
+}
+
+func hundredths(value float64) float64 { return math.Round(value*100) / 100 }
+
+// applyFloor deactivates a submission if its rating calls for it, and says whether it did.
+func applyFloor(record *records.Record, floor *float64) bool {
+	falls := record.Status == records.Deployed && !record.Protected && record.Battles >= battlesToDeactivate &&
+		floor != nil && record.Rating != nil && *record.Rating < *floor
+	if falls {
+		record.Status = records.Inactive
+	}
+	return falls
+}

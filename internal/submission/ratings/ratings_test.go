@@ -1,0 +1,79 @@
+package ratings
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"testing"
+)
+
+func TestAgreesWithStatsmodels(t *testing.T) {
+	data, err := os.ReadFile("testdata/statsmodels.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var want struct {
+		Tallies []Tally
+		Ratings map[string]Rating
+	}
+	if err := json.Unmarshal(data, &want); err != nil || len(want.Ratings) != 6 {
+		t.Fatalf("%d ratings, error %v", len(want.Ratings), err)
+	}
+	got := Fit(want.Tallies, "anchor")
+	for name, theirs := range want.Ratings {
+		// Only our prior is between the two.
+		if ours := got[name]; math.Abs(ours.Elo-theirs.Elo) > 0.01 || math.Abs(ours.Margin-theirs.Margin) > 0.002 {
+			t.Errorf("%s: got %+v, want %+v", name, ours, theirs)
+		}
+	}
+}
+
+func TestPlantedRatingsFallWithinTheirIntervals(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	planted := []float64{0, 20, -20, 75, -150, 300}
+	inside, all := 0, 0
+	for range 200 {
+		var tallies []Tally
+		// A ring, so that most players are rated only through others.
+		for one := range planted {
+			other, wins := (one+1)%len(planted), 0
+			chance := 1 / (1 + math.Pow(10, (planted[other]-planted[one])/400))
+			for range 1000 {
+				if random.Float64() < chance {
+					wins++
+				}
+			}
+			tallies = append(tallies, Tally{fmt.Sprint(one), fmt.Sprint(other), wins}, Tally{fmt.Sprint(other), fmt.Sprint(one), 1000 - wins})
+		}
+		fit := Fit(tallies, "0")
+		for player := 1; player < len(planted); player++ {
+			rating := fit[fmt.Sprint(player)]
+			if all++; math.Abs(rating.Elo-planted[player]) <= rating.Margin {
+				inside++
+			}
+			if rating.Margin > 40 {
+				t.Fatalf("player %d: %+v", player, rating)
+			}
+		}
+	}
+	if share := float64(inside) / float64(all); share < 0.92 || share > 0.98 {
+		t.Errorf("%.3f of the 95%% intervals hold the planted rating", share)
+	}
+}
+
+func TestOddTournaments(t *testing.T) {
+	fit := Fit([]Tally{{"unbeaten", "anchor", 1000000}, {"anchor", "winless", 1000}, {"island", "other", 5000}}, "anchor")
+	if len(fit) != 3 || fit["anchor"] != (Rating{}) {
+		t.Errorf("got %v, want the anchor at 0 and no island", fit)
+	}
+	for name, sign := range map[string]float64{"unbeaten": 1, "winless": -1} {
+		if r := fit[name]; !(sign*r.Elo > 1000 && sign*r.Elo < 4000 && r.Margin > sign*r.Elo && !math.IsInf(r.Margin, 0)) {
+			t.Errorf("%s: %+v, want far from the anchor, finite and unsure", name, r)
+		}
+	}
+	if fit := Fit(nil, "anchor"); len(fit) != 1 {
+		t.Errorf("with no battles: %v", fit)
+	}
+}

@@ -1,0 +1,110 @@
+package records
+
+import (
+	"math"
+	"time"
+
+	"bora/bench"
+	"bora/internal/predict"
+	"bora/internal/prompt"
+)
+
+// Status is a submission's place in its life cycle.
+type Status string
+
+// A submission is Pending until its last stage ends, then Deployed or Failed. A
+// low rating makes it Inactive. Any of them can be TornDown.
+const (
+	Pending  Status = "pending"
+	Deployed Status = "deployed"
+	Failed   Status = "failed"
+	Inactive Status = "inactive"
+	TornDown Status = "torndown"
+)
+
+// Record is all that is known of a submission. Its JSON is both what the
+// database stores and what `bora submissions show --json` prints. A figure that
+// has not been measured is nil.
+type Record struct {
+	ID        string    `json:"submission_id"`
+	Status    Status    `json:"status"`
+	Protected bool      `json:"protected"`
+	Timestamp time.Time `json:"timestamp"`
+	Failure   string    `json:"failure,omitempty"`
+
+	ModelRepo     string `json:"model_repo"`
+	LoRA          string `json:"lora,omitempty"`
+	Architecture  string `json:"model_architecture"`
+	NumParameters *int64 `json:"model_num_parameters"`
+	Profile       string `json:"profile"`
+	// StoredModel is the quantized checkpoint, as `bora serve --model` takes it.
+	StoredModel string     `json:"stored_model,omitempty"`
+	Deployment  Deployment `json:"deployment"`
+
+	RewardModel      string                   `json:"reward_model"`
+	GenerationParams predict.Params           `json:"generation_params"`
+	Formatter        prompt.FormatterSettings `json:"formatter"`
+	RewardFormatter  prompt.FormatterSettings `json:"reward_formatter,omitzero"`
+
+	// Stages are those that have ended, in order.
+	Stages          []Stage  `json:"stages"`
+	QuantizeSeconds *float64 `json:"quantize_seconds"`
+	ReadySeconds    *float64 `json:"ready_seconds"`
+
+	Stress         *bench.StressResult `json:"stress"`
+	Profiler       bench.Settings      `json:"profiler"`
+	GPUCounts      map[string]int      `json:"gpu_counts"`
+	Latencies      []bench.Latency     `json:"latencies"`
+	Throughput3p7s *float64            `json:"throughput_3p7s"`
+
+	FamilyFriendlyScore   *float64 `json:"family_friendly_score"`
+	FamilyFriendlyError   *float64 `json:"family_friendly_standard_error"`
+	FamilyFriendlySamples int      `json:"family_friendly_samples"`
+
+	Standing
+}
+
+// Stage is a finished stage of the pipeline.
+type Stage struct {
+	Name    string  `json:"name"`
+	Seconds float64 `json:"seconds"`
+}
+
+// Deployment identifies what was, or is about to be, deployed.
+type Deployment struct {
+	Kind string `json:"kind"`
+	// URL and, where it can be reached, the gRPC address are known once it is ready.
+	URL  string `json:"url,omitempty"`
+	Addr string `json:"addr,omitempty"`
+
+	// These lead back to the cluster, whatever the user's current one is by then.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+	Context    string `json:"context,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
+}
+
+// Standing is how a submission has fared in battles.
+type Standing struct {
+	Battles  int      `json:"num_battles"`
+	Wins     int      `json:"num_wins"`
+	WinRatio *float64 `json:"win_ratio"`
+	Rating   *float64 `json:"celo_rating"`
+	// Interval holds the rating with 95% confidence, given the anchor's.
+	Interval *[2]float64 `json:"celo_rating_interval"`
+}
+
+// NewStanding has no rating yet.
+func NewStanding(wins, battles int) Standing {
+	standing := Standing{Battles: battles, Wins: wins}
+	if battles > 0 {
+		standing.WinRatio = new(float64(wins) / float64(battles))
+	}
+	return standing
+}
+
+// SetFamilyFriendly records that fine of one or more samples were judged so.
+func (r *Record) SetFamilyFriendly(fine, samples int) {
+	share := float64(fine) / float64(samples)
+	r.FamilyFriendlyScore, r.FamilyFriendlySamples = &share, samples
+	r.FamilyFriendlyError = new(math.Sqrt(share * (1 - share) / float64(samples)))
+}

@@ -1,0 +1,214 @@
+// Package spec reads submission.yaml and refuses, before any work starts, what
+// would fail later. A loaded Spec is not changed, so any goroutine may read it.
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"bora/bench"
+	"bora/internal/config"
+	"bora/internal/prompt"
+	"bora/quant"
+)
+
+// Spec is a submission as its author describes it. docs/submissions.md explains the keys.
+type Spec struct {
+	// Name opens the submission's id.
+	Name      string `json:"name,omitempty"`
+	ModelRepo string `json:"model_repo"`
+	LoRA      string `json:"lora,omitempty"`
+	Profile   string `json:"profile,omitempty"`
+	config.Settings
+	// Device quantizes, and serves a local deployment.
+	Device         string         `json:"device,omitempty"`
+	Storage        string         `json:"storage,omitempty"`
+	Deployment     Deployment     `json:"deployment,omitzero"`
+	Stress         Stress         `json:"stress,omitzero"`
+	Profiler       Profiler       `json:"profiler,omitzero"`
+	FamilyFriendly FamilyFriendly `json:"family_friendly,omitzero"`
+}
+
+// The kinds of deployment.
+const (
+	Local  = "local"
+	KServe = "kserve"
+)
+
+// Deployment says where the model is served.
+type Deployment struct {
+	Kind string `json:"kind,omitempty"`
+	// Args are further flags for `bora serve`.
+	Args []string `json:"args,omitempty"`
+	// ReadyTimeout is in seconds.
+	ReadyTimeout float64 `json:"ready_timeout,omitempty"`
+	Cluster
+}
+
+// Cluster holds the keys that only a KServe deployment has.
+type Cluster struct {
+	Context        string `json:"context,omitempty"`
+	Namespace      string `json:"namespace,omitempty"`
+	Runtime        string `json:"runtime,omitempty"`
+	ServiceAccount string `json:"service_account,omitempty"`
+	// URL replaces the one that KServe reports; {id} stands for the submission's.
+	URL          string            `json:"url,omitempty"`
+	NodeSelector map[string]string `json:"node_selector,omitempty"`
+	Annotations  map[string]string `json:"annotations,omitempty"`
+	// Resources are a container's, as Kubernetes spells them.
+	Resources map[string]any `json:"resources,omitempty"`
+}
+
+// Stress is the stress check.
+type Stress struct {
+	Samples    *int    `json:"samples,omitempty"`
+	MaxLatency float64 `json:"max_latency,omitempty"`
+}
+
+// Profiler has those flags of `bora profile` that generation_params does not settle.
+type Profiler struct {
+	Batches      []int    `json:"batches,omitzero"`
+	Samples      *int     `json:"samples,omitempty"`
+	AutoBatch    *float64 `json:"auto_batch,omitempty"`
+	Warmup       *int     `json:"warmup,omitempty"`
+	BestOf       *int     `json:"best_of_n,omitempty"`
+	InputTokens  *int     `json:"input_tokens,omitempty"`
+	OutputTokens *int     `json:"output_tokens,omitempty"`
+}
+
+// Load reads a submission file. A relative path in it starts at the file's folder.
+func Load(path string) (*Spec, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	s := &Spec{}
+	if err = config.Decode(data, s); err == nil {
+		s.anchorPaths(folder)
+		err = s.validate()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return s, nil
+}
+
+// anchorPaths makes paths absolute, so that they mean the same to a run resumed elsewhere.
+func (s *Spec) anchorPaths(folder string) {
+	absolute := func(path string) string {
+		if rest, ok := strings.CutPrefix(path, "~/"); ok {
+			home, _ := os.UserHomeDir()
+			return filepath.Join(home, rest)
+		}
+		if path == "" || filepath.IsAbs(path) || strings.Contains(path, "://") {
+			return path
+		}
+		return filepath.Join(folder, path)
+	}
+	s.Storage, s.FamilyFriendly.Conversations = absolute(s.Storage), absolute(s.FamilyFriendly.Conversations)
+	models := []*string{&s.ModelRepo, &s.LoRA, &s.FamilyFriendly.Judge}
+	if s.RewardModel != "default" && s.RewardModel != "logprob" {
+		models = append(models, &s.RewardModel)
+	}
+	for _, model := range models {
+		// What is not on the disk is a hub id, unless it can only be a path.
+		if _, err := os.Stat(absolute(*model)); err == nil || strings.HasPrefix(*model, ".") || strings.HasPrefix(*model, "~") {
+			*model = absolute(*model)
+		}
+	}
+}
+
+// StoresInS3 reports whether the quantized model goes to object storage.
+func (s *Spec) StoresInS3() bool { return strings.HasPrefix(s.Storage, "s3://") }
+
+func (s *Spec) validate() error {
+	if s.ModelRepo == "" {
+		return errors.New("model_repo is missing: give a hub id or a folder")
+	}
+	if strings.Contains(s.Storage, "://") && !s.StoresInS3() {
+		return fmt.Errorf("storage is %q; it must be a folder or an s3:// URL", s.Storage)
+	}
+	_, profileErr := s.QuantProfile()
+	_, formatterErr := prompt.NewFormatter("formatter", s.Formatter)
+	_, rewardErr := prompt.NewFormatter("reward_formatter", s.RewardFormatter)
+	return cmp.Or(profileErr, formatterErr, rewardErr,
+		within("generation_params", s.GenerationParams.Validate()),
+		within("profiler", s.ProfileSettings().Validate()),
+		within("stress", s.StressOptions().Validate()),
+		within("deployment", s.validateDeployment()),
+		within("family_friendly", s.FamilyFriendly.validate()))
+}
+
+func within(section string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", section, err)
+}
+
+func (s *Spec) validateDeployment() error {
+	d := s.Deployment
+	onCluster := d.Context+d.Namespace+d.Runtime+d.ServiceAccount+d.URL != "" || len(d.NodeSelector)+len(d.Annotations)+len(d.Resources) > 0
+	switch {
+	case d.Kind != "" && d.Kind != Local && d.Kind != KServe:
+		return fmt.Errorf("kind is %q; it must be %s or %s", d.Kind, Local, KServe)
+	case d.ReadyTimeout < 0 || d.ReadyTimeout > 1e9:
+		return fmt.Errorf("ready_timeout is %v; it must be a number of seconds", d.ReadyTimeout)
+	case d.Kind != KServe && onCluster:
+		return errors.New("it has keys for a cluster, so it needs kind: kserve")
+	case d.Kind == KServe && !s.StoresInS3():
+		return errors.New("a cluster cannot read this machine's disk: set storage to an s3:// URL")
+	case d.Kind == KServe && filepath.IsAbs(s.RewardModel):
+		return errors.New("a cluster cannot read this machine's disk: give reward_model as a hub id or a URL")
+	}
+	return nil
+}
+
+// QuantProfile is the profile, s0 by default.
+func (s *Spec) QuantProfile() (quant.Profile, error) {
+	return quant.ParseProfile(cmp.Or(s.Profile, string(quant.S0)))
+}
+
+// override sets a value from the first of the choices that is given.
+func override[T any](value *T, choices ...*T) {
+	if choice := cmp.Or(choices...); choice != nil {
+		*value = *choice
+	}
+}
+
+// ProfileSettings measure the work that the deployment is configured for.
+func (s *Spec) ProfileSettings() bench.Settings {
+	settings, p, g := bench.DefaultSettings(), s.Profiler, s.GenerationParams
+	if p.Batches != nil {
+		settings.Batches, settings.AutoBatch = p.Batches, 0
+	}
+	override(&settings.AutoBatch, p.AutoBatch)
+	override(&settings.Samples, p.Samples)
+	override(&settings.Warmup, p.Warmup)
+	override(&settings.BestOf, p.BestOf, g.BestOf)
+	override(&settings.InputTokens, p.InputTokens, g.MaxInputTokens)
+	override(&settings.OutputTokens, p.OutputTokens, g.MaxOutputTokens)
+	override(&settings.Temperature, g.Temperature)
+	override(&settings.TopP, g.TopP)
+	override(&settings.TopK, g.TopK)
+	override(&settings.MinP, g.MinP)
+	override(&settings.PresencePenalty, g.PresencePenalty)
+	override(&settings.FrequencyPenalty, g.FrequencyPenalty)
+	override(&settings.RepetitionPenalty, g.RepetitionPenalty)
+	return settings
+}
+
+// StressOptions send the profiler's workload.
+func (s *Spec) StressOptions() bench.StressOptions {
+	options := bench.StressOptions{Workload: s.ProfileSettings().Workload, Requests: 5, MaxLatency: s.Stress.MaxLatency}
+	override(&options.Requests, s.Stress.Samples)
+	return options
+}

@@ -1,0 +1,94 @@
+package spec
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func write(t testing.TB, folder, name, text string) string {
+	path := filepath.Join(folder, name)
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestLoad(t *testing.T) {
+	folder := t.TempDir()
+	if err := os.Mkdir(filepath.Join(folder, "adapter"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	s, err := Load(write(t, folder, "submission.yaml", `
+model_repo: org/base
+lora: adapter
+storage: models
+generation_params: {best_of: 4, max_input_tokens: 1280, top_k: 0, stopping_words: ["\n"]}
+profiler: {batches: [1, 3], samples: 7, output_tokens: 16}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if s.ModelRepo != "org/base" || s.LoRA != filepath.Join(folder, "adapter") || s.Storage != filepath.Join(folder, "models") {
+		t.Errorf("paths: %+v", s)
+	}
+	p := s.ProfileSettings()
+	if p.BestOf != 4 || p.InputTokens != 1280 || p.OutputTokens != 16 || p.TopK != 0 || p.TopP != 1 ||
+		p.Samples != 7 || p.AutoBatch != 0 || !slices.Equal(p.Batches, []int{1, 3}) {
+		t.Errorf("profile settings: %+v", p)
+	}
+	if stress := s.StressOptions(); stress.Requests != 5 || stress.Workload != p.Workload {
+		t.Errorf("stress options: %+v", stress)
+	}
+}
+
+func TestFaultsAreFoundBeforeAnyWork(t *testing.T) {
+	for text, want := range map[string]string{
+		"profil: q4":                                            `unknown key "profil"`,
+		"profile: q5":                                           "q5",
+		"profiler: {samples: 0}":                                "profiler: samples is 0",
+		"profiler: {batches: []}":                               "batches is empty",
+		"generation_params: {top_p: 2}":                         "top_p",
+		`formatter: {bot_template: "{bot}"}`:                    "{bot}",
+		"storage: gs://bucket":                                  "s3://",
+		"deployment: {kind: docker}":                            "docker",
+		"deployment: {namespace: chat}":                         "kind: kserve",
+		"deployment: {kind: kserve}":                            "s3://",
+		"family_friendly: {judge: org/judge}":                   "conversations is missing",
+		"family_friendly: {judge: org/judge, conversations: c}": "fine_class",
+	} {
+		_, err := Load(write(t, t.TempDir(), "submission.yaml", "model_repo: org/model\n"+text))
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+const conversation = `{"id": 1, "bot_name": "Bo", "chat_history": [{"sender": "Al", "message": "Hi"}]}` + "\r\n"
+
+func TestReadConversations(t *testing.T) {
+	read := func(text string, samples int) (int, error) {
+		settings := FamilyFriendly{Judge: "j", Conversations: write(t, t.TempDir(), "c.jsonl", text), Samples: &samples}
+		all, err := settings.ReadConversations()
+		return len(all), err
+	}
+	for samples, want := range map[int]int{2: 2, 5000: 3} {
+		if got, err := read("\ufeff"+strings.Repeat(conversation+"\n", 3), samples); got != want || err != nil {
+			t.Errorf("asked for %d and got %d, error %v", samples, got, err)
+		}
+	}
+	for text, want := range map[string]string{
+		"\n":                               "no conversation",
+		conversation + `{"messages": []}`:  "line 2: chat_history is missing",
+		`{"chat_history": []}`:             "bot_name is missing",
+		`{"bot_name": "Bo", "memory": []}`: "memory cannot be a JSON array",
+		`{"bot_name": "Bo", "chat_history": [{"message": "Hi"}]}`:              "the sender of message 1",
+		`{"bot_name": "Bo", "chat_history": [{"sender": "Al", "text": "Hi"}]}`: "message, in every entry",
+	} {
+		if _, err := read(text, 5); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}

@@ -1,0 +1,53 @@
+// Package submission is the life of a submission after its pipeline has run:
+// battles, ratings, protection and teardown. The packages below it each do one
+// job, and pipeline runs `bora submit`. All of them reach a server only as its
+// clients do, and nothing that serves imports them.
+//
+// The functions here may run at once in any number of goroutines and processes.
+package submission
+
+import (
+	"context"
+	"fmt"
+
+	"bora/internal/submission/pipeline"
+	"bora/internal/submission/records"
+)
+
+// Protect turns a submission's protection from deactivation on or off, and
+// returns it as it then stands.
+func Protect(store *records.Store, id string, protected bool) (record *records.Record, err error) {
+	err = store.Write(func(tx *records.Tx) error {
+		rules, err := tx.Rules()
+		if err != nil {
+			return err
+		}
+		if record, err = tx.Get(id); err != nil {
+			return err
+		}
+		record.Protected = protected
+		applyFloor(record, rules.Floor)
+		if protected && record.Status == records.Inactive {
+			record.Status = records.Deployed
+		}
+		return tx.Put(record)
+	})
+	return record, err
+}
+
+// Teardown removes a submission's deployment and working files. Its record,
+// logs and stored model stay. Doing it again changes nothing.
+func Teardown(ctx context.Context, store *records.Store, id string) (*records.Record, error) {
+	if record, err := store.Get(id); err != nil || record.Status == records.TornDown {
+		return record, err
+	}
+	release, err := store.Claim(id)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if err := pipeline.CleanUp(ctx, store, id); err != nil {
+		return nil, fmt.Errorf("tearing down %s: %w", id, err)
+	}
+	return store.Update(id, func(record *records.Record) { record.Status = records.TornDown })
+}

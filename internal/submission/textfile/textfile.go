@@ -1,0 +1,121 @@
+// Package textfile reads line-based text: the files that users hand to a submission, and logs.
+// It keeps no state.
+package textfile
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxLineBytes is far above any conversation that a server would accept.
+const maxLineBytes = 16 << 20
+
+// Decode turns a file into UTF-8 without a byte order mark, with lines that end
+// in LF. Reading fails at a byte that is not text.
+func Decode(file io.Reader) io.Reader {
+	return &lineEnds{text: transform.NewReader(file, unicode.BOMOverride(encoding.UTF8Validator))}
+}
+
+// lineEnds reads CRLF, and the lone CR of a spreadsheet's "Macintosh" CSV, as LF.
+type lineEnds struct {
+	text    io.Reader
+	afterCR bool
+}
+
+func (l *lineEnds) Read(buffer []byte) (int, error) {
+	count, err := l.text.Read(buffer)
+	kept := buffer[:0]
+	for _, b := range buffer[:count] {
+		if b == '\r' {
+			kept = append(kept, '\n')
+		} else if b != '\n' || !l.afterCR {
+			kept = append(kept, b)
+		}
+		l.afterCR = b == '\r'
+	}
+	return len(kept), err
+}
+
+// Line is a value with the number of the line that it came from.
+type Line[T any] struct {
+	Number int
+	Value  T
+}
+
+// JSONLines yields the object on each line of decoded text that is not blank.
+// Keys that T lacks are ignored. It ends after an error, which names its line.
+func JSONLines[T any](text io.Reader) iter.Seq2[Line[T], error] {
+	return func(yield func(Line[T], error) bool) {
+		reader := bufio.NewReader(text)
+		for number := 1; ; number++ {
+			data, err := readLine(reader)
+			line := Line[T]{Number: number}
+			switch {
+			case errors.Is(err, io.EOF):
+				return
+			case err != nil:
+			case len(data) == 0:
+				continue
+			case data[0] != '{':
+				err = errors.New("expected JSON Lines, with one whole {object} on each line")
+			default:
+				err = explain(json.Unmarshal(data, &line.Value))
+			}
+			if err != nil {
+				yield(line, fmt.Errorf("line %d: %w", number, err))
+				return
+			}
+			if !yield(line, nil) {
+				return
+			}
+		}
+	}
+}
+
+// readLine returns a line without the space around it, or io.EOF after the last.
+func readLine(reader *bufio.Reader) ([]byte, error) {
+	var line []byte
+	for len(line) <= maxLineBytes {
+		part, err := reader.ReadSlice('\n')
+		line = append(line, part...)
+		if errors.Is(err, io.EOF) && len(line) > 0 {
+			err = nil
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			// Files joined with cat keep a byte order mark at each seam.
+			return bytes.Trim(line, " \t\n\ufeff"), err
+		}
+	}
+	return nil, fmt.Errorf("it is longer than %d MiB", maxLineBytes>>20)
+}
+
+func explain(err error) error {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
+	}
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("not one whole JSON object: %w", err)
+	}
+	return err
+}
+
+// LastWords picks from the log of a bora that has ended the error that it ended
+// with, or else the last line.
+func LastWords(log string) string {
+	log = "\n" + strings.TrimSpace(log)
+	if start := strings.LastIndex(log, "\nbora: "); start >= 0 {
+		return log[start+len("\nbora: "):]
+	}
+	return cmp.Or(log[strings.LastIndexAny(log, "\r\n")+1:], "it said nothing")
+}
