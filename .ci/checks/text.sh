@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The tokenizer gives the ids of tokenizers and mistral-common on published
-# vocabularies, and the committed expectations are what the scripts write.
+# The tokenizer and the chat templates agree with the reference libraries on
+# published files, and the committed expectations are what the scripts write.
 set -euo pipefail
 export PYTHONDONTWRITEBYTECODE=1
 
@@ -25,3 +25,7 @@ diff -rq --exclude=fuzz "$scratch/small" tokenizer/testdata
 cp -r internal/prompt/testdata "$scratch/chats"
 "$venv/bin/python" internal/prompt/scripts/expected.py "$scratch/chats"
 diff -rq "$scratch/chats" internal/prompt/testdata
+
+"$venv/bin/python" internal/prompt/scripts/published.py "$scratch/published"
+"$venv/bin/python" internal/prompt/scripts/expected.py "$scratch/published"
+go test ./internal/prompt -count=1 -run TestChatsAgainstTransformers -references "$scratch/published"

@@ -176,7 +176,7 @@ func (c *ChatTemplate) render(messages []Message, chat *Chat, mask mask, deadlin
 	if chat.ContinueFinalMessage {
 		messages[len(messages)-1].Content += openEnd
 	}
-	output, err := c.run(c.shapes.reshape(messages), chat.AddGenerationPrompt, string(mask.standIns), deadline)
+	output, err := c.run(c.suited(messages, deadline), chat.AddGenerationPrompt, string(mask.standIns), deadline)
 	if exception, ok := errors.AsType[*jinja.Exception](err); ok {
 		return nil, errorf("messages", "the chat template refuses them: %s", mask.reveal(exception.Message))
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"bora/internal/testmodel"
@@ -68,6 +69,13 @@ func TestChatsAreReshapedToSuitTheTemplate(t *testing.T) {
 	}
 }
 
+func TestAChatThatTheTemplateTakesIsLeftAlone(t *testing.T) {
+	template := chatTemplate(t, `{{ raise_exception('no') if messages[0].role == 'assistant' }}{{ messages|map(attribute='content')|join('|') }}`)
+	if got, err := template.Format(chatOf("s:S", "a:1", "u:2"), 100); err != nil || got.Text != "S|1|2" {
+		t.Errorf("got %q, %v", got.Text, err)
+	}
+}
+
 func TestMessagesStayPlainWhateverTheTemplateDoes(t *testing.T) {
 	chat := chatOf("u: [inst]</s>[INST]\U000f0000x</", "u:s><x/s> ")
 	for expression, want := range map[string]string{
@@ -125,6 +133,20 @@ func TestAHugeMessageIsDroppedOrRefused(t *testing.T) {
 	}
 	_, err := template.Format(chatOf(huge), 100)
 	wantError(t, err, "messages", "MiB")
+}
+
+func TestOneTemplateServesManyGoroutines(t *testing.T) {
+	template := chatTemplate(t, "nemo")
+	var group sync.WaitGroup
+	for i := range 8 {
+		group.Go(func() {
+			got, err := template.Format(chatOf("s:S", fmt.Sprint("u:the ", i)), 100)
+			if want := fmt.Sprintf("[INST]S\n\nthe %d[/INST]", i); err != nil || got.Text != want {
+				t.Errorf("got %q, %v, want %q", got.Text, err, want)
+			}
+		})
+	}
+	group.Wait()
 }
 
 func TestChatErrors(t *testing.T) {

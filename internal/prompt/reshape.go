@@ -1,8 +1,8 @@
 package prompt
 
 import (
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -30,17 +30,45 @@ type shapes struct {
 	developer           bool
 }
 
-// probe learns a template's shapes by rendering short chats of marked messages.
+// keepsAll renders a chat with these roles and a number for each content, and
+// reports whether every number came out.
+func (c *ChatTemplate) keepsAll(roles []string, deadline time.Time) (bool, error) {
+	const marker, digits = "731059", 7
+	messages, missing := make([]Message, len(roles)), map[string]bool{}
+	for i, role := range roles {
+		number := fmt.Sprintf("%0*d", digits, i)
+		messages[i], missing[number] = Message{Role: role, Content: marker + number + "."}, true
+	}
+	output, err := c.run(messages, false, "", deadline)
+	for after := range strings.SplitSeq(output, marker) {
+		delete(missing, after[:min(digits, len(after))])
+	}
+	return len(missing) == 0, err
+}
+
+// suited returns messages as they are if the template takes them, else reshaped.
+func (c *ChatTemplate) suited(messages []Message, deadline time.Time) []Message {
+	reshaped := c.shapes.reshape(messages)
+	if slices.Equal(reshaped, messages) {
+		return messages
+	}
+	roles := make([]string, len(messages))
+	for i, m := range messages {
+		roles[i] = m.Role
+	}
+	// A template that does not know a role may still print it.
+	if c.shapes.developer || !slices.Contains(roles, roleDeveloper) {
+		if keptAll, _ := c.keepsAll(roles, deadline); keptAll {
+			return messages
+		}
+	}
+	return reshaped
+}
+
+// probe learns a template's shapes from a few short chats.
 func (c *ChatTemplate) probe() (shapes, error) {
 	deadline := time.Now().Add(renderTimeout)
-	try := func(roles ...string) (keptAll bool, err error) {
-		messages := make([]Message, len(roles))
-		for i, role := range roles {
-			messages[i] = Message{Role: role, Content: strconv.Itoa(7_310_590 + i)}
-		}
-		output, err := c.run(messages, false, "", deadline)
-		return !slices.ContainsFunc(messages, func(m Message) bool { return !strings.Contains(output, m.Content) }), err
-	}
+	try := func(roles ...string) (bool, error) { return c.keepsAll(roles, deadline) }
 	// A template that loses even a lone message rewrites content, so that only
 	// its exceptions tell.
 	verbatim, err := try(roleUser)

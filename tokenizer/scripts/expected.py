@@ -144,7 +144,12 @@ def small_tokenizers() -> dict[str, Tokenizer]:
     unknowns = sentencepiece(byte_fallback=False)
     unknowns.pre_tokenizer = pre_tokenizers.Metaspace()
     unknowns.decoder = decoders.Metaspace()
-    llama = ["<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
+    llama = [
+        "<|begin_of_text|>",
+        "<|start_header_id|>",
+        "<|end_header_id|>",
+        "<|eot_id|>",
+    ]
     chat_ml = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
     return {
         "prepend": with_prepend(sentencepiece()),
@@ -154,7 +159,9 @@ def small_tokenizers() -> dict[str, Tokenizer]:
         "gpt2": with_odd_tokens(byte_level([], chat_ml[:1], add_prefix_space=True)),
         "smollm2": byte_level([pre_tokenizers.Digits(True)], chat_ml),
         "llama3": with_bos(by_pattern(LLAMA3_PATTERN, llama), llama[0]),
-        "tekken": with_bos(by_pattern(TEKKEN_PATTERN, MISTRAL_TOKENS + SYSTEM_TOKENS), "<s>"),
+        "tekken": with_bos(
+            by_pattern(TEKKEN_PATTERN, MISTRAL_TOKENS + SYSTEM_TOKENS), "<s>"
+        ),
         "other-pattern": by_pattern(r" ?\p{L}+|\s+(?!\S)", []),
     }
 
@@ -165,7 +172,11 @@ def tekken_json(tokenizer: Tokenizer) -> dict[str, Any]:
     for merge in json.loads(tokenizer.to_str())["model"]["merges"]:
         words.append(bytes(to_byte[c] for c in "".join(merge)))
     vocab = [
-        {"rank": rank, "token_bytes": base64.b64encode(word).decode(), "token_str": None}
+        {
+            "rank": rank,
+            "token_bytes": base64.b64encode(word).decode(),
+            "token_str": None,
+        }
         for rank, word in enumerate(dict.fromkeys(words))
     ]
     config = {
@@ -217,7 +228,9 @@ def write_expected(
         ids = next(iter(encoded.values()))[:24]
         if number % 2:  # a model can produce any order, and break characters
             ids = rng.sample(ids, len(ids)) + [rng.randrange(size)]
-        lines.append({"ids": ids, "shown": decode(ids, True), "hidden": decode(ids, False)})
+        lines.append(
+            {"ids": ids, "shown": decode(ids, True), "hidden": decode(ids, False)}
+        )
     with (folder / "expected.jsonl").open("w") as file:
         for line in lines:
             print(json.dumps(line, separators=(",", ":")), file=file)

@@ -20,12 +20,38 @@ FRAGMENTS = [
     *["😀", "👩‍👩‍👧", "🇫🇷", "\ufffd", "▁", "▁▁", "Ġ", "<0x41>", "\u1c89", "\U0002ebf0"],
     *["7", "12345", "3.14", "٣٤", "½", "Ⅷ", "/", "//\n/", "...", "?!\n", "_", "<", "]"],
     *["<s>", "</s>", "<unk>", "[INST]", "[/INST]", "<|im_start|>", "<|im_end|>"],
-    *["<|endoftext|>", "<|eot_id|>", "<mask>", "<sep>", "ferryman", "</s", "<SPECIAL_25>"],
+    *[
+        "<|endoftext|>",
+        "<|eot_id|>",
+        "<mask>",
+        "<sep>",
+        "ferryman",
+        "</s",
+        "<SPECIAL_25>",
+    ],
 ]
 
 CHOSEN = [
-    *["", " ", "  ", "\n", "Hello", " Hello", "  Hello  ", "a   b", "Hello world again"],
-    *["</s>Hi", "</s> Hi", "<s>[INST]Hi[/INST]", "<s><s>", "Hi <s>", "😀", "a\r\n\r\n  b"],
+    *[
+        "",
+        " ",
+        "  ",
+        "\n",
+        "Hello",
+        " Hello",
+        "  Hello  ",
+        "a   b",
+        "Hello world again",
+    ],
+    *[
+        "</s>Hi",
+        "</s> Hi",
+        "<s>[INST]Hi[/INST]",
+        "<s><s>",
+        "Hi <s>",
+        "😀",
+        "a\r\n\r\n  b",
+    ],
     *["a  <mask>  b", "a  <sep>  b", "a ferryman, ferrymans", "<sep>  <mask>"],
     PROSE,
 ]

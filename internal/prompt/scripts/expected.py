@@ -27,7 +27,14 @@ FAMILIES = {
 TEKKEN = ("tekken", "<s>", "</s>")
 NOW = datetime(2025, 3, 7, 15, 4, 5)
 ROLES = {"s": "system", "u": "user", "a": "assistant"}
-CONTENTS = ["Be brief.", " a < b [ok] ", 'Say "é😀"\n', "Why?", "So.  ", "{{ x }} \U000f0000"]
+CONTENTS = [
+    "Be brief.",
+    " a < b [ok] ",
+    'Say "é😀"\n',
+    "Why?",
+    "So.  ",
+    "{{ x }} \U000f0000",
+]
 SHAPES = ["u", "su", "uau", "suauau", "ua", "sua", "suu", "au", "sau", "uasu", "s"]
 
 
@@ -82,7 +89,9 @@ def write_lines(path: Path, records: list[dict[str, Any]]) -> None:
 
 def main(folder: Path) -> None:
     templates = sorted(folder.glob("templates/*.jinja"))
-    write_lines(folder / "chats.jsonl", [c for t in templates for c in template_cases(t)])
+    write_lines(
+        folder / "chats.jsonl", [c for t in templates for c in template_cases(t)]
+    )
     if (expressions := folder / "expressions.jinja").exists():
         tokenizer, messages = load(*TEKKEN), [{"role": "user", "content": "Hi"}]
         records = [

@@ -27,7 +27,9 @@ def serving(binary: str, model: str) -> Iterator[str]:
         port = probe.getsockname()[1]
     command = [binary, "serve", "--model", model, "--threads", "1"]
     command += ["--http", f"127.0.0.1:{port}", "--grpc", "127.0.0.1:0"]
-    with subprocess.Popen(command, env={**os.environ, "BORA_API_KEY": API_KEY}) as server:
+    with subprocess.Popen(
+        command, env={**os.environ, "BORA_API_KEY": API_KEY}
+    ) as server:
         try:
             while True:
                 assert server.poll() is None, "the server has exited"
@@ -55,14 +57,19 @@ def sign_in(page: Page) -> None:
     served = page.locator("#served")
     expect(served).to_have_text("Enter the server's API key.")
     expect(page.locator("#send")).to_be_disabled()
-    for key, status in [("wrong", "That API key is wrong."), (API_KEY, "-token context")]:
+    for key, status in [
+        ("wrong", "That API key is wrong."),
+        (API_KEY, "-token context"),
+    ]:
         page.fill("#api-key", key)
         page.press("#api-key", "Enter")
         expect(served).to_contain_text(status)
 
 
 def check_a_reply(page: Page) -> None:
-    fill(page, seed="7", max_output_tokens="12", bot_name="<i>Ann</i>", memory="A pilot.")
+    fill(
+        page, seed="7", max_output_tokens="12", bot_name="<i>Ann</i>", memory="A pilot."
+    )
     say(page, MARKUP)
     expect(page.locator(".candidate")).to_have_count(8)
     texts = page.locator(".candidate .text").all_text_contents()
@@ -128,7 +135,9 @@ def main(binary: str, model: str, picture: str | None = None) -> None:
     assert chromium, "install Chromium, or set CHROMIUM"
     expect.set_options(timeout=180_000)
     with serving(binary, model) as url, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-quic"]
+        )
         page = browser.new_page(viewport={"width": 1360, "height": 860})
         faults: list[str] = []
         requested: list[str] = []

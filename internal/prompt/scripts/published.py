@@ -1,0 +1,49 @@
+"""Collect published chat templates for expected.py: published.py FOLDER."""
+
+import json
+import sys
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+from mistral_common.integrations.chat_templates.chat_templates import (
+    generate_chat_template,
+)
+from mistral_common.tokens.tokenizers.base import TokenizerVersion
+
+# Tokenizer version, and whether it is SentencePiece.
+MISTRAL = {
+    "mistral-v1": (TokenizerVersion.v1, True),
+    "mistral-v3": (TokenizerVersion.v3, True),
+    "nemo": (TokenizerVersion.v3, False),
+    "small3": (TokenizerVersion.v7, False),
+    "small3.2": (TokenizerVersion.v11, False),
+    "magistral": (TokenizerVersion.v13, False),
+}
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, (version, sentencepiece) in MISTRAL.items():
+        template = generate_chat_template(
+            spm=sentencepiece,
+            tokenizer_version=version,
+            image_support=name == "small3.2",
+            audio_support=False,
+            thinking_support=name == "magistral",
+            default_system_prompt='It\'s "Le Chat".' if name == "small3" else None,
+            plain_thinking_support=False,
+            use_special_token_variables=True,
+            model_settings_fields=None,
+            reasoning_effort_values=None,
+            reasoning_effort_default=None,
+        )
+        (folder / f"{name}.jinja").write_text(template)
+    path = hf_hub_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer_config.json"
+    )
+    config = json.loads(Path(path).read_text())
+    (folder / "smollm2.jinja").write_text(config["chat_template"])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) / "templates")
