@@ -23,10 +23,10 @@ import (
 func init() { subcommands = append(subcommands, newServeCommand) }
 
 type serveFlags struct {
-	model                      serving.Options
-	server                     server.Config
-	profile, config, logFormat string
-	grace                      time.Duration
+	model                                serving.Options
+	server                               server.Config
+	profile, config, logFormat, logLevel string
+	grace                                time.Duration
 }
 
 func newServeCommand() *cobra.Command {
@@ -74,6 +74,7 @@ func newServeCommand() *cobra.Command {
 	flags.DurationVar(&m.StepTimeout, "step-timeout", 0, "how long a step may take before the server gives up (default: 2m on a GPU, 10m on the CPU)")
 	flags.DurationVar(&f.grace, "grace", 30*time.Second, "how long running requests may go on after SIGTERM")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error; info has a line for each request")
 	flags.BoolVar(&f.server.Pprof, "pprof", false, "serve Go's profiles under /debug/pprof/")
 	cobra.CheckErr(command.MarkFlagRequired("model"))
 	return command
@@ -81,11 +82,18 @@ func newServeCommand() *cobra.Command {
 
 // resolve fills in the options that are not plain flags.
 func (f *serveFlags) resolve(log io.Writer) (err error) {
-	handler, ok := map[string]slog.Handler{"text": slog.NewTextHandler(log, nil), "json": slog.NewJSONHandler(log, nil)}[f.logFormat]
+	var level slog.Level
+	if level.UnmarshalText([]byte(f.logLevel)) != nil {
+		return fmt.Errorf("--log-level is %q: choose debug, info, warn or error", f.logLevel)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	handler, ok := map[string]slog.Handler{"text": slog.NewTextHandler(log, options), "json": slog.NewJSONHandler(log, options)}[f.logFormat]
 	if !ok {
 		return fmt.Errorf("--log-format is %q: choose text or json", f.logFormat)
 	}
 	f.model.Logger, f.model.Progress = slog.New(handler), log
+	// The back ends log through the default.
+	slog.SetDefault(f.model.Logger)
 	f.server.Logger, f.server.Version, f.server.APIKey = f.model.Logger, version, os.Getenv("BORA_API_KEY")
 	if len(f.server.Names) == 0 {
 		f.server.Names = slices.Compact([]string{f.model.Model, filepath.Base(f.model.Model)})
