@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"bora/internal/device"
@@ -118,4 +119,44 @@ func TestProductsRunWithoutTheLibrary(t *testing.T) {
 		t.Errorf("TimeLibrary: got %v", err)
 	}
 	succeeding(l.apply(make([]float32, rows*64)))(t)
+}
+
+// Listing candidates needs no weights, so this takes the real shapes and cards.
+func TestRealShapesHaveCandidatesThatFillTheCard(t *testing.T) {
+	l := loadLayer(t, openGPU(t, Options{}), device.LinearSpec{Floats: syntheticFloats(1, 1, 1), Profile: quant.S0}, 1)
+	a100, layer := &runner{gpu: &gpu{}}, *l.layer
+	a100.gpu.card.multiprocessors = 108
+	layer.padded_channels, layer.padded_cols = 5120, 32768
+	for rows, want := range map[int][]string{
+		// 160 blocks, and splits that make more.
+		8: {"tile8x32", "tile8x32/split4"},
+		// 40 whole tiles would leave most of the card idle.
+		160: {"tile96x128/split4", "tile128x256/split8"},
+		// 160 blocks take two waves, and 320 take three of half the length.
+		1024: {"tile128x256", "tile128x256/split2"},
+	} {
+		candidates := a100.tileCandidates(&linear{layer: &layer}, layer.format, rows)
+		for _, name := range want {
+			if findCandidate(candidates, name) == nil {
+				t.Errorf("the 24B's down projection lacks %s at %d rows", name, rows)
+			}
+		}
+	}
+}
+
+func TestEveryKindOfCandidateAgreesWithThePlainProduct(t *testing.T) {
+	const rows = expandRows + 1
+	spec := device.LinearSpec{Floats: syntheticFloats(2*9, 512, 1), Profile: quant.Q4, Activation: device.SwiGLU}
+	l := loadLayer(t, openGPU(t, Options{}), spec, rows)
+	bench, err := newProductBench(l.shape.layers, rows)
+	defer bench.close()
+	if err = errors.Join(err, bench.expect()); err != nil {
+		t.Fatal(err)
+	}
+	candidates := slices.DeleteFunc(l.runner.candidates(l.linear, rows), func(c candidate) bool {
+		return c.plan == nil && !strings.Contains(c.name, "96x128")
+	})
+	if right := succeeding(bench.rightCandidates(candidates, rows))(t); len(right) != len(candidates) || len(right) < 4 {
+		t.Errorf("%d of %d candidates agree", len(right), len(candidates))
+	}
 }
