@@ -10,6 +10,7 @@ enum {
   BLOCK_KEYS = BLOCK_PAGES * PAGE_TOKENS,
   BLOCK_VECTORS = BLOCK_KEYS / LANES,
   KEY_PAIR_BYTES = PAGE_TOKENS * 4,
+  ENCODED_LENGTH = MAX_HEAD_DIM + CACHE_LINE / 2,
 };
 
 // Scores are in base 2. A weight never falls below 2^FAINTEST, which keeps subnormals away.
@@ -28,19 +29,20 @@ typedef struct {
 typedef struct {
   Query queries[TASK_QUERIES];
   // The rows' odd length in cache lines spreads a tile over the cache's sets.
-  int16_t encoded[TASK_QUERIES][MAX_HEAD_DIM + CACHE_LINE / 2];
+  int16_t encoded[TASK_QUERIES][ENCODED_LENGTH];
   float sums[TASK_QUERIES][MAX_HEAD_DIM + CACHE_LINE / 4];
 } Queries;
 
 // Block is the keys that a run of queries is about to fold.
 typedef struct {
   const HeadPage* pages[BLOCK_PAGES];  // the last one repeats where the sequence has no more
+  ptrdiff_t to_next[BLOCK_PAGES];      // in bytes, to the pages that will be read next
   int first_key, keys, padded_dim;
 } Block;
 
 // Tile is what passes between the three stages of a fold.
 typedef struct {
-  Ints scores[WIDE_TILE][BLOCK_VECTORS];
+  Vec scores[WIDE_TILE][BLOCK_VECTORS];
   int16_t weights[WIDE_TILE][BLOCK_KEYS];
   // sums = sums * decay + (weights . values) * gain
   float decay[WIDE_TILE], gain[WIDE_TILE];
@@ -58,19 +60,36 @@ INLINE const uint8_t* key_lanes(const Block* block, int key) {
   return (const uint8_t*)block->pages[key / PAGE_TOKENS]->keys + key % PAGE_TOKENS * 4;
 }
 
+INLINE Vec block_scales(const Block* block, int key, bool of_values) {
+  const HeadPage* page = block->pages[key / PAGE_TOKENS];
+  return load((of_values ? page->value_scales : page->key_scales) + key % PAGE_TOKENS);
+}
+
+// Prefetches the same place in the next block, which is far enough ahead.
+INLINE void prefetch_ahead(const Block* block, int key, const void* address) {
+  __builtin_prefetch((const uint8_t*)address + block->to_next[key / PAGE_TOKENS]);
+}
+
 INLINE void score_tile(int rows, Tile* tile, const Queries* state, int first, const Block* block) {
   for (int key = 0; key < block->keys; key += 2 * LANES) {
     Ints sums[WIDE_TILE][2];
     UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
     const uint8_t *left = key_lanes(block, key), *right = key_lanes(block, key + LANES);
-    for (int i = 0; i < block->padded_dim; i += 2) {
-      Ints a = load_ints(left + i / 2 * KEY_PAIR_BYTES);
-      Ints b = load_ints(right + i / 2 * KEY_PAIR_BYTES);
-      UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &state->encoded[first + r][i]);
+    const int16_t (*queries)[ENCODED_LENGTH] = &state->encoded[first];
+    for (int dim = 0; dim < block->padded_dim; dim += 8) {
+      UNROLL for (int i = 0; i < 8; i += 2, left += KEY_PAIR_BYTES, right += KEY_PAIR_BYTES) {
+        Ints a = load_ints(left), b = load_ints(right);
+        prefetch_ahead(block, key, left);
+        if (LANES >= PAGE_TOKENS) prefetch_ahead(block, key + LANES, right);
+        UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &queries[r][dim] + i);
+      }
     }
-    UNROLL for (int r = 0; r < rows; r++) {
-      tile->scores[r][key / LANES] = sums[r][0];
-      tile->scores[r][key / LANES + 1] = sums[r][1];
+    UNROLL for (int side = 0; side < 2; side++) {
+      Vec scales = block_scales(block, key + side * LANES, false);
+      UNROLL for (int r = 0; r < rows; r++) {
+        tile->scores[r][key / LANES + side] =
+            to_floats(sums[r][side]) * scales * state->queries[first + r].scale;
+      }
     }
   }
 }
@@ -79,56 +98,72 @@ INLINE Vec relative_weight(Vec score, Vec peak) {
   return power_of_two(maximum(splat(FAINTEST), score - peak), true);
 }
 
-// Turns one query's scores into int16 weights that carry the values' scales and sum to
-// SHORT_RANGE, so that their products with the values fit in an int32. Slots that the query
-// cannot see may hold anything, so they are masked and never multiplied by zero.
-INLINE void weigh_keys(Tile* tile, int r, Query* query, const Block* block, bool masked) {
-  Vec v[BLOCK_VECTORS], peak = query->peak;
-  Ints visible[BLOCK_VECTORS];
+INLINE Ints visible_keys(const Query* query, const Block* block, int vector) {
+  Ints keys = lane_numbers() + (block->first_key + vector * LANES);
+  return (keys >= query->first_key) & (keys <= query->row->position);
+}
+
+// Turns each query's scores into int16 weights that carry the values' scales and sum to
+// SHORT_RANGE, so that their products with the values fit in an int32. Slots that a query cannot
+// see may hold anything, so they are masked and never multiplied by zero. Each stage ends in a
+// long wait for a sum across lanes, which the other rows' work hides.
+INLINE void weigh_keys(int rows, Tile* tile, Query* queries, const Block* block, bool masked) {
+  Vec peaks[WIDE_TILE], masses[WIDE_TILE], value_scales[BLOCK_VECTORS];
   UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
-    const float* scales = block->pages[i * LANES / PAGE_TOKENS]->key_scales;
-    v[i] = to_floats(tile->scores[r][i]) * load(scales + i * LANES % PAGE_TOKENS) * query->scale;
-    if (masked) {
-      Ints keys = lane_numbers() + (block->first_key + i * LANES);
-      visible[i] = (keys >= query->first_key) & (keys <= query->row->position);
-      v[i] = choose(visible[i], v[i], splat(-FLT_MAX));
+    value_scales[i] = block_scales(block, i * LANES, true);
+  }
+  for (int r = 0; r < rows; r++) {
+    Vec peak = queries[r].peak, *scores = tile->scores[r];
+    UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
+      if (masked)
+        scores[i] = choose(visible_keys(&queries[r], block, i), scores[i], splat(-FLT_MAX));
+      peak = maximum(peak, scores[i]);
     }
-    peak = maximum(peak, v[i]);
+    peaks[r] = max_lanes(peak);
   }
-  peak = max_lanes(peak);
-  Vec decay = relative_weight(query->peak, peak), total = query->total * decay, mass = {0};
-  UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
-    const float* scales = block->pages[i * LANES / PAGE_TOKENS]->value_scales;
-    Vec weight = relative_weight(v[i], peak);
-    v[i] = weight * load(scales + i * LANES % PAGE_TOKENS);
-    if (masked) {
-      weight = keep(visible[i], weight);
-      v[i] = keep(visible[i], v[i]);
+  for (int r = 0; r < rows; r++) {
+    Query* query = &queries[r];
+    Vec decay = relative_weight(query->peak, peaks[r]), total = {0}, mass = {0};
+    UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
+      Vec weight = relative_weight(tile->scores[r][i], peaks[r]), scaled = weight * value_scales[i];
+      if (masked) {
+        weight = keep(visible_keys(query, block, i), weight);
+        scaled = keep(visible_keys(query, block, i), scaled);
+      }
+      total = i ? total + weight : weight;
+      mass = i ? mass + scaled : scaled;
+      tile->scores[r][i] = scaled;
     }
-    total += weight;
-    mass += v[i];
+    query->peak = peaks[r];
+    query->total = multiply_add(query->total, decay, total);
+    tile->decay[r] = decay[0];
+    masses[r] = mass;
   }
-  query->peak = peak;
-  query->total = total;
-  mass = sum_lanes(mass);
-  Vec factor = keep(mass > 0, SHORT_RANGE / mass);
-  UNROLL for (int i = 0; i < BLOCK_VECTORS; i += 2) {
-    store_ints(&tile->weights[r][i * LANES],
-               narrow_to_shorts(round_to_ints(v[i] * factor), round_to_ints(v[i + 1] * factor)));
+  for (int r = 0; r < rows; r++) {
+    Vec mass = sum_lanes(masses[r]);
+    tile->gain[r] = mass[0] * (1 / SHORT_RANGE);
+    masses[r] = keep(mass > 0, SHORT_RANGE / mass);
   }
-  tile->decay[r] = decay[0];
-  tile->gain[r] = mass[0] * (1 / SHORT_RANGE);
+  for (int r = 0; r < rows; r++) {
+    const Vec* scaled = tile->scores[r];
+    UNROLL for (int i = 0; i < BLOCK_VECTORS; i += 2) {
+      store_ints(&tile->weights[r][i * LANES],
+                 narrow_to_shorts(round_to_ints(scaled[i] * masses[r]),
+                                  round_to_ints(scaled[i + 1] * masses[r])));
+    }
+  }
 }
 
 OUTLINE void weigh_tile(int rows, Tile* tile, Query* queries, const Block* block) {
+  bool masked = false;
   for (int r = 0; r < rows; r++) {
-    Query* query = &queries[r];
-    if (query->first_key <= block->first_key &&
-        query->row->position >= block->first_key + BLOCK_KEYS - 1) {
-      weigh_keys(tile, r, query, block, false);
-    } else {
-      weigh_keys(tile, r, query, block, true);
-    }
+    masked |= queries[r].first_key > block->first_key ||
+              queries[r].row->position < block->first_key + BLOCK_KEYS - 1;
+  }
+  if (masked) {
+    weigh_keys(rows, tile, queries, block, true);
+  } else {
+    weigh_keys(rows, tile, queries, block, false);
   }
 }
 
@@ -137,11 +172,14 @@ INLINE void value_tile(int rows, const Tile* tile, Queries* state, int first, co
   for (int dim = 0; dim < padded; dim += 2 * LANES) {
     Ints sums[WIDE_TILE][2];
     UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
-    for (int key = 0; key < block->keys;) {
-      const int16_t* values = page_values(block->pages[key / PAGE_TOKENS], padded) + 2 * dim;
-      for (int end = key + PAGE_TOKENS; key < end; key += 2, values += 2 * padded) {
+    for (size_t key = 0; key < (size_t)block->keys; key += 8) {
+      const int16_t* values = page_values(block->pages[key / PAGE_TOKENS], padded) +
+                              key % PAGE_TOKENS * padded + 2 * dim;
+      UNROLL for (int i = 0; i < 8; i += 2, values += 2 * padded) {
         Ints a = load_ints(values), b = load_ints(values + 2 * LANES);
-        UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &tile->weights[r][key]);
+        prefetch_ahead(block, key, values);
+        if (VECTOR_BYTES >= CACHE_LINE) prefetch_ahead(block, key, values + 2 * LANES);
+        UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &tile->weights[r][key] + i);
       }
     }
     UNROLL for (int r = 0; r < rows; r++) {
@@ -168,9 +206,15 @@ OUTLINE void fold_block(const Call* call, int head, Queries* state, int first, i
   Block block = {.first_key = first_key,
                  .keys = min_int(BLOCK_KEYS, last_key + 1 - first_key),
                  .padded_dim = cache->padded_dim};
-  for (int i = 0; i < BLOCK_PAGES; i++) {
-    int page = pages[min_int(first_key / PAGE_TOKENS + i, last_key / PAGE_TOKENS)];
-    block.pages[i] = head_page(cache, page, call->op->argument, head);
+  int page = first_key / PAGE_TOKENS, last_page = last_key / PAGE_TOKENS,
+      layer = call->op->argument;
+  for (int i = 0; i < BLOCK_PAGES; i++, page++) {
+    block.pages[i] = head_page(cache, pages[min_int(page, last_page)], layer, head);
+    const HeadPage* next =
+        head_page(cache, pages[min_int(page + BLOCK_PAGES, last_page)], layer, head);
+    block.to_next[i] = (const uint8_t*)next - (const uint8_t*)block.pages[i];
+    __builtin_prefetch(next->key_scales);
+    __builtin_prefetch(next->value_scales);
   }
   Tile tile;
   if (block.keys < BLOCK_KEYS) memset(tile.scores, 0, sizeof tile.scores);

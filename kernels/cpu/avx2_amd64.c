@@ -27,6 +27,7 @@ const Path* bora_avx2_path(void) {
 #define PAIRS_SATURATE 1
 // Keeps a sum in its register here. GCC would otherwise regroup the additions and spill.
 #define PIN(v) __asm__("" : "+x"(v))
+#define PIN_BOTH(a, b) __asm__ volatile("" : "+x"(a), "+x"(b))
 #include "vector.h"
 
 INLINE Vec splat(float value) { return _mm256_set1_ps(value); }

@@ -23,7 +23,7 @@ typedef struct {
 } InputBlock;
 
 typedef struct {
-  int8_t values[2][BLOCK_ROWS][GROUP];
+  int8_t values[BLOCK_ROWS][2][GROUP];
   int16_t sums[BLOCK_ROWS][2];  // of each group
 } InputChunk;
 
@@ -130,7 +130,7 @@ static void round_to_chunks(InputChunk* chunks, int row, const float* x, int col
   for (InputChunk* chunk = chunks; chunk < chunks + cols / CHUNK; chunk++) {
     UNROLL for (int group = 0; group < 2; group++, x += GROUP) {
       Ints values = round_to_bytes(x, factor);
-      store_ints(chunk->values[group][row], values);
+      store_ints(chunk->values[row][group], values);
       chunk->sums[row][group] = sum_int_lanes(dot_bytes((Ints){0}, ones(), values));
     }
   }

@@ -39,7 +39,7 @@ static void peak_task(const void* job, int index, int thread) {
     const uint8_t* memory = peak->memory + index * peak->task_bytes;
     Ints all = {0};
     for (size_t i = 0; i < peak->task_bytes; i += CACHE_LINE) {
-      __builtin_prefetch(memory + i + 4096);
+      __builtin_prefetch(memory + i + PREFETCH_BYTES);
       all |= load_ints(memory + i);
     }
     launder(&all);

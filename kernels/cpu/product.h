@@ -63,9 +63,9 @@ static void product_task(const void* job, int index, int thread) {
   }
 }
 
-// Room for a row of floats, or for an expanded q4 panel.
+// Room for a row of floats, an expanded q4 panel or an open q4 chunk.
 static size_t product_scratch_bytes(const Linear* layer) {
-  return (size_t)layer->padded_cols * PANEL;
+  return (size_t)(layer->padded_cols + CHUNK) * PANEL;
 }
 
 static void apply(const Call* call) {

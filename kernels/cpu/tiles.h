@@ -69,11 +69,14 @@ INLINE void byte_tile(int rows, PanelRow* out, const Linear* layer, const uint8_
   size_t stride = input_stride(layer);
   const uint8_t *x = block->data + first * stride, *end = x + layer->padded_cols;
   Prefetch ahead = *next;
-  for (const uint8_t* weights = panel; x < end; x += 4, weights += QUAD_BYTES) {
-    Ints left = load_ints(weights), right = load_ints(weights + VECTOR_BYTES);
-    UNROLL for (int line = 0; line < QUAD_BYTES; line += CACHE_LINE) prefetch(&ahead);
-    UNROLL for (int r = 0; r < rows; r++)
-        add_quad(sums[r], left, right, splat_word(x + r * stride));
+
+  for (const uint8_t* weights = panel; x < end;) {
+    UNROLL for (int i = 0; i < 2; i++, x += 4, weights += QUAD_BYTES) {
+      Ints left = load_ints(weights), right = load_ints(weights + VECTOR_BYTES);
+      UNROLL for (int line = 0; line < QUAD_BYTES; line += CACHE_LINE) prefetch(&ahead);
+      UNROLL for (int r = 0; r < rows; r++)
+          add_quad(sums[r], left, right, splat_word(x + r * stride));
+    }
   }
   *next = ahead;
   if (PAIRS_SATURATE) {
@@ -114,42 +117,64 @@ INLINE Ints low_codes(Ints codes) { return codes & 0x0f0f0f0f; }
 INLINE Ints high_codes(Ints codes) { return codes >> 4 & 0x0f0f0f0f; }
 
 #if PAIRS_SATURATE
-// Adds one group of one side of a panel to every row's sums. Codes are below 16, so a group's
-// products fit in int16 lanes, and one multiplication both applies the step and widens them.
-INLINE void add_code_group(Ints (*sums)[2], int rows, const Q4Chunk* chunk, const InputChunk* input,
-                           int group, int side, Prefetch* ahead) {
-  Ints codes[GROUP_QUADS], offsets = {0};
-  UNROLL for (int i = 0; i < GROUP_QUADS / 2; i++) {
-    Ints packed = load_ints(chunk->codes[group][i][side]);
-    codes[2 * i] = low_codes(packed);
-    codes[2 * i + 1] = high_codes(packed);
-  }
-  Ints steps = (Ints)group_steps(chunk, group, side);
-  if (group == 1) offsets = (Ints)widen_bytes(chunk->offsets[side * LANES]);
-  UNROLL for (int i = 0; i < 3; i++) prefetch(ahead);
-  for (int r = 0; r < rows; r++) {
-    const int8_t* x = input->values[group][r];
-    Shorts partial = dot_pairs(codes[0], splat_word(x));
-    UNROLL for (int i = 1; i < GROUP_QUADS; i++) {
-      partial += dot_pairs(codes[i], splat_word(x + 4 * i));
-      PIN(partial);
+// OpenChunk is a Q4Chunk with its fields widened. The first tile fills it for the others.
+typedef struct {
+  Ints codes[2][GROUP_QUADS][2], steps[2][2], offsets[2];
+} OpenChunk;
+
+// Codes are below 16, so a group's products fit in int16 lanes, and one multiplication both
+// applies the step and widens them. The offsets multiply the sums of the groups' activations.
+INLINE void code_tile(int rows, Ints (*sums)[2], const Q4Chunk* chunk, OpenChunk* open, bool opens,
+                      const InputChunk* input, int first) {
+  UNROLL for (int group = 0; group < 2; group++) {
+    Shorts partial[BYTE_TILE][2];
+    UNROLL for (int i = 0; i < GROUP_QUADS; i++) {
+      Ints codes[2];
+      UNROLL for (int side = 0; side < 2; side++) {
+        Ints packed = load_ints(chunk->codes[group][i / 2][side]);
+        codes[side] =
+            opens ? (i % 2 ? high_codes(packed) : low_codes(packed)) : open->codes[group][i][side];
+        if (opens) open->codes[group][i][side] = codes[side];
+      }
+      UNROLL for (int r = 0; r < rows; r++) {
+        Ints values = splat_word(&input->values[first + r][group][4 * i]);
+        Shorts a = dot_pairs(codes[0], values), b = dot_pairs(codes[1], values);
+        PIN_BOTH(a, b);
+        partial[r][0] = i ? partial[r][0] + a : a;
+        partial[r][1] = i ? partial[r][1] + b : b;
+        PIN_BOTH(partial[r][0], partial[r][1]);
+      }
+      if (opens && i % 2) __builtin_prefetch(chunk->codes[group][i / 2][0] + PREFETCH_BYTES);
+      FORGET_MEMORY();
     }
-    Ints sum = dot_shorts(sums[r][side], (Ints)partial, steps);
-    sums[r][side] = group == 1 ? dot_shorts(sum, offsets, splat_word(input->sums[r])) : sum;
+    UNROLL for (int side = 0; side < 2; side++) {
+      if (opens) open->steps[group][side] = (Ints)group_steps(chunk, group, side);
+      if (opens && group) open->offsets[side] = (Ints)widen_bytes(chunk->offsets[side * LANES]);
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+      UNROLL for (int side = 0; side < 2; side++) {
+        Ints sum =
+            dot_shorts(sums[first + r][side], (Ints)partial[r][side], open->steps[group][side]);
+        if (group) sum = dot_shorts(sum, open->offsets[side], splat_word(input->sums[first + r]));
+        sums[first + r][side] = sum;
+      }
+    }
+    FORGET_MEMORY();
   }
+  if (opens) __builtin_prefetch(chunk->steps + PREFETCH_BYTES);
 }
 
 OUTLINE void multiply_q4(PanelRow* out, const Linear* layer, const uint8_t* panel,
                          const InputBlock* block, int rows, uint8_t* scratch) {
   Ints sums[BLOCK_ROWS][2];
   for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
-  const Q4Chunk* chunks = (const Q4Chunk*)panel;
-  const InputChunk* inputs = (const InputChunk*)block->data;
-  Prefetch ahead = prefetch_from(panel + layer->panel_bytes, sizeof(Q4Chunk), 12);
-  for (int c = 0; c < layer->padded_cols / CHUNK; c++) {
-    UNROLL for (int i = 0; i < 4; i++) {
-      add_code_group(sums, rows, &chunks[c], &inputs[c], i / 2, i % 2, &ahead);
-    }
+  const Q4Chunk* chunk = (const Q4Chunk*)panel;
+  const InputChunk* input = (const InputChunk*)block->data;
+  OpenChunk* open = (OpenChunk*)scratch;
+  for (int left = layer->padded_cols / CHUNK; left > 0; left--, chunk++, input++) {
+    int row = (rows - 1) % BYTE_TILE + 1;
+    WITH_CONSTANT_ROWS(row, BYTE_TILE, code_tile, sums, chunk, open, true, input, 0);
+    for (; row < rows; row += BYTE_TILE) code_tile(BYTE_TILE, sums, chunk, open, false, input, row);
   }
   for (int r = 0; r < rows; r++) {
     out[r][0] = to_floats(sums[r][0]) * block->scales[r];

@@ -16,7 +16,12 @@
 #define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
 
+// Keeps the compiler from holding memory in registers, or moving its use, across this point.
+#define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
+
 enum { VECTOR_BYTES = 4 * LANES, CACHE_LINE = 64 };
+// Far enough ahead of a forward run to cover the latency of memory.
+enum { PREFETCH_BYTES = 4096 };
 
 typedef float Vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));
