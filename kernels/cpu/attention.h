@@ -10,6 +10,10 @@ enum {
   BLOCK_KEYS = BLOCK_PAGES * PAGE_TOKENS,
   BLOCK_VECTORS = BLOCK_KEYS / LANES,
   KEY_PAIR_BYTES = PAGE_TOKENS * 4,
+  PAIR_BYTES = 2 * VECTOR_BYTES,
+  // The inner loops take one pair for each page that they prefetch.
+  RUN_PAIRS = BLOCK_PAGES,
+  RUN = 2 * RUN_PAIRS,
   ENCODED_LENGTH = MAX_HEAD_DIM + CACHE_LINE / 2,
 };
 
@@ -33,12 +37,18 @@ typedef struct {
   float sums[TASK_QUERIES][MAX_HEAD_DIM + CACHE_LINE / 4];
 } Queries;
 
-// Block is the keys that a run of queries is about to fold.
+// Block is some keys, and the run of queries that is to fold them.
 typedef struct {
   const HeadPage* pages[BLOCK_PAGES];  // the last one repeats where the sequence has no more
-  ptrdiff_t to_next[BLOCK_PAGES];      // in bytes, to the pages that will be read next
   int first_key, keys, padded_dim;
+  int first_query, end_query;
 } Block;
+
+// Lookahead spreads the reading of the next block over the work on this one.
+typedef struct {
+  const HeadPage* pages[BLOCK_PAGES];
+  size_t offset, stride;
+} Lookahead;
 
 // Tile is what passes between the three stages of a fold.
 typedef struct {
@@ -48,12 +58,24 @@ typedef struct {
   float decay[WIDE_TILE], gain[WIDE_TILE];
 } Tile;
 
-INLINE void add_pair(Ints sums[2], Ints left, Ints right, const int16_t* pair) {
-  Ints both = splat_word(pair);
-  sums[0] = dot_shorts(sums[0], left, both);
-  PIN(sums[0]);
-  sums[1] = dot_shorts(sums[1], right, both);
-  PIN(sums[1]);
+// Adds the products of RUN_PAIRS pairs to a tile. Row r's pairs start at pairs + r * stride, and
+// the other operand's are step bytes apart.
+INLINE void add_pairs(int rows, Ints (*sums)[2], const int16_t* pairs, size_t stride,
+                      const uint8_t* left, const uint8_t* right, size_t step, Lookahead* ahead) {
+  UNROLL for (int i = 0; i < RUN_PAIRS; i++) {
+    Ints a = load_ints(left + i * step), b = load_ints(right + i * step);
+    const uint8_t* next = (const uint8_t*)ahead->pages[i]->keys + ahead->offset;
+    UNROLL for (int line = 0; line < PAIR_BYTES; line += CACHE_LINE)
+        __builtin_prefetch(next + line);
+    UNROLL for (int r = 0; r < rows; r++) {
+      Ints both = splat_word(pairs + r * stride + 2 * i);
+      sums[r][0] = dot_shorts(sums[r][0], a, both);
+      PIN(sums[r][0]);
+      sums[r][1] = dot_shorts(sums[r][1], b, both);
+      PIN(sums[r][1]);
+    }
+  }
+  ahead->offset += ahead->stride;
 }
 
 INLINE const uint8_t* key_lanes(const Block* block, int key) {
@@ -65,24 +87,16 @@ INLINE Vec block_scales(const Block* block, int key, bool of_values) {
   return load((of_values ? page->value_scales : page->key_scales) + key % PAGE_TOKENS);
 }
 
-// Prefetches the same place in the next block, which is far enough ahead.
-INLINE void prefetch_ahead(const Block* block, int key, const void* address) {
-  __builtin_prefetch((const uint8_t*)address + block->to_next[key / PAGE_TOKENS]);
-}
-
-INLINE void score_tile(int rows, Tile* tile, const Queries* state, int first, const Block* block) {
-  for (int key = 0; key < block->keys; key += 2 * LANES) {
+INLINE void score_tile(int rows, Tile* tile, const Queries* state, int first, const Block* block,
+                       Lookahead* ahead) {
+  for (int key = 0; key < block->keys; key += PANEL) {
     Ints sums[WIDE_TILE][2];
     UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
-    const uint8_t *left = key_lanes(block, key), *right = key_lanes(block, key + LANES);
-    const int16_t (*queries)[ENCODED_LENGTH] = &state->encoded[first];
-    for (int dim = 0; dim < block->padded_dim; dim += 8) {
-      UNROLL for (int i = 0; i < 8; i += 2, left += KEY_PAIR_BYTES, right += KEY_PAIR_BYTES) {
-        Ints a = load_ints(left), b = load_ints(right);
-        prefetch_ahead(block, key, left);
-        if (LANES >= PAGE_TOKENS) prefetch_ahead(block, key + LANES, right);
-        UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &queries[r][dim] + i);
-      }
+    const uint8_t* left = key_lanes(block, key);
+    ptrdiff_t to_right = LANES < PAGE_TOKENS ? VECTOR_BYTES : key_lanes(block, key + LANES) - left;
+    const int16_t *pairs = state->encoded[first], *end = pairs + block->padded_dim;
+    for (; pairs < end; pairs += RUN, left += RUN_PAIRS * KEY_PAIR_BYTES) {
+      add_pairs(rows, sums, pairs, ENCODED_LENGTH, left, left + to_right, KEY_PAIR_BYTES, ahead);
     }
     UNROLL for (int side = 0; side < 2; side++) {
       Vec scales = block_scales(block, key + side * LANES, false);
@@ -167,20 +181,16 @@ OUTLINE void weigh_tile(int rows, Tile* tile, Query* queries, const Block* block
   }
 }
 
-INLINE void value_tile(int rows, const Tile* tile, Queries* state, int first, const Block* block) {
-  int padded = block->padded_dim;
-  for (int dim = 0; dim < padded; dim += 2 * LANES) {
+INLINE void value_tile(int rows, const Tile* tile, Queries* state, int first, const Block* block,
+                       Lookahead* ahead) {
+  for (int dim = 0; dim < block->padded_dim; dim += PANEL) {
     Ints sums[WIDE_TILE][2];
     UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
-    for (size_t key = 0; key < (size_t)block->keys; key += 8) {
-      const int16_t* values = page_values(block->pages[key / PAGE_TOKENS], padded) +
-                              key % PAGE_TOKENS * padded + 2 * dim;
-      UNROLL for (int i = 0; i < 8; i += 2, values += 2 * padded) {
-        Ints a = load_ints(values), b = load_ints(values + 2 * LANES);
-        prefetch_ahead(block, key, values);
-        if (VECTOR_BYTES >= CACHE_LINE) prefetch_ahead(block, key, values + 2 * LANES);
-        UNROLL for (int r = 0; r < rows; r++) add_pair(sums[r], a, b, &tile->weights[r][key] + i);
-      }
+    for (size_t key = 0; key < (size_t)block->keys; key += RUN) {
+      const uint8_t* left = (const uint8_t*)value_pairs(block->pages[key / PAGE_TOKENS],
+                                                        block->padded_dim, key % PAGE_TOKENS, dim);
+      add_pairs(rows, sums, tile->weights[0] + key, BLOCK_KEYS, left, left + VECTOR_BYTES,
+                PAIR_BYTES, ahead);
     }
     UNROLL for (int r = 0; r < rows; r++) {
       UNROLL for (int side = 0; side < 2; side++) {
@@ -192,54 +202,64 @@ INLINE void value_tile(int rows, const Tile* tile, Queries* state, int first, co
   }
 }
 
+OUTLINE void fold_block(Queries* state, const Block* block, const Block* next) {
+  int first = block->first_query, end = block->end_query;
+  Lookahead ahead = {.stride = divide_up(PAIR_BYTES, divide_up(end - first, WIDE_TILE))};
+  UNROLL for (int i = 0; i < BLOCK_PAGES; i++) {
+    ahead.pages[i] = next->pages[i];
+    __builtin_prefetch(next->pages[i]->key_scales);
+    __builtin_prefetch(next->pages[i]->value_scales);
+  }
+  Tile tile;
+  if (block->keys < BLOCK_KEYS) memset(tile.scores, 0, sizeof tile.scores);
+  for (int rows; first < end; first += rows) {
+    rows = next_tile(end - first, WIDE_TILE);
+    WITH_CONSTANT_ROWS(rows, WIDE_TILE, score_tile, &tile, state, first, block, &ahead);
+    weigh_tile(rows, &tile, state->queries + first, block);
+    WITH_CONSTANT_ROWS(rows, WIDE_TILE, value_tile, &tile, state, first, block, &ahead);
+  }
+}
+
+// Folder holds each block back until it knows the next one, whose pages can then be prefetched.
+typedef struct {
+  const Call* call;
+  int head;
+  Queries* state;
+  Block pending;
+} Folder;
+
+// Folds, into queries first to end-1, every block that any of them can see among keys from to
+// to-1. They must have the same pages there.
+static void fold_blocks(Folder* folder, int first, int end, int from, int to) {
+  const Cache* cache = &folder->call->step->cache;
+  const Query* queries = folder->state->queries;
+  int first_key = INT32_MAX, last_key = 0;
+  for (int i = first; i < end; i++) {
+    first_key = min_int(first_key, queries[i].first_key);
+    last_key = max_int(last_key, queries[i].row->position);
+  }
+  last_key = min_int(last_key, to - 1);
+  for (int key = max_int(from, first_key - first_key % BLOCK_KEYS); key <= last_key;
+       key += BLOCK_KEYS) {
+    Block block = {.first_key = key,
+                   .keys = min_int(BLOCK_KEYS, last_key + 1 - key),
+                   .padded_dim = cache->padded_dim,
+                   .first_query = first,
+                   .end_query = end};
+    for (int i = 0; i < BLOCK_PAGES; i++) {
+      int page = queries[first].row->pages[min_int(key / PAGE_TOKENS + i, last_key / PAGE_TOKENS)];
+      block.pages[i] = head_page(cache, page, folder->call->op->argument, folder->head);
+    }
+    if (folder->pending.keys > 0) fold_block(folder->state, &folder->pending, &block);
+    folder->pending = block;
+  }
+}
+
 // Attending is the job of attend_task.
 typedef struct {
   Call call;
   int range_count;
 } Attending;
-
-// Folds the block at first_key into queries first to end-1, which read the same pages there.
-OUTLINE void fold_block(const Call* call, int head, Queries* state, int first, int end,
-                        int first_key, int last_key) {
-  const Cache* cache = &call->step->cache;
-  const int32_t* pages = state->queries[first].row->pages;
-  Block block = {.first_key = first_key,
-                 .keys = min_int(BLOCK_KEYS, last_key + 1 - first_key),
-                 .padded_dim = cache->padded_dim};
-  int page = first_key / PAGE_TOKENS, last_page = last_key / PAGE_TOKENS,
-      layer = call->op->argument;
-  for (int i = 0; i < BLOCK_PAGES; i++, page++) {
-    block.pages[i] = head_page(cache, pages[min_int(page, last_page)], layer, head);
-    const HeadPage* next =
-        head_page(cache, pages[min_int(page + BLOCK_PAGES, last_page)], layer, head);
-    block.to_next[i] = (const uint8_t*)next - (const uint8_t*)block.pages[i];
-    __builtin_prefetch(next->key_scales);
-    __builtin_prefetch(next->value_scales);
-  }
-  Tile tile;
-  if (block.keys < BLOCK_KEYS) memset(tile.scores, 0, sizeof tile.scores);
-  for (int rows; first < end; first += rows) {
-    rows = next_tile(end - first, WIDE_TILE);
-    WITH_CONSTANT_ROWS(rows, WIDE_TILE, score_tile, &tile, state, first, &block);
-    weigh_tile(rows, &tile, state->queries + first, &block);
-    WITH_CONSTANT_ROWS(rows, WIDE_TILE, value_tile, &tile, state, first, &block);
-  }
-}
-
-// Folds, into queries first to end-1, every block from key from up to key to that any can see.
-static void fold_blocks(const Call* call, int head, Queries* state, int first, int end, int from,
-                        int to) {
-  int first_key = INT32_MAX, last_key = 0;
-  for (const Query* query = state->queries + first; query < state->queries + end; query++) {
-    first_key = min_int(first_key, query->first_key);
-    last_key = max_int(last_key, query->row->position);
-  }
-  last_key = min_int(last_key, to - 1);
-  for (int key = max_int(from, first_key - first_key % BLOCK_KEYS); key <= last_key;
-       key += BLOCK_KEYS) {
-    fold_block(call, head, state, first, end, key, last_key);
-  }
-}
 
 // The row of the batch behind a row of the destination.
 INLINE int source_row(const Call* call, int row) {
@@ -249,6 +269,11 @@ INLINE int source_row(const Call* call, int row) {
 static void begin_queries(const Call* call, int kv_head, Range range, Queries* state) {
   const Cache* cache = &call->step->cache;
   int grouped = cache->heads / cache->kv_heads;
+  for (int i = 0; i < range.count; i += grouped) {
+    const float* heads = tensor_row(&call->op->src, source_row(call, (range.first + i) / grouped));
+    prefetch_bytes(heads + kv_head * grouped * cache->head_dim,
+                   grouped * cache->head_dim * sizeof(float));
+  }
   for (int i = 0; i < range.count; i++) {
     int dst_row = (range.first + i) / grouped, src_row = source_row(call, dst_row);
     int column = (kv_head * grouped + (range.first + i) % grouped) * cache->head_dim;
@@ -277,11 +302,13 @@ static void attend_task(const void* job, int index, int thread) {
   begin_queries(call, head, range, state);
 
   int shared_keys = queries->row->shared_pages / BLOCK_PAGES * BLOCK_KEYS;
-  fold_blocks(call, head, state, 0, range.count, 0, shared_keys);
+  Folder folder = {.call = call, .head = head, .state = state};
+  fold_blocks(&folder, 0, range.count, 0, shared_keys);
   for (int first = 0, end = 0; first < range.count; first = end) {
     while (end < range.count && queries[end].row->pages == queries[first].row->pages) end++;
-    fold_blocks(call, head, state, first, end, shared_keys, INT32_MAX);
+    fold_blocks(&folder, first, end, shared_keys, INT32_MAX);
   }
+  fold_block(state, &folder.pending, &folder.pending);
 
   for (int i = 0; i < range.count; i++) {
     float* sums = state->sums[i];

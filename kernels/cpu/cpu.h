@@ -137,6 +137,7 @@ typedef struct {
   const Output* outputs;
   Choice* choices;
   int op_count, row_count, output_count;
+  uint64_t number;  // of the steps before it
 
   float* angles;    // [row][cosines, sines][padded_dim]
   Range* ranges;    // attention's tasks: runs of one group's queries, numbered row by row

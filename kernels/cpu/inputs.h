@@ -50,7 +50,7 @@ static size_t input_bytes(const Linear* layer, int rows) {
   return divide_up(rows, BLOCK_ROWS) * input_block_bytes(layer);
 }
 
-INLINE InputBlock* input_block(const Call* call, int block) {
+INLINE InputBlock* shared_inputs(const Call* call, int block) {
   return (InputBlock*)(call->step->inputs + block * input_block_bytes(call->op->linear));
 }
 
@@ -162,19 +162,16 @@ static void quantize_input(const Linear* layer, InputBlock* block, int row, floa
   block->excess[row] = 128u * sum_int_lanes(sum);
 }
 
-// Prepares one tile of rows.
-static void input_task(const void* job, int index, int thread) {
-  const Call* call = job;
+// Prepares one tile of rows, from first on. x is scratch for a row of floats.
+static void prepare_tile(const Call* call, InputBlock* block, int first, float* x) {
   const Linear* layer = call->op->linear;
-  int first = index * BYTE_TILE, rows = min_int(BYTE_TILE, call->rows - first);
-  InputBlock* block = input_block(call, first / BLOCK_ROWS);
+  int rows = min_int(BYTE_TILE, call->rows - first);
   for (int r = first; r < first + rows; r++) {
     const float* src = tensor_row(&call->op->src, r);
     int row = r % BLOCK_ROWS;
     if (layer->format == FORMAT_HALF) {
       normalize((float*)(block->data + row * input_stride(layer)), src, layer);
     } else {
-      float* x = thread_scratch(call->step, thread);
       normalize(x, src, layer);
       quantize_input(layer, block, row, x);
     }
@@ -182,4 +179,11 @@ static void input_task(const void* job, int index, int thread) {
 #if PAIRS_SATURATE
   if (layer->format == FORMAT_S0) split_tile(layer, block, first % BLOCK_ROWS, rows);
 #endif
+}
+
+static void input_task(const void* job, int index, int thread) {
+  const Call* call = job;
+  int first = index * BYTE_TILE;
+  prepare_tile(call, shared_inputs(call, first / BLOCK_ROWS), first,
+               thread_scratch(call->step, thread));
 }

@@ -4,15 +4,21 @@
 typedef struct {
   const Step* step;
   const Op* op;
-  int rows;  // of the operation's destination
+  int rows;         // of the operation's destination
+  uint64_t serial;  // differs in every call of a runner, and is not 0
 } Call;
 
 INLINE float* tensor_row(const Tensor* tensor, int row) {
   return tensor->data + (size_t)row * tensor->stride;
 }
 
+// A thread's memory starts with a mark that lasts from call to call. The rest is scratch.
+INLINE uint64_t* thread_mark(const Step* step, int thread) {
+  return (uint64_t*)(step->scratch + thread * step->scratch_bytes);
+}
+
 INLINE void* thread_scratch(const Step* step, int thread) {
-  return step->scratch + thread * step->scratch_bytes;
+  return (uint8_t*)thread_mark(step, thread) + CACHE_LINE;
 }
 
 // Each builds on the ones before it.
@@ -52,9 +58,10 @@ static void gather(const Call* call) {
 }
 
 static void run(const Step* step) {
+  uint64_t serial = step->number * step->op_count;
   bora_pool_run(step->pool, begin_row_task, step, step->row_count);
   for (const Op* op = step->ops; op < step->ops + step->op_count; op++) {
-    Call call = {step, op, op->dst.per_output ? step->output_count : step->row_count};
+    Call call = {step, op, op->dst.per_output ? step->output_count : step->row_count, ++serial};
     switch (op->kind) {
       case OP_EMBED:
         bora_pool_run(step->pool, embed_task, &call, call.rows);
@@ -76,7 +83,7 @@ static void run(const Step* step) {
   }
 }
 
-static size_t scratch_bytes(const Op* op) {
+static size_t op_scratch_bytes(const Op* op) {
   switch (op->kind) {
     case OP_EMBED:
       return op->dst.stride * sizeof(float);
@@ -89,6 +96,8 @@ static size_t scratch_bytes(const Op* op) {
   }
   return 0;
 }
+
+static size_t scratch_bytes(const Op* op) { return CACHE_LINE + op_scratch_bytes(op); }
 
 static const Path path = {LANES,       run,           convert, panel_bytes, conversion_bytes,
                           input_bytes, scratch_bytes, run_peak};

@@ -4,7 +4,8 @@
 //
 //   float key_scales[PAGE_TOKENS], value_scales[PAGE_TOKENS]
 //   int16 keys[padded_dim / 2][PAGE_TOKENS][2]    pairs of dimensions; lanes are tokens
-//   int16 values[PAGE_TOKENS / 2][padded_dim][2]  pairs of tokens; lanes are dimensions
+//   int16 values[padded_dim / PANEL][PAGE_TOKENS / 2][PANEL][2]
+//                                                 pairs of tokens; lanes are dimensions
 
 typedef struct {
   float key_scales[PAGE_TOKENS], value_scales[PAGE_TOKENS];
@@ -22,8 +23,10 @@ INLINE HeadPage* head_page(const Cache* cache, int page, int layer, int head) {
   return (HeadPage*)(cache->pages + page * cache->page_bytes + index * cache->head_bytes);
 }
 
-INLINE int16_t* page_values(const HeadPage* page, int padded_dim) {
-  return (int16_t*)page->keys + PAGE_TOKENS * padded_dim;
+// The values of an even slot and the next, from a dimension on.
+INLINE int16_t* value_pairs(const HeadPage* page, size_t padded_dim, size_t slot, size_t dim) {
+  size_t lane = dim % PANEL;
+  return (int16_t*)page->keys + PAGE_TOKENS * (padded_dim + dim - lane) + slot * PANEL + 2 * lane;
 }
 
 // Records a row's token, and works out the rotation that all layers will share.
@@ -82,12 +85,12 @@ static void store_value(HeadPage* page, int slot, const float* value, const Cach
   float largest = largest_magnitude(x, padded) + SMALLEST_HEAD;
   // Integers cannot carry a NaN, so the scale does.
   page->value_scales[slot] = largest / SHORT_RANGE + sum_squares(x, padded) * 0;
-  int16_t* pairs = page_values(page, padded) + slot / 2 * 2 * padded;
   int shift = slot % 2 * 16;
   for (int i = 0; i < padded; i += LANES) {
+    int16_t* pairs = value_pairs(page, padded, slot & ~1, i);
     Words own = (Words)round_to_ints(load(x + i) * (SHORT_RANGE / largest)) & 0xffff;
-    Words other = (Words)load_ints(pairs + 2 * i) & 0xffff0000u >> shift;
-    store_ints(pairs + 2 * i, (Ints)(own << shift | other));
+    Words other = (Words)load_ints(pairs) & 0xffff0000u >> shift;
+    store_ints(pairs, (Ints)(own << shift | other));
   }
 }
 

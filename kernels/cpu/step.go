@@ -65,6 +65,7 @@ func (r *runner) Submit(batch *device.Batch) error {
 	}
 	r.step.row_count, r.step.output_count = C.int(len(batch.Tokens)), C.int(len(batch.Outputs))
 	C.run(r.kernels, r.step)
+	r.step.number++
 	r.queueSamples(batch.Outputs)
 	return nil
 }

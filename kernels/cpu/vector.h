@@ -75,6 +75,10 @@ INLINE Ints load_ints(const void* source) {
 INLINE void store(void* target, Vec v) { memcpy(target, &v, sizeof v); }
 INLINE void store_ints(void* target, Ints v) { memcpy(target, &v, sizeof v); }
 
+INLINE void prefetch_bytes(const void* start, size_t bytes) {
+  for (size_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch((const uint8_t*)start + i);
+}
+
 // Repeats four bytes in every lane.
 INLINE Ints splat_word(const void* source) {
   int32_t word;
