@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -113,7 +112,10 @@ func (t *targetFlags) open(ctx context.Context, extra []string) (target bench.Ta
 	if err != nil {
 		return target, nil, err
 	}
-	child, err := serveproc.Start(ctx, executable, slices.Concat([]string{"--model=" + t.model}, serveFlags), t.command.ErrOrStderr())
+	fmt.Fprintln(t.command.ErrOrStderr(), "starting a server for", t.model)
+	// At its usual level the server logs every request, which would bury the progress bar.
+	serveFlags = append([]string{"--model=" + t.model, "--log-level=warn"}, serveFlags...)
+	child, err := serveproc.Start(ctx, executable, serveFlags, t.command.ErrOrStderr())
 	if err != nil {
 		return target, nil, err
 	}

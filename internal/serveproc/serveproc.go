@@ -4,7 +4,9 @@ package serveproc
 
 import (
 	"bufio"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -127,7 +129,7 @@ func launch(command *exec.Cmd) (*Child, error) {
 func (c *Child) alive() error {
 	select {
 	case <-c.exited:
-		return fmt.Errorf("the server ended before it was ready (%v); its log says why", c.exit)
+		return fmt.Errorf("the server ended before it was ready (%w)", cmp.Or(c.exit, errors.New("exit status 0")))
 	default:
 		return nil
 	}

@@ -37,7 +37,9 @@ def main() -> None:
     fit = sm.GLM(np.array(outcomes), np.array(rows), family=family).fit()
     ratings = {
         name: {"elo": ELO_PER_LOGIT * logit, "margin": ELO_PER_LOGIT * (high - logit)}
-        for name, logit, (_, high) in zip(players[1:], fit.params, fit.conf_int(), strict=True)
+        for name, logit, (_, high) in zip(
+            players[1:], fit.params, fit.conf_int(), strict=True
+        )
     }
     text = json.dumps({"tallies": tallies, "ratings": ratings})
     Path(__file__).with_name("statsmodels.json").write_text(text + "\n")
