@@ -1,5 +1,5 @@
 # The CUDA back end: for cards (CMake and nvcc), and for the emulator (g++ alone).
-.PHONY: cuda cuda-library test-cuda emulated emulated-library test-emulated
+.PHONY: cuda cuda-library test-cuda lint-cuda emulated emulated-library test-emulated
 
 CUDA_DIR := kernels/cuda
 CUDA_TEST_PACKAGES := ./kernels/cuda/...
@@ -13,11 +13,13 @@ define write_stamp
 endef
 
 # go-nvml leaves NVML's functions unresolved until it has loaded the library, so a binary that binds
-# its symbols at start, as some distributions' linkers arrange, would not start at all.
-LAZY_BINDING = CGO_LDFLAGS="$$($(GO) env CGO_LDFLAGS) -Wl,-z,lazy"
+# its symbols at start, as some distributions' linkers arrange, would not start at all. It also
+# wraps dozens of deprecated functions, which Bora does not call.
+NVML_ENV = CGO_LDFLAGS="$$($(GO) env CGO_LDFLAGS) -Wl,-z,lazy" \
+	CGO_CFLAGS="$$($(GO) env CGO_CFLAGS) -Wno-deprecated-declarations"
 
 cuda: cuda-library
-	$(LAZY_BINDING) $(GO_BUILD) -tags cuda -o bin/bora-cuda ./cmd/bora
+	$(NVML_ENV) $(GO_BUILD) -tags cuda -o bin/bora-cuda ./cmd/bora
 
 # CMake finds nvcc on the PATH or through CUDACXX. CMAKE_FLAGS may narrow the architectures.
 cuda-library:
@@ -26,7 +28,11 @@ cuda-library:
 	$(call write_stamp,build/cuda/libbora_cuda.a,$(CUDA_DIR)/cuda_stamp.h)
 
 test-cuda: cuda-library
-	$(LAZY_BINDING) $(GO) test -tags cuda $(CUDA_TEST_PACKAGES)
+	$(NVML_ENV) $(GO) test -tags cuda $(CUDA_TEST_PACKAGES)
+
+lint-cuda: cuda-library
+	$(NVML_ENV) golangci-lint run --allow-parallel-runners --build-tags cuda \
+		$(CUDA_TEST_PACKAGES) ./internal/backend/...
 
 EMULATED := build/emulated
 EMULATED_OBJECTS := $(patsubst $(CUDA_DIR)/%,$(EMULATED)/%.o,$(wildcard \

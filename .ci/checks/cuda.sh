@@ -33,6 +33,5 @@ if ! /sbin/ldconfig -p | grep libcuda.so.1 >/dev/null; then
   fi
 fi
 
-golangci-lint run --allow-parallel-runners --build-tags cuda ./kernels/cuda/... ./internal/backend/...
 # The tests that need a card skip without one.
-make test-cuda
+make test-cuda lint-cuda
