@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
 GO_BUILD = $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)'
 
-.PHONY: all bin/bora run test lint clean
+.PHONY: all bin/bora run test lint fuzz clean
 
 all: bin/bora
 
@@ -23,6 +23,9 @@ test:
 
 lint:
 	scripts/lint.sh
+
+fuzz:
+	scripts/fuzz.sh
 
 clean:
 	rm -rf bin build dist
