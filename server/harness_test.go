@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -272,7 +273,7 @@ func (h *harness) stream(request *borav1.PredictRequest) (deltas []*borav1.Delta
 			reply = message.GetReply()
 		}
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return deltas, reply, err

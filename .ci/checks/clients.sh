@@ -6,7 +6,7 @@ requirements=server/clienttest/requirements.txt
 clients=$BORA_TOOLS/clients
 if ! cmp -s "$requirements" "$clients/requirements.txt"; then
   python3 -m venv "$clients"
-  "$clients/bin/python" -m pip install --quiet --requirement "$requirements"
+  "$clients/bin/python" -m pip install --quiet --no-compile --requirement "$requirements"
   cp "$requirements" "$clients"
 fi
 grpcurl=$BORA_TOOLS/grpcurl
@@ -15,4 +15,4 @@ if [ ! -x "$grpcurl/bin/grpcurl" ]; then
 fi
 
 make --no-print-directory bin/bora
-PATH=$grpcurl/bin:$PATH "$clients/bin/python" -B server/clienttest/run.py "$PWD/bin/bora"
+PATH=$grpcurl/bin:$PATH "$clients/bin/python" server/clienttest/run.py "$PWD/bin/bora"

@@ -116,7 +116,7 @@ def check(bora: str, name: str, folder: Path) -> None:
         case = reference(Case(http=ports[1], grpc=ports[2], max_input_tokens=window))
         environment[CASE_VARIABLE] = json.dumps(asdict(case))
         for module in MODULES:
-            unittest = [sys.executable, "-B", "-Wignore", "-m", "unittest", module]
+            unittest = [sys.executable, "-Wignore", "-m", "unittest", module]
             subprocess.run(unittest, cwd=HERE, env=environment, check=True)
         server.terminate()
         assert server.wait(timeout=60) == 0
