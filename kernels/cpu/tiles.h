@@ -126,6 +126,9 @@ typedef struct {
 // applies the step and widens them. The offsets multiply the sums of the groups' activations.
 INLINE void code_tile(int rows, Ints (*sums)[2], const Q4Chunk* chunk, OpenChunk* open, bool opens,
                       const InputChunk* input, int first) {
+  // A block of long rows outgrows the second-level cache.
+  prefetch_bytes(input[2].values[first], rows * CHUNK);
+  __builtin_prefetch(input[2].sums[first]);
   UNROLL for (int group = 0; group < 2; group++) {
     Shorts partial[BYTE_TILE][2];
     UNROLL for (int i = 0; i < GROUP_QUADS; i++) {
