@@ -48,6 +48,25 @@ func TestSkippedStopDoesNotFireLater(t *testing.T) {
 	}
 }
 
+func TestClonesAreIndependent(t *testing.T) {
+	first := NewStopMatcher([]string{"ab"})
+	second := first.Clone()
+	first.Feed("a")
+	if text, stop := second.Feed("b"); text != "b" || stop != "" {
+		t.Errorf("got %q and stop %q", text, stop)
+	}
+}
+
+// The most and the longest stopping words that a request may have, one of them
+// always about to match.
+func BenchmarkStopMatcherAtTheLimits(b *testing.B) {
+	stops := slices.Repeat([]string{"aX" + strings.Repeat("x", 1022)}, 255)
+	matcher := NewStopMatcher(append(stops, strings.Repeat("a", 1023)+"b"))
+	for b.Loop() {
+		matcher.Feed("aaaa")
+	}
+}
+
 func FuzzStopMatcher(f *testing.F) {
 	f.Add("abababc", "ababc", uint8(1))
 	f.Add("no match #", "##", uint8(3))
