@@ -65,7 +65,7 @@ func newServeCommand() *cobra.Command {
 	flags.IntVar(&m.Backend.Threads, "threads", 0, "CPU threads (default: as many as the process may use)")
 	flags.IntVar(&m.MaxContext, "max-context", 0, "the most tokens in a prompt and its reply (default: the least of the model's, 32768 and the KV pool)")
 	flags.IntVar(&m.KVTokens, "kv-tokens", 0, "the KV pool's size in tokens (default: a GPU's free memory, or 32768 on the CPU)")
-	flags.IntVar(&m.StepRows, "step-rows", 0, "the most tokens in a step; half as many candidates can run at once (default: by device)")
+	flags.IntVar(&m.StepRows, "step-rows", 0, "the most tokens in a step; half as many candidates, and at least 192, can run at once (default: by device)")
 	flags.IntVar(&m.MaxQueue, "max-queue", serving.DefaultMaxQueue, "the most requests that may wait")
 	flags.BoolVar(&m.NoPrefixCache, "no-prefix-cache", false, "compute every prompt afresh")
 	flags.BoolVar(&m.Backend.NoGraphs, "no-graphs", false, "launch every GPU kernel instead of replaying graphs")

@@ -67,21 +67,28 @@ func (j *job) ownPages(tokens int) int {
 	return pagesFor(len(j.prompt)+tokens) - j.fullPages()
 }
 
-// lookahead is how many more tokens per sequence admission plans for. Replies up
-// to this long are never preempted; longer ones are admitted on the bet that most
-// end well before their limit.
-const lookahead = 256
-
-// growth is the number of pages that the job's sequences may soon ask for.
-func (j *job) growth() int {
+// growth is the number of pages that the job's sequences may ask for within the
+// given number of steps.
+func (j *job) growth(steps int) int {
 	pages := 0
 	for i := range j.sequences {
 		if s := &j.sequences[i]; s.wantsStep() {
 			// The last token is sampled but never stored.
-			pages += j.ownPages(min(s.length+lookahead, s.limit-1)) - len(s.pages)
+			pages += j.ownPages(min(s.length+steps, s.limit-1)) - len(s.pages)
 		}
 	}
 	return pages
+}
+
+// remainingTokens is the most tokens that any of the job's sequences still wants.
+func (j *job) remainingTokens() int {
+	most := 0
+	for i := range j.sequences {
+		if s := &j.sequences[i]; s.wantsStep() {
+			most = max(most, s.limit-s.length)
+		}
+	}
+	return most
 }
 
 func (s *sequence) wantsStep() bool { return !s.finished && s.length < s.limit }

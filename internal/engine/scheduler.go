@@ -71,17 +71,23 @@ func (s *scheduler) dropPrompt(j *job) {
 	j.pages, j.computed = j.pages[:0], 0
 }
 
+// lookahead bounds the steps that admission plans for. A longer reply is admitted
+// on the bet that most end well before their limit.
+const lookahead = 256
+
 // admit starts the oldest waiting job, if it fits beside what the running ones
-// are expected to need.
+// may need until it ends. So a short request need not wait for a huge one.
 func (s *scheduler) admit() bool {
 	if len(s.waiting) == 0 {
 		return false
 	}
 	j := s.waiting[0]
-	sequences, pages := j.live, j.growth()
+	promptSteps := len(j.prompt) / (s.limits.Rows - s.limits.Outputs)
+	steps := min(promptSteps+j.remainingTokens(), lookahead)
+	sequences, pages := j.live, j.growth(steps)
 	for _, other := range s.running {
 		sequences += other.live
-		pages += other.growth()
+		pages += other.growth(steps)
 	}
 	// The prompt's last token is always computed, since its logits are not cached.
 	matched, prefix, idle := s.pool.match(j.pages, j.prompt[:len(j.prompt)-1])

@@ -212,6 +212,22 @@ func TestLongPromptDoesNotStallReplies(t *testing.T) {
 	}
 }
 
+func TestShortRequestDoesNotWaitForAHugeOne(t *testing.T) {
+	// The first request's candidates will in time want more than the whole pool.
+	r := newRig(t, Limits{Rows: 64, Outputs: 32, Pages: 100}, true, false)
+	huge := r.start(newRequest(1, 20, 16, 250))
+	r.step()
+	short := r.start(newRequest(2, 20, 8, 10))
+	for range 10 {
+		r.step()
+	}
+	if short.live != 0 || r.stats().Preemptions != 0 {
+		t.Errorf("the short request has not ended: %+v", r.stats())
+	}
+	r.drain()
+	r.check(huge, short)
+}
+
 func TestLoadFarBeyondThePool(t *testing.T) {
 	r := newRig(t, Limits{Rows: 512, Outputs: 256, Pages: 1800}, true, true)
 	r.model.Runner = &countingRunner{}

@@ -13,8 +13,9 @@ import (
 const (
 	minContext        = device.PageTokens
 	defaultMaxContext = 32768
-	// A step must have room for the most candidates, and as many rows again for prompts.
-	minStepRows = 2 * predict.MaxBestOf
+	// The largest request leaves room for others' candidates, and those for prompts.
+	minOutputs  = predict.MaxBestOf * 3 / 2
+	minStepRows = predict.MaxBestOf * 2
 
 	// cpuKVTokens bounds the CPU's default pool, which the prefix cache fills in time.
 	cpuKVTokens = 32768
@@ -27,7 +28,7 @@ const (
 // stepLimits returns a step's sizes, without the pool's.
 func (l *loader) stepLimits() engine.Limits {
 	rows := max(cmp.Or(l.StepRows, l.device.Info().StepRows), minStepRows)
-	return engine.Limits{Rows: rows, Outputs: rows / 2}
+	return engine.Limits{Rows: rows, Outputs: max(rows/2, minOutputs)}
 }
 
 // plannedContext is the longest context that the pool might allow.
