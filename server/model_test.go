@@ -22,6 +22,7 @@ import (
 func servingModel(t testing.TB, options serving.Options) *harness {
 	t.Helper()
 	options.Backend, options.Logger = backend.Options{Device: "cpu", Threads: 1}, slog.New(slog.DiscardHandler)
+	options.SkipDeviceCheck = true
 	instance, err := serving.Start(t.Context(), options)
 	must(t, err)
 	t.Cleanup(func() { must(t, instance.Close()) })
@@ -113,4 +114,11 @@ func TestOpenAIRoutesOnARealModel(t *testing.T) {
 		h.post(completions, "{"+fields+"}").is(400).has("error.param", `"`+field+`"`)
 	}
 	h.post(chat, `{`+userSaysHi+`,"logprobs":true,"top_logprobs":1000}`).is(400).has("error.param", `"top_logprobs"`)
+}
+
+func TestPromptsOfOneBodyShareTheReplyLimit(t *testing.T) {
+	h := servingModel(t, serving.Options{Model: testmodel.Dir()})
+	prompts := `[` + strings.Repeat(`"hi",`, 999) + `"hi"]`
+	h.post(completions, `{"prompt":`+prompts+`,"n":64,"max_tokens":40}`).is(400, "max_tokens: is 40, but may be at most 32")
+	h.post(predictV1, `{"instances":`+prompts+`,"parameters":{"best_of":64,"max_tokens":40}}`).is(400, "is 40, but may be at most 32")
 }

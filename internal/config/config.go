@@ -41,6 +41,9 @@ func (s Settings) Validate() error {
 	if err := s.GenerationParams.Validate(); err != nil {
 		return fmt.Errorf("generation_params.%w", err)
 	}
+	if least, most := s.GenerationParams.MinOutputTokens, s.GenerationParams.MaxOutputTokens; least != nil && most != nil && *least > *most {
+		return fmt.Errorf("generation_params.min_output_tokens: is %d, but max_output_tokens is %d", *least, *most)
+	}
 	if limit := s.RewardMaxInputTokens; limit != nil && *limit < 1 {
 		return fmt.Errorf("reward_max_input_tokens: must be 1 or more, but is %d", *limit)
 	}

@@ -66,6 +66,9 @@ type Request struct {
 	Params Params
 	// Formatter overrides the server's, field by field.
 	Formatter prompt.FormatterSettings
+	// BatchSize, if above 1, is the number of requests like this one whose replies
+	// make up one answer, and so share MaxReplyEntries.
+	BatchSize int
 	// Order says how the reply's candidates are arranged.
 	Order Order
 	// FillContext lets the reply run to the end of the context, instead of the

@@ -25,7 +25,7 @@ type Classifier struct {
 func (c *Classifier) kind() string                     { return "classifier" }
 func (c *Classifier) vocabulary() *tokenizer.Tokenizer { return c.Tokenizer }
 
-func (c *Classifier) score(ctx context.Context, input prompt.Scoring, _ []string) ([]float64, error) {
+func (c *Classifier) score(ctx context.Context, input prompt.Scoring) ([]float64, error) {
 	logits, err := c.classify(ctx, input.IDs)
 	scores := make([]float64, len(logits))
 	for i := range logits {

@@ -1,6 +1,7 @@
 package predict
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -34,7 +35,7 @@ func (p *predictor) Tokenize(_ context.Context, input Input, addSpecial bool) ([
 
 // format returns the model's input, cut to the request's lengths.
 func (p *predictor) format(request *Request, lengths lengths) (prompt.Input, error) {
-	if err := lengths.check(); err != nil {
+	if err := cmp.Or(lengths.check(), p.checkTextBytes(request.Text, lengths), p.Engine.CheckQueue()); err != nil {
 		return prompt.Input{}, err
 	}
 	input, err := p.encode(request, lengths.inputBudget())
@@ -55,6 +56,17 @@ func (p *predictor) format(request *Request, lengths lengths) (prompt.Input, err
 		input.Text = p.textWithoutBOS(input.IDs)
 	}
 	return input, nil
+}
+
+// checkTextBytes refuses, without tokenizing it, a text that cannot fit the context.
+func (p *predictor) checkTextBytes(text *string, lengths lengths) error {
+	if text == nil || p.Tokenizer == nil || lengths.maxInput > 0 {
+		return nil
+	}
+	if least := len(*text) / p.longestToken; least > lengths.context {
+		return invalid("text", "has at least %d tokens, but the context is %d", least, lengths.context)
+	}
+	return nil
 }
 
 // encode tokenizes any kind of input, and cuts a conversation or chat to budget tokens.
@@ -105,10 +117,11 @@ func (p *predictor) formatterFor(request *Request) prompt.FormatterSettings {
 	return request.Formatter.Over(p.Info().Formatter)
 }
 
-// findBOS learns which token, if any, the tokenizer puts before every text.
-func (p *predictor) findBOS() {
-	if p.Tokenizer == nil {
-		return
+// surveyTokenizer finds the longest token, and the one, if any, that opens every text.
+func (p *predictor) surveyTokenizer() {
+	p.longestToken = 1
+	for id := range int32(p.Tokenizer.Size()) {
+		p.longestToken = max(p.longestToken, len(p.Tokenizer.TokenBytes(id)))
 	}
 	if added, err := p.Tokenizer.Encode("", true); err == nil && len(added) > 0 {
 		p.bos, p.bosText = added[0], string(p.Tokenizer.TokenBytes(added[0]))

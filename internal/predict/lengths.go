@@ -11,6 +11,8 @@ type lengths struct {
 	// flexible says that the request did not set maxOutput, so that it can give way
 	// to a long input.
 	flexible bool
+	// affordable is the longest that the candidates may be under MaxReplyEntries.
+	affordable int
 }
 
 // flexibleRoom is the most that truncation sets aside for a reply of flexible length.
@@ -23,15 +25,20 @@ func (p *predictor) lengthsFor(request *Request, params Params) lengths {
 		maxOutput: cmp.Or(request.FallbackOutputTokens, DefaultOutputTokens),
 		flexible:  request.Params.MaxOutputTokens == nil,
 	}
+	entriesPerToken := max(request.BatchSize, 1) * *params.BestOf
+	if params.Logprobs != nil {
+		entriesPerToken *= 1 + *params.Logprobs
+	}
+	l.affordable = MaxReplyEntries / entriesPerToken
 	if params.MaxInputTokens != nil {
 		l.maxInput = *params.MaxInputTokens
 	}
 	if params.MaxOutputTokens != nil {
 		l.maxOutput = *params.MaxOutputTokens
 	} else if request.FillContext {
-		l.maxOutput = l.context
+		l.maxOutput = min(l.context, max(l.affordable, 1))
 	}
-	if l.flexible && request.Params.MinOutputTokens != nil {
+	if l.flexible {
 		l.maxOutput = max(l.maxOutput, l.minOutput)
 	}
 	return l
@@ -46,6 +53,8 @@ func (l lengths) check() error {
 		return invalid("min_output_tokens", "is %d, but the context is %d tokens, input included", l.minOutput, l.context)
 	case !l.flexible && l.maxOutput >= l.context:
 		return invalid("max_output_tokens", "is %d, but the context is %d tokens, input included", l.maxOutput, l.context)
+	case l.maxOutput > l.affordable:
+		return invalid("max_output_tokens", "is %d, but may be at most %d here: prompts × candidates × tokens × (1 + logprobs) is limited to %d", l.maxOutput, l.affordable, MaxReplyEntries)
 	}
 	return nil
 }

@@ -24,6 +24,9 @@ const (
 	MaxLogprobs          = device.MaxTopLogprobs
 	MaxMessages          = 10000
 	MaxScoreTexts        = 128
+	// MaxReplyEntries bounds the tokens and alternatives in the answer to one body,
+	// which is held in memory whole.
+	MaxReplyEntries = 1 << 21
 )
 
 // DefaultOutputTokens is the reply's length where nothing else sets one.

@@ -35,6 +35,8 @@ type predictor struct {
 	// bosText is empty if the tokenizer adds no BOS.
 	bos     int32
 	bosText string
+	// longestToken is in bytes.
+	longestToken int
 }
 
 // New returns the Service for a model whose defaults have been validated.
@@ -46,7 +48,9 @@ func New(options Options) Service {
 		classifier.engine = options.Engine
 	}
 	p := &predictor{Options: options}
-	p.findBOS()
+	if p.Tokenizer != nil {
+		p.surveyTokenizer()
+	}
 	return p
 }
 
@@ -105,10 +109,11 @@ func (p *predictor) prepare(request *Request) (prompt.Input, engine.Request, err
 	generation.Prompt = input.IDs
 	generation.MaxTokens, err = lengths.outputTokens(inputField(request.Input), len(input.IDs))
 	if p.Tokenizer != nil {
+		stops := sampler.NewStopMatcher(params.StoppingWords)
 		generation.NewText = func() engine.Text {
 			return &replyText{
 				tokenizer: p.Tokenizer, decoder: p.Tokenizer.NewDecoder(input.IDs),
-				matcher:     sampler.NewStopMatcher(params.StoppingWords),
+				matcher:     stops.Clone(),
 				showSpecial: request.ShowSpecialTokens, keepStop: request.KeepStopText,
 			}
 		}
@@ -151,6 +156,8 @@ func translate(err error) error {
 		return &InvalidError{Field: fault.Field, Reason: fault.Reason}
 	}
 	switch {
+	case errors.Is(err, prompt.ErrTemplateLimit):
+		return &InvalidError{Field: "messages", Reason: err.Error()}
 	case errors.Is(err, engine.ErrQueueFull):
 		return &translatedError{err, ErrOverloaded}
 	case errors.Is(err, engine.ErrStopped):

@@ -34,7 +34,7 @@ type Scorer interface {
 	kind() string
 	// vocabulary is what the scorer's input is measured in.
 	vocabulary() *tokenizer.Tokenizer
-	score(ctx context.Context, input prompt.Scoring, candidates []string) ([]float64, error)
+	score(ctx context.Context, input prompt.Scoring) ([]float64, error)
 }
 
 func meanLogprob(samples []device.Sample) float64 {
@@ -90,7 +90,7 @@ func (p *predictor) score(ctx context.Context, request *Request, input prompt.In
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	scores, err := p.Reward.Scorer.score(ctx, scoring, texts)
+	scores, err := p.Reward.Scorer.score(ctx, scoring)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("the reward model did not answer within %v", timeout.Round(time.Millisecond))
@@ -110,7 +110,10 @@ func (p *predictor) scoringInput(request *Request, input prompt.Input, candidate
 	case p.Tokenizer == nil:
 		return prompt.Scoring{}, errors.New("the model has no tokenizer, so its candidates have no text to score")
 	case request.Conversation != nil:
-		formatter, err := prompt.NewFormatter("reward_formatter", p.Reward.Formatter.Over(p.formatterFor(request)))
+		inherited := p.formatterFor(request)
+		// A step sized for the generator's window would empty most of this smaller one.
+		inherited.TruncateStep = nil
+		formatter, err := prompt.NewFormatter("reward_formatter", p.Reward.Formatter.Over(inherited))
 		if err != nil {
 			return prompt.Scoring{}, err
 		}

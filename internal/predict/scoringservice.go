@@ -38,9 +38,9 @@ func NewScoringService(address string, generator *tokenizer.Tokenizer) (*Scoring
 func (s *ScoringService) kind() string                     { return "service" }
 func (s *ScoringService) vocabulary() *tokenizer.Tokenizer { return s.tokenizer }
 
-func (s *ScoringService) score(ctx context.Context, input prompt.Scoring, candidates []string) ([]float64, error) {
-	instances := make([]string, len(candidates))
-	for i, candidate := range candidates {
+func (s *ScoringService) score(ctx context.Context, input prompt.Scoring) ([]float64, error) {
+	instances := make([]string, len(input.Candidates))
+	for i, candidate := range input.Candidates {
 		instances[i] = input.Context + candidate
 	}
 	var answer struct {
@@ -57,8 +57,8 @@ func (s *ScoringService) score(ctx context.Context, input prompt.Scoring, candid
 		}
 		scores = append(scores, *prediction)
 	}
-	if len(scores) != len(candidates) {
-		return nil, fmt.Errorf("the scoring service gave %d scores for %d texts", len(scores), len(candidates))
+	if len(scores) != len(instances) {
+		return nil, fmt.Errorf("the scoring service gave %d scores for %d texts", len(scores), len(instances))
 	}
 	return scores, nil
 }

@@ -156,16 +156,23 @@ type layout struct {
 	bytes    int
 }
 
-// maxFormattedBytes bounds a conversation before truncation. Without it, a long
-// name times many messages would turn a small request into gigabytes.
-const maxFormattedBytes = 32 << 20
+// maxFormattedBytes bounds a conversation before truncation, in proportion to
+// its own size. Without that, a long name times many messages would let a small
+// request cost as much as the largest.
+func maxFormattedBytes(c *Conversation) int {
+	given := len(c.Memory) + len(c.Prompt) + len(c.BotName) + len(c.UserName)
+	for _, turn := range c.ChatHistory {
+		given += len(turn.Sender) + len(turn.Message)
+	}
+	return 2<<20 + 4*given
+}
 
 func (f *Formatter) layOut(c *Conversation) (*layout, error) {
 	// Each part of a template costs memory, even if it comes out empty.
 	const bytesPerPart = 16
 	v := values{botName: c.BotName, userName: c.UserName, memory: c.Memory, scenario: c.Prompt}
 	l := &layout{history: make([]block, 0, len(c.ChatHistory)+1)}
-	parts := 0
+	parts, limit := 0, maxFormattedBytes(c)
 	fill := func(t template, main placeholder) block {
 		b := t.fill(&v, main)
 		parts += len(t)
@@ -177,7 +184,7 @@ func (f *Formatter) layOut(c *Conversation) (*layout, error) {
 			l.history = append(l.history, b)
 		}
 	}
-	tooLarge := func() bool { return l.bytes+bytesPerPart*parts > maxFormattedBytes }
+	tooLarge := func() bool { return l.bytes+bytesPerPart*parts > limit }
 
 	l.memory = fill(f.memory, memory)
 	l.response = fill(f.response, botName).text
@@ -194,7 +201,7 @@ func (f *Formatter) layOut(c *Conversation) (*layout, error) {
 		}
 	}
 	if tooLarge() {
-		return nil, errorf("conversation", "is over %d MiB once formatted", maxFormattedBytes>>20)
+		return nil, errorf("conversation", "is over %d bytes once formatted, which is 2 MiB more than four times its own text", limit)
 	}
 	return l, nil
 }

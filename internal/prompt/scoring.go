@@ -10,6 +10,8 @@ import (
 type Scoring struct {
 	// Context is what stands before each candidate, without BOS.
 	Context string
+	// Candidates are those given, except that one that alone is too long keeps its end.
+	Candidates []string
 	// IDs has, for each candidate, the tokens of Context and that candidate as
 	// one text. It is empty if both are, and the tokenizer adds no BOS.
 	IDs [][]int32
@@ -68,13 +70,14 @@ func (f *Formatter) scoring(e *encoder, history []block, response text, candidat
 		context, best = slices.Concat(history, response), all
 		return true
 	})
+	candidates = slices.Clone(candidates)
 	if kept == noFit {
 		best = make([][]int32, len(replies))
 		for i, reply := range replies {
 			e.keepEnd(block{text: reply.text}, maxTokens-added, func(end text) bool {
 				ids := e.input(end).IDs
 				if len(ids) <= maxTokens {
-					best[i] = ids
+					best[i], candidates[i] = ids, end.String()
 				}
 				return len(ids) <= maxTokens
 			})
@@ -84,5 +87,5 @@ func (f *Formatter) scoring(e *encoder, history []block, response text, candidat
 	if err != nil {
 		return Scoring{}, err
 	}
-	return Scoring{Context: input.Text, IDs: best}, nil
+	return Scoring{Context: input.Text, Candidates: candidates, IDs: best}, nil
 }

@@ -186,6 +186,12 @@ func TestBadRequestsNameTheirField(t *testing.T) {
 	}
 	refused(&predict.Request{Input: predict.Input{Text: new("Hi")}, Params: predict.Params{TopP: new(math.NaN())}}, "top_p", "NaN")
 	refused(forcing(textRequest(t, "Hi", ""), 1024), "logit_bias", "1024")
+	batch := textRequest(t, "Hi", "best_of: 64, logprobs: 20, max_output_tokens: 40")
+	batch.BatchSize = 1024
+	refused(batch, "max_output_tokens", "at most 1 here")
+	inflated := &prompt.Conversation{BotName: "Bot", UserName: strings.Repeat("a b ", 8000), ChatHistory: make([]prompt.Turn, 1000)}
+	refused(&predict.Request{Input: predict.Input{Conversation: inflated}}, "conversation", "once formatted")
+	refused(textRequest(t, strings.Repeat("Hi ", 1<<20), ""), "text", "at least")
 	refused(textRequest(t, "\xff", ""), "text", "UTF-8")
 	refused(&predict.Request{}, "text", "exactly one")
 	refused(&predict.Request{Input: predict.Input{Tokens: []int32{}}}, "tokens", "empty")

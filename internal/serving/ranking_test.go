@@ -63,6 +63,31 @@ func TestScoringServiceRanks(t *testing.T) {
 	}
 }
 
+func TestScorerInputKeepsToItsOwnLimit(t *testing.T) {
+	var asked struct{ Instances []string }
+	service := start(t, Options{Settings: decode[config.Settings](t, rewardSettings), RewardModel: scoringService(t, func(w http.ResponseWriter, r *http.Request) {
+		if err := json.NewDecoder(r.Body).Decode(&asked); err != nil {
+			t.Error(err)
+		}
+		fmt.Fprint(w, `{"predictions": [1, 2, 3, 4]}`)
+	})})
+	request := conversationRequest(t)
+	plain := mustPredict(t, service, request).RewardInput
+	request.Formatter.TruncateStep = new(384)
+	if stepped := mustPredict(t, service, request).RewardInput; stepped != plain {
+		t.Errorf("the generator's truncate_step turned %q into %q", plain, stepped)
+	}
+
+	request.Params.MaxOutputTokens, request.Params.IgnoreEOS = new(200), new(true)
+	for _, candidate := range mustPredict(t, service, request).Candidates {
+		sent := asked.Instances[candidate.Index]
+		ids, err := service.Tokenize(t.Context(), predict.Input{Text: &sent}, true)
+		if err != nil || len(ids) > 48 || len(ids) < 40 || !strings.HasSuffix(candidate.Text, sent) {
+			t.Errorf("the service got %d tokens (%v): %q", len(ids), err, sent)
+		}
+	}
+}
+
 func TestFailingScorerFallsBackToLogprob(t *testing.T) {
 	answering := func(body string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) }

@@ -14,6 +14,7 @@ import (
 
 	"bora/internal/config"
 	"bora/internal/predict"
+	"bora/internal/prompt"
 	"bora/internal/testmodel"
 )
 
@@ -109,6 +110,41 @@ func TestSettingsComeFromRequestThenConfigThenCheckpoint(t *testing.T) {
 	}
 }
 
+func TestDefaultLengthGivesWayToAConfiguredMinimum(t *testing.T) {
+	service := start(t, Options{Settings: decode[config.Settings](t, "generation_params: {min_output_tokens: 70}")})
+	if got := len(mustPredict(t, service, textRequest(t, "The", "")).Candidates[0].Tokens); got != 70 {
+		t.Errorf("got %d tokens", got)
+	}
+}
+
+func TestLargestRequestLeavesRoomForOthers(t *testing.T) {
+	service := start(t, Options{})
+	done := errors.New("the other request was answered")
+	_, err := service.Predict(t.Context(), textRequest(t, "The", "best_of: 128, max_output_tokens: 2000, ignore_eos: true"), func(predict.Delta) error {
+		mustPredict(t, service, textRequest(t, "The", "best_of: 8, max_output_tokens: 2"))
+		if service.Stats().Running != 1 {
+			t.Error("the other request waited for the largest to end")
+		}
+		return done
+	})
+	if !errors.Is(err, done) {
+		t.Error(err)
+	}
+	// The engine sees the withdrawal no later than this request.
+	mustPredict(t, service, textRequest(t, "The", "max_output_tokens: 1"))
+}
+
+func TestTemplateLimitIsNamed(t *testing.T) {
+	template := filepath.Join(t.TempDir(), "greedy.jinja")
+	source := "{% for m in messages %}{{ m.content }}{% if m.content == 'go' %}{% for i in range(200000) %}{% endfor %}{% endif %}{% endfor %}"
+	if err := os.WriteFile(template, []byte(source), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	chat := &prompt.Chat{Messages: []prompt.Message{{Role: "user", Content: "go"}}}
+	_, err := start(t, Options{ChatTemplate: template}).Predict(t.Context(), &predict.Request{Input: predict.Input{Chat: chat}}, nil)
+	wantInvalid(t, err, "messages", "range")
+}
+
 func TestContextIsTheLeastOfModelFlagAndPool(t *testing.T) {
 	for want, options := range map[int]Options{2048: {}, 300: {MaxContext: 300}, 100: {KVTokens: 100}} {
 		service := start(t, options)
@@ -129,6 +165,7 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 		"lower --kv-tokens":           {KVTokens: 1 << 40},
 		`--overlap is "yes"`:          {Overlap: "yes"},
 		"generation_params.top_p":     {Settings: decode[config.Settings](t, "generation_params: {top_p: 2}")},
+		"but max_output_tokens is 10": {Settings: decode[config.Settings](t, "generation_params: {min_output_tokens: 100, max_output_tokens: 10}")},
 		"{name}":                      {Settings: decode[config.Settings](t, `reward_formatter: {bot_template: "{name}"}`)},
 		"pass it as --reward-model":   {Model: testmodel.Fixture("mistral-classifier")},
 		"not a sequence classifier":   {RewardModel: testmodel.Dir()},

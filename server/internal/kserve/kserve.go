@@ -90,7 +90,7 @@ func (p protocol) answer(ctx context.Context, field string, inputs []predict.Inp
 	}
 	texts, fallbacks := make([]string, len(inputs)), make([]string, len(inputs))
 	err := gate.EachPrompt(ctx, len(inputs), func(ctx context.Context, i int) error {
-		reply, err := p.gate.Model().Predict(ctx, &predict.Request{Input: inputs[i], Params: s.params}, nil)
+		reply, err := p.gate.Model().Predict(ctx, &predict.Request{Input: inputs[i], Params: s.params, BatchSize: len(inputs)}, nil)
 		if err != nil {
 			return s.blame(err, fmt.Sprintf("%s[%d]", field, i))
 		}

@@ -98,7 +98,7 @@ func (p protocol) respond(x *web.Exchange, r *request, d dialect) error {
 // so a ranked choice is streamed as one piece.
 func (out *responder) run(ctx context.Context, prompt int) error {
 	request := out.template
-	request.Input = out.inputs[prompt]
+	request.Input, request.BatchSize = out.inputs[prompt], len(out.inputs)
 	first := prompt * out.n
 
 	var onDelta func(predict.Delta) error
