@@ -8,6 +8,8 @@ model=build/smollm2-135m-instruct-s0
 http=${BORA_HTTP:-127.0.0.1:8080}
 grpc=${BORA_GRPC:-127.0.0.1:8081}
 
+# Ctrl-C during the download is no reason to fall back.
+trap 'exit 130' INT
 mkdir -p build
 if [ ! -f "$model/config.json" ] && ! bin/bora quantize "$hub_model" "$model" --profile s0; then
   model=internal/testmodel/tiny-mistral
@@ -21,11 +23,17 @@ server=$!
 trap '' INT
 trap 'kill "$server"' TERM
 
-{
-  bin/bora predict --addr "$grpc" --wait 5m --best-of 8 --top-k 40 --max-tokens 40 \
-    'The best thing about living by the sea is' &&
-    printf '\nServing until Ctrl-C. Try this next, in another terminal:\n  %s\n' \
-      "bin/bora predict --addr $grpc --best-of 8 'Once upon a time'"
-} &
+bin/bora predict --addr "$grpc" --wait 5m --best-of 8 --top-k 40 --max-tokens 40 \
+  'The best thing about living by the sea is' &
+client=$!
 
+# The server may fail to start, as when a port is taken, while the client still waits for it.
+while kill -0 "$client" 2>/dev/null; do
+  kill -0 "$server" 2>/dev/null || kill "$client"
+  sleep 0.2
+done
+if wait "$client"; then
+  printf '\nServing until Ctrl-C. Try this next, in another terminal:\n  %s\n' \
+    "bin/bora predict --addr $grpc --best-of 8 'Once upon a time'"
+fi
 wait "$server"
