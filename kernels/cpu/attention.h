@@ -65,8 +65,9 @@ INLINE void add_pairs(int rows, Ints (*sums)[2], const int16_t* pairs, size_t st
   UNROLL for (int i = 0; i < RUN_PAIRS; i++) {
     Ints a = load_ints(left + i * step), b = load_ints(right + i * step);
     const uint8_t* next = (const uint8_t*)ahead->pages[i]->keys + ahead->offset;
-    UNROLL for (int line = 0; line < PAIR_BYTES; line += CACHE_LINE)
-        __builtin_prefetch(next + line);
+    UNROLL for (int line = 0; line < PAIR_BYTES; line += CACHE_LINE) {
+      __builtin_prefetch(next + line);
+    }
     UNROLL for (int r = 0; r < rows; r++) {
       Ints both = splat_word(pairs + r * stride + 2 * i);
       sums[r][0] = dot_shorts(sums[r][0], a, both);
@@ -129,8 +130,9 @@ INLINE void weigh_keys(int rows, Tile* tile, Query* queries, const Block* block,
   for (int r = 0; r < rows; r++) {
     Vec peak = queries[r].peak, *scores = tile->scores[r];
     UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
-      if (masked)
+      if (masked) {
         scores[i] = choose(visible_keys(&queries[r], block, i), scores[i], splat(-FLT_MAX));
+      }
       peak = maximum(peak, scores[i]);
     }
     peaks[r] = max_lanes(peak);

@@ -21,12 +21,11 @@ const Path* bora_avx2_path(void) {
 #endif
 
 #define LANES 8
-// Rows in a register tile of 8-bit products, and of 16-bit or float products.
 #define BYTE_TILE 4
 #define WIDE_TILE 6
 #define PAIRS_SATURATE 1
-// Keeps a sum in its register here. GCC would otherwise regroup the additions and spill.
 #define PIN(v) __asm__("" : "+x"(v))
+// Also keeps the order: Zen spreads two multiplications and then two additions best over its pipes.
 #define PIN_BOTH(a, b) __asm__ volatile("" : "+x"(a), "+x"(b))
 #include "vector.h"
 

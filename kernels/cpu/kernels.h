@@ -99,5 +99,11 @@ static size_t op_scratch_bytes(const Op* op) {
 
 static size_t scratch_bytes(const Op* op) { return CACHE_LINE + op_scratch_bytes(op); }
 
-static const Path path = {LANES,       run,           convert, panel_bytes, conversion_bytes,
-                          input_bytes, scratch_bytes, run_peak};
+static const Path path = {.lanes = LANES,
+                          .run = run,
+                          .convert = convert,
+                          .panel_bytes = panel_bytes,
+                          .conversion_bytes = conversion_bytes,
+                          .input_bytes = input_bytes,
+                          .scratch_bytes = scratch_bytes,
+                          .run_peak = run_peak};

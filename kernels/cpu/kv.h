@@ -1,5 +1,5 @@
 // The KV pages. Keys and values are int16 with a float scale per token and head: as precise as
-// float16 at nearly its size, twice as many products per instruction, and exact sums. One head's
+// float16 at nearly its size, faster to multiply, and exact sums. One head's
 // part of a page is
 //
 //   float key_scales[PAGE_TOKENS], value_scales[PAGE_TOKENS]

@@ -58,8 +58,8 @@ INLINE bool has_private_inputs(const Call* call) {
   return call->rows <= BLOCK_ROWS && call->rows * call->op->linear->padded_cols <= PRIVATE_INPUTS;
 }
 
-// Returns the thread's copy of the inputs, which its first task makes.
-static const InputBlock* private_inputs(const Call* call, int thread, const uint8_t* weights) {
+// Returns the thread's copy of the inputs, which its first task makes while its panel arrives.
+static const InputBlock* private_inputs(const Call* call, int panel, int thread) {
   const Linear* layer = call->op->linear;
   uint8_t* scratch = thread_scratch(call->step, thread);
   InputBlock* block = (InputBlock*)(scratch + panel_scratch_bytes(layer));
@@ -71,44 +71,49 @@ static const InputBlock* private_inputs(const Call* call, int thread, const uint
   if (layer->input_scale) prefetch_bytes(layer->input_scale, row_bytes);
   for (int first = 0; first < call->rows; first += BYTE_TILE) {
     prepare_tile(call, block, first, (float*)scratch);
-    if (first == 0) prefetch_bytes(weights, PREFETCH_BYTES);
+    if (first == 0) prefetch_bytes(layer->panels + panel * layer->panel_bytes, PREFETCH_BYTES);
   }
   return block;
+}
+
+static void run_panel(const Call* call, int panel, const InputBlock* block, int first, int thread) {
+  const Linear* layer = call->op->linear;
+  const uint8_t* weights = layer->panels + panel * layer->panel_bytes;
+  int rows = min_int(BLOCK_ROWS, call->rows - first), stride = call->op->dst.stride;
+  int column = panel * (layer->activation == ACTIVATION_SWIGLU ? LANES : PANEL);
+  float* dst = tensor_row(&call->op->dst, first) + column;
+  // Another core may hold the destination.
+  for (int r = 0; r < rows; r++) __builtin_prefetch(dst + r * stride, 1);
+  __builtin_prefetch(layer->row_scale + panel * PANEL);
+  PanelRow products[BLOCK_ROWS];
+  if (layer->format == FORMAT_HALF) {
+    multiply_halves(products, layer, weights, block, rows);
+  } else if (layer->format == FORMAT_S0) {
+    multiply_bytes(products, layer, weights, weights + layer->panel_bytes, block, rows);
+  } else {
+    multiply_q4(products, layer, weights, block, rows, thread_scratch(call->step, thread));
+  }
+  finish_panel(dst, stride, layer, panel, products, rows);
 }
 
 // Consecutive tasks take one block of rows through consecutive panels.
 static void product_task(const void* job, int index, int thread) {
   const Call* call = job;
   const Linear* layer = call->op->linear;
-  int per_block = divide_up(layer->panel_count, TASK_PANELS);
-  int first = index / per_block * BLOCK_ROWS, rows = min_int(BLOCK_ROWS, call->rows - first);
+  int per_block = divide_up(layer->panel_count, TASK_PANELS), block = index / per_block;
   int panel = index % per_block * TASK_PANELS;
-  const uint8_t* weights = layer->panels + panel * layer->panel_bytes;
-  const InputBlock* block = has_private_inputs(call) ? private_inputs(call, thread, weights)
-                                                     : shared_inputs(call, index / per_block);
-  for (int end = min_int(panel + TASK_PANELS, layer->panel_count); panel < end;
-       panel++, weights += layer->panel_bytes) {
-    // Another core may hold the destination.
-    float* dst = tensor_row(&call->op->dst, first) +
-                 panel * (layer->activation == ACTIVATION_SWIGLU ? LANES : PANEL);
-    for (int r = 0; r < rows; r++) __builtin_prefetch(dst + r * call->op->dst.stride, 1);
-    __builtin_prefetch(layer->row_scale + panel * PANEL);
-    PanelRow products[BLOCK_ROWS];
-    if (layer->format == FORMAT_HALF) {
-      multiply_halves(products, layer, weights, block, rows);
-    } else if (layer->format == FORMAT_S0) {
-      multiply_bytes(products, layer, weights, weights + layer->panel_bytes, block, rows);
-    } else {
-      multiply_q4(products, layer, weights, block, rows, thread_scratch(call->step, thread));
-    }
-    finish_panel(dst, call->op->dst.stride, layer, panel, products, rows);
+  const InputBlock* inputs =
+      has_private_inputs(call) ? private_inputs(call, panel, thread) : shared_inputs(call, block);
+  for (int end = min_int(panel + TASK_PANELS, layer->panel_count); panel < end; panel++) {
+    run_panel(call, panel, inputs, block * BLOCK_ROWS, thread);
   }
 }
 
 static void apply(const Call* call) {
   Pool* pool = call->step->pool;
-  if (!has_private_inputs(call))
+  if (!has_private_inputs(call)) {
     bora_pool_run(pool, input_task, call, divide_up(call->rows, BYTE_TILE));
+  }
   int per_block = divide_up(call->op->linear->panel_count, TASK_PANELS);
   bora_pool_run(pool, product_task, call, divide_up(call->rows, BLOCK_ROWS) * per_block);
 }

@@ -1,5 +1,11 @@
-// The vector layer. A path defines LANES, includes this file, defines the primitives that it
-// declares, and then includes kernels.h. All else is the compiler's vector arithmetic.
+// The vector layer. A path defines the macros below, includes this file, defines the primitives
+// that it declares, and then includes kernels.h. All else is the compiler's vector arithmetic.
+//
+//   LANES           floats in a vector
+//   BYTE_TILE       rows in a register tile of 8-bit products
+//   WIDE_TILE       rows in a register tile of 16-bit or float products
+//   PAIRS_SATURATE  1 if bytes are multiplied through 16-bit sums of pairs, as in AVX2
+//   PIN(v)          keeps a sum in its register: GCC would regroup the additions, and spill
 #include <float.h>
 #include <math.h>
 #include <string.h>
