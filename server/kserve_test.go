@@ -54,7 +54,7 @@ func (h *harness) textsSeen() []string {
 func TestV1Predict(t *testing.T) {
 	h := servingFake(t, Config{})
 	h.post(predictV1, `{"instances":[{`+conversationFields+`}],"parameters":`+allParamsJSON+`}`).is(200).has("", `{"predictions":[" reply 2"]}`)
-	equal(t, h.only(), predict.Request{Input: predict.Input{Conversation: conversation}, Params: allParams})
+	equal(t, h.only(), predict.Request{Input: predict.Input{Conversation: conversation}, Params: allParams, BatchSize: 1})
 	h.post(predictV1, `{"instances":["hi"],"parameters":{"max_tokens":3,"stop":"."}}`).is(200)
 	equal(t, h.only().Params, predict.Params{MaxOutputTokens: new(3), StoppingWords: []string{"."}})
 	h.post(predictV1, `{"instances":["a","b"]}`).has("predictions", `[" reply 0"," reply 0"]`)

@@ -24,7 +24,7 @@ func TestCompletionSettings(t *testing.T) {
 		"min_tokens":2,"seed":9007199254740993,"ignore_eos":false,"logprobs":1,"logit_bias":{"7":-100},"stop_token_ids":[4],
 		"skip_special_tokens":false,"add_special_tokens":false,"include_stop_str_in_output":true}`).is(200)
 	want := predict.Request{
-		Input: predict.Input{Text: new("hi")}, Params: allParams,
+		Input: predict.Input{Text: new("hi")}, Params: allParams, BatchSize: 1,
 		FallbackOutputTokens: 16, ShowSpecialTokens: true, OmitSpecialTokens: true, KeepStopText: true,
 	}
 	want.Params.LogitBias, want.Params.StopTokenIDs = map[int32]float64{7: -100}, []int32{4}
