@@ -17,7 +17,7 @@ target_include_directories(bora_cuda PRIVATE kernels/cuda/src)
 set_target_properties(bora_cuda PROPERTIES
   CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON POSITION_INDEPENDENT_CODE ON)
 # No fast math: the quantizers must round as their references do.
-target_compile_options(bora_cuda PRIVATE -lineinfo -Xptxas=--warn-on-spills)
+target_compile_options(bora_cuda PRIVATE -lineinfo -Xptxas=--warn-on-spills -Xfatbin=-compress-all)
 
 # cgo looks in this folder alone, wherever the toolkit is.
 find_library(BORA_CUDART libcudart_static.a REQUIRED NO_DEFAULT_PATH

@@ -10,6 +10,6 @@ gpu-check: $(GPU_CHECK_BACKEND)
 	strip -o build/gpu-check/bora bin/bora-$(GPU_CHECK_BACKEND)
 	cp scripts/gpu_check.py build/gpu-check
 	tar -C build -czf $(GPU_CHECK_PACK) gpu-check
-	@test $$(wc -c < $(GPU_CHECK_PACK)) -lt $(GPU_CHECK_MAX_BYTES) || \
-		{ echo "$(GPU_CHECK_PACK) is over $(GPU_CHECK_MAX_BYTES) bytes" >&2; exit 1; }
+	@test $$(cat build/gpu-check/* | wc -c) -lt $(GPU_CHECK_MAX_BYTES) || \
+		{ echo "$(GPU_CHECK_PACK) unpacks to over $(GPU_CHECK_MAX_BYTES) bytes" >&2; exit 1; }
 	@echo "On the machine with the card: tar xzf $(notdir $(GPU_CHECK_PACK)) && python3 gpu-check/gpu_check.py RESULTS_FOLDER"

@@ -33,5 +33,7 @@ if ! /sbin/ldconfig -p | grep libcuda.so.1 >/dev/null; then
   fi
 fi
 
+make gpu-check GPU_CHECK_PACK="$scratch/gpu-check.tar.gz"
+
 # The tests that need a card skip without one.
 make test-cuda lint-cuda
