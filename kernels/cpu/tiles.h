@@ -69,14 +69,11 @@ INLINE void byte_tile(int rows, PanelRow* out, const Linear* layer, const uint8_
   size_t stride = input_stride(layer);
   const uint8_t *x = block->data + first * stride, *end = x + layer->padded_cols;
   Prefetch ahead = *next;
-
-  for (const uint8_t* weights = panel; x < end;) {
-    UNROLL for (int i = 0; i < 2; i++, x += 4, weights += QUAD_BYTES) {
-      Ints left = load_ints(weights), right = load_ints(weights + VECTOR_BYTES);
-      UNROLL for (int line = 0; line < QUAD_BYTES; line += CACHE_LINE) prefetch(&ahead);
-      UNROLL for (int r = 0; r < rows; r++) {
-        add_quad(sums[r], left, right, splat_word(x + r * stride));
-      }
+  for (const uint8_t* weights = panel; x < end; x += 4, weights += QUAD_BYTES) {
+    Ints left = load_ints(weights), right = load_ints(weights + VECTOR_BYTES);
+    UNROLL for (int line = 0; line < QUAD_BYTES; line += CACHE_LINE) prefetch(&ahead);
+    UNROLL for (int r = 0; r < rows; r++) {
+      add_quad(sums[r], left, right, splat_word(x + r * stride));
     }
   }
   *next = ahead;
