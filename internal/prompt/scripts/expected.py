@@ -9,7 +9,7 @@ published templates: pass it to `go test` as -references.
 
 import json
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,7 +25,7 @@ FAMILIES = {
     "mistral-v3": ("metaspace", "<s>", "</s>"),
 }
 TEKKEN = ("tekken", "<s>", "</s>")
-NOW = datetime(2025, 3, 7, 15, 4, 5)
+NOW = datetime(2025, 3, 7, 15, 4, 5, tzinfo=UTC)
 ROLES = {"s": "system", "u": "user", "a": "assistant"}
 CONTENTS = [
     "Be brief.",
