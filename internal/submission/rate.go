@@ -26,6 +26,10 @@ type BattleFile struct {
 	io.Reader
 }
 
+func (f BattleFile) refused(err error) error {
+	return fmt.Errorf("%s: %w (nothing was imported)", f.Name, err)
+}
+
 // Imported is what an import did.
 type Imported struct {
 	Added, Repeated int
@@ -39,6 +43,17 @@ type Imported struct {
 // Import adds battles, lets choose change the stored rules, and rates every
 // submission anew. After an error nothing has changed.
 func Import(ctx context.Context, store *records.Store, files []BattleFile, choose func(*records.Rules)) (result Imported, err error) {
+	// The transaction stops every other bora, so it must not wait for a pipe,
+	// whose writer may be slow, or a bora itself.
+	read := make([][]battles.Battle, len(files))
+	for i, file := range files {
+		for battle, err := range battles.Read(file) {
+			if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+				return result, file.refused(err)
+			}
+			read[i] = append(read[i], battle)
+		}
+	}
 	err = store.Write(func(tx *records.Tx) error {
 		if result.Rules, err = tx.Rules(); err != nil {
 			return err
@@ -49,10 +64,10 @@ func Import(ctx context.Context, store *records.Store, files []BattleFile, choos
 				return fmt.Errorf("the anchor: %w", err)
 			}
 		}
-		for _, file := range files {
-			added, repeated, err := tx.AddBattles(battles.Read(file))
+		for i, file := range files {
+			added, repeated, err := tx.AddBattles(read[i])
 			if err != nil {
-				return fmt.Errorf("%s: %w (nothing was imported)", file.Name, err)
+				return file.refused(err)
 			}
 			result.Added += added
 			result.Repeated += repeated

@@ -2,9 +2,11 @@ package submission
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"bora/internal/submission/records"
 )
@@ -91,6 +93,24 @@ func TestAFaultyImportChangesNothing(t *testing.T) {
 	}
 	if after := must(importRows(t, store, "", nil)); must(store.Get("a")).Battles != 1 || after.Rules.AnchorRating != 1000 {
 		t.Errorf("after the faults: %+v", after)
+	}
+}
+
+func TestAnImportFromAPipeDoesNotLockOutItsWriter(t *testing.T) {
+	store := newStore(t, "a", "b")
+	reader, writer := io.Pipe()
+	go func() {
+		fmt.Fprintln(writer, "id,winner,loser") // returns once the import is reading
+		all, err := store.All()
+		if err == nil {
+			fmt.Fprintf(writer, "1,%s,%s\n", all[0].ID, all[1].ID)
+		}
+		writer.CloseWithError(err)
+	}()
+	defer time.AfterFunc(time.Minute, func() { writer.CloseWithError(io.ErrNoProgress) }).Stop()
+	imported, err := Import(t.Context(), store, []BattleFile{{"a pipe", reader}}, func(*records.Rules) {})
+	if err != nil || imported.Added != 1 {
+		t.Errorf("imported %+v, error %v", imported, err)
 	}
 }
 

@@ -3,7 +3,6 @@ package records
 import (
 	"database/sql"
 	"fmt"
-	"iter"
 
 	"bora/internal/submission/battles"
 	"bora/internal/submission/ratings"
@@ -11,7 +10,7 @@ import (
 
 // AddBattles stores the battles that are new, and counts those and the repeats.
 // An unknown submission, or a known id with another result, is an error.
-func (tx *Tx) AddBattles(all iter.Seq2[battles.Battle, error]) (added, repeated int, err error) {
+func (tx *Tx) AddBattles(all []battles.Battle) (added, repeated int, err error) {
 	// Statements end with their transaction.
 	insert, err := tx.sql.Prepare("INSERT INTO battles VALUES (?, ?, ?) ON CONFLICT (id) DO NOTHING")
 	if err != nil {
@@ -46,10 +45,7 @@ func (tx *Tx) AddBattles(all iter.Seq2[battles.Battle, error]) (added, repeated 
 		}
 		return err
 	}
-	for battle, err := range all {
-		if err != nil {
-			return 0, 0, err
-		}
+	for _, battle := range all {
 		if err := add(battle); err != nil {
 			return 0, 0, fmt.Errorf("line %d: %w", battle.Line, err)
 		}
