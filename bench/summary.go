@@ -94,6 +94,11 @@ func byBatchSize(a, b Latency) int { return a.BatchSize - b.BatchSize }
 func (s *Summary) add(result Latency) {
 	s.Latencies = append(s.Latencies, result)
 	slices.SortFunc(s.Latencies, byBatchSize)
+	s.interpolate()
+}
+
+// interpolate sets Throughput3p7s from the sorted latencies.
+func (s *Summary) interpolate() {
 	points := make([]stats.Point, len(s.Latencies))
 	for i, latency := range s.Latencies {
 		points[i] = stats.Point{Batch: latency.BatchSize, Latency: latency.LatencyMean}
@@ -130,6 +135,9 @@ func ParseSummaries(data []byte) ([]*Summary, error) {
 			return nil, errors.New("not a profile summary: it has no latencies")
 		}
 		slices.SortFunc(summary.Latencies, byBatchSize)
+		if summary.Throughput3p7s == nil {
+			summary.interpolate()
+		}
 	}
 	return summaries, nil
 }

@@ -52,6 +52,17 @@ func TestVersion1IsReadWithNothingLost(t *testing.T) {
 	}
 }
 
+func TestARecordOfLatenciesAloneGetsItsHeadline(t *testing.T) {
+	summaries, err := ParseSummaries([]byte(`{"latencies": [{"batch_size": 9, "latency_mean": 4.7}, {"batch_size": 1, "latency_mean": 2.7}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Halfway is a batch size of 5, and 5 / 3.7 = 1.351.
+	if got := summaries[0].headline(); got != "1.35" {
+		t.Errorf("the headline is %q, want 1.35", got)
+	}
+}
+
 func TestBadSummaries(t *testing.T) {
 	for input, want := range map[string]string{
 		``:                                 "empty",
