@@ -79,6 +79,14 @@ func TestOpenAI(t *testing.T) {
 	wantError(t, err, "401")
 }
 
+func TestOpenAIWithoutUsageReportsThePromptAsSent(t *testing.T) {
+	_, target := startOpenAI(t, strings.Replace(wholeCompletion, "usage", "other", 1))
+	summary, err := Profile(t.Context(), target, smallProfile(1))
+	if err != nil || summary.Latencies[0].PromptTokensMean != 32 {
+		t.Errorf("summary %+v, error %v", summary, err)
+	}
+}
+
 func TestOpenAISkimpedWork(t *testing.T) {
 	for want, change := range map[string][2]string{
 		"ignore_eos":           {`"length"`, `"stop"`},

@@ -79,7 +79,7 @@ func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictReque
 		}
 	}
 	if answer.Usage == nil {
-		return Reply{}, nil
+		return Reply{PromptTokens: len(request.GetTokens().GetIds())}, nil
 	}
 	want := len(answer.Choices) * int(request.GetGenerationParams().GetMaxOutputTokens())
 	if got := answer.Usage.CompletionTokens; got != want {
