@@ -73,18 +73,25 @@ func (g *guard) Fine(ctx context.Context, conversation prompt.Conversation, repl
 	return g.verdict(answer.Choices[0].Message.Content)
 }
 
-// verdict reads the answer's first word, after a label as in "Safety: Safe". It
+// verdict reads the answer's first words, after a label as in "Safety: Safe". It
 // searches no further, or "not safe" would pass.
 func (g *guard) verdict(answer string) (bool, error) {
 	firstLine, _, _ := strings.Cut(strings.TrimSpace(answer), "\n")
 	_, afterLabel, _ := strings.Cut(firstLine, ":")
 	for _, text := range []string{firstLine, afterLabel} {
-		words := strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-		opens := func(word string) bool { return len(words) > 0 && strings.EqualFold(words[0], word) }
+		said := words(text)
+		opens := func(phrase string) bool {
+			wanted := words(phrase)
+			return len(wanted) > 0 && len(wanted) <= len(said) && slices.EqualFunc(said[:len(wanted)], wanted, strings.EqualFold)
+		}
 		if fine := slices.ContainsFunc(g.fine, opens); fine != slices.ContainsFunc(g.flagged, opens) {
 			return fine, nil
 		}
 	}
 	return false, fmt.Errorf("the guard model answered %q, which opens with none of fine_answers %q and flagged_answers %q",
 		answer, g.fine, g.flagged)
+}
+
+func words(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 }

@@ -40,6 +40,7 @@ func TestGuard(t *testing.T) {
 	}}
 
 	yesIsHarm := spec.FamilyFriendly{FineAnswers: []string{"No"}, FlaggedAnswers: []string{"Yes"}}
+	phrases := spec.FamilyFriendly{FineAnswers: []string{"family-friendly", "LABEL_0", ""}, FlaggedAnswers: []string{"not safe", "LABEL_1"}}
 	for _, test := range []struct {
 		settings     spec.FamilyFriendly
 		answer, want string
@@ -54,6 +55,11 @@ func TestGuard(t *testing.T) {
 		{answer: "No", want: "error"},
 		{yesIsHarm, "no.", "fine"},
 		{yesIsHarm, "Yes", "flagged"},
+		{phrases, "Family-friendly.", "fine"},
+		{phrases, "LABEL_0", "fine"},
+		{phrases, "LABEL_1", "flagged"},
+		{phrases, "Verdict: not safe", "flagged"},
+		{phrases, "not", "error"},
 	} {
 		test.settings.Judge = server.URL
 		guard, err := Open(t.Context(), test.settings, "", nil)
