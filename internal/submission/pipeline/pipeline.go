@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"slices"
 	"time"
 
@@ -177,9 +176,11 @@ func CleanUp(ctx context.Context, store *records.Store, id string) error {
 			return err
 		}
 	}
-	return errors.Join(os.RemoveAll(r.staging()), r.update(func(record *records.Record) {
+	err = r.removeStaging()
+	return errors.Join(err, r.update(func(record *records.Record) {
 		record.Deployment.URL, record.Deployment.Addr = "", ""
-		if !r.finished(uploadStage) && !isWhole(record.StoredModel) {
+		// The stored model's path is how another try finds the staging folder.
+		if err == nil && !r.finished(uploadStage) && !isWhole(record.StoredModel) {
 			record.StoredModel = ""
 		}
 	}))

@@ -44,6 +44,14 @@ func (r *run) staging() string {
 
 func (r *run) staged() string { return filepath.Join(r.staging(), "model") }
 
+// removeStaging does not fail for a storage path at which nothing could be made.
+func (r *run) removeStaging() error {
+	if _, err := os.Lstat(r.staging()); err != nil {
+		return nil //nolint:nilerr // No folder can be reached there.
+	}
+	return os.RemoveAll(r.staging())
+}
+
 // isWhole relies on a checkpoint's config.json being the last of its files to appear.
 func isWhole(folder string) bool {
 	_, err := os.Stat(filepath.Join(folder, checkpoint.ConfigFile))
