@@ -121,6 +121,23 @@ func TestEndTokensComeFromBothFiles(t *testing.T) {
 	}
 }
 
+func TestTheTokenizersEndTokenEndsAReplyToo(t *testing.T) {
+	for token, want := range map[string][]int32{
+		`"[/INST]"`:             {2, 4},
+		`{"content": "[INST]"}`: {2, 3},
+		`"</s>"`:                {2},
+		`"<|absent|>"`:          {2},
+		`["</s>"]`:              {2},
+		`null`:                  {2},
+	} {
+		dir := copyFolder(t, testmodel.Dir())
+		editJSON(t, filepath.Join(dir, "tokenizer_config.json"), `{"eos_token": `+token+`}`)
+		if got := open(t, dir).EndTokens; !slices.Equal(got, want) {
+			t.Errorf("%s gives %v, want %v", token, got, want)
+		}
+	}
+}
+
 func TestSamplingDefaults(t *testing.T) {
 	for changes, want := range map[string]model.SamplingDefaults{
 		`{}`: {},

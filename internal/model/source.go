@@ -33,7 +33,7 @@ type Source struct {
 	Dir string
 	// StoredProfile is the profile that Quantize stored, or empty.
 	StoredProfile quant.Profile
-	// EndTokens are those of config.json and generation_config.json, in order of id.
+	// EndTokens are those of config.json, generation_config.json and the tokenizer, in order of id.
 	EndTokens []int32
 	Sampling  SamplingDefaults
 	// Parameters counts the values in the language model's tensors, a tied head's once.
@@ -98,7 +98,7 @@ func (s *Source) open(ctx context.Context, ref string, options OpenOptions) erro
 	if lora != nil && lora.hasTokenizer() {
 		s.Dir = lora.dir
 	}
-	if err = s.readGeneration(config.endTokens); err == nil {
+	if err = s.readGeneration(append(config.endTokens, tokenizerEnd(s.Dir)...)); err == nil {
 		err = s.openWeights(folder, config.stored, lora)
 	}
 	if err != nil {
