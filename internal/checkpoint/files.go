@@ -58,6 +58,10 @@ func (o origin) hasSuffix(suffix string) bool {
 	return slices.ContainsFunc(o.names, func(name string) bool { return strings.HasSuffix(name, suffix) })
 }
 
+func (o origin) hasModelWeights() bool {
+	return o.has(singleWeightsFile) || o.has(indexFile) || slices.ContainsFunc(o.names, shardName.MatchString)
+}
+
 // assemble fetches the files that a checkpoint needs and no others. The weights
 // come last: a refusal then costs little, and a folder with all its weights is whole.
 func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
@@ -67,6 +71,10 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 	}
 	if !o.has(config) {
 		return Folder{}, o.explainMissing(ctx, config)
+	}
+	// Trainers save the base's config.json, often a quantized one, beside an adapter.
+	if !options.Adapter && o.has(AdapterConfigFile) && !o.hasModelWeights() {
+		return Folder{}, o.explainAdapter(ctx)
 	}
 	if err := o.fetch(ctx, config); err != nil {
 		return Folder{}, err
@@ -133,8 +141,6 @@ func (o origin) weightFiles(ctx context.Context, adapter bool) ([]string, error)
 		return o.indexedShards(ctx)
 	case slices.ContainsFunc(o.names, shardName.MatchString):
 		return o.numberedShards()
-	case o.has(AdapterConfigFile):
-		return nil, o.explainAdapter(ctx)
 	case o.hasSuffix(".gguf"):
 		return nil, unsupportedFormat("GGUF")
 	case o.has("pytorch_model.bin") || o.has("pytorch_model.bin.index.json"):

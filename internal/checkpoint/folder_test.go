@@ -64,6 +64,17 @@ func TestFoldersThatAreNotCheckpoints(t *testing.T) {
 	wantError(t, resolveError(t, filepath.Join(dir, "absent")), "no such folder")
 }
 
+func TestAnAdapterIsNamedWhateverConfigLiesBesideIt(t *testing.T) {
+	folder := files{ConfigFile: "{}", AdapterConfigFile: `{"base_model_name_or_path": "owner/base"}`, adapterWeightsFile: ""}
+	refuse := func(string) error { return unsupportedFormat("bitsandbytes") }
+	_, err := Resolve(t.Context(), folder.write(t), Options{CheckConfig: refuse})
+	wantError(t, err, "LoRA adapter", "owner/base")
+
+	folder[singleWeightsFile] = ""
+	_, err = Resolve(t.Context(), folder.write(t), Options{})
+	check(t, err)
+}
+
 const lfsPointer = "version https://git-lfs.github.com/spec/v1\noid sha256:5af5\nsize 269060552\n"
 
 func withHeader(header, data string) string {
