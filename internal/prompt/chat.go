@@ -64,7 +64,7 @@ func (c *ChatTemplate) Format(chat *Chat, maxTokens int) (Input, error) {
 	if !ok {
 		return Input{}, errorf("messages", "use nearly every private-use character of Unicode")
 	}
-	e := &encoder{tokenizer: c.tokenizer, field: "messages"}
+	e := newPromptEncoder(c.tokenizer, "messages")
 	opening := systemCount(chat.Messages)
 	system, turns := chat.Messages[:opening], chat.Messages[opening:]
 	starts := turnStarts(turns)

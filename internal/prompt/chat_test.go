@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -147,6 +148,46 @@ func TestOneTemplateServesManyGoroutines(t *testing.T) {
 		})
 	}
 	group.Wait()
+}
+
+func TestOnlyARewardModelsInputIsClosedWithEOS(t *testing.T) {
+	var file map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(read(t, testmodel.Dir(), "tokenizer.json")), &file); err != nil {
+		t.Fatal(err)
+	}
+	// What add_eos_token=True saves.
+	file["post_processor"] = json.RawMessage(`{"type": "TemplateProcessing",
+		"single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "</s>"}}],
+		"special_tokens": {"<s>": {"ids": [1]}, "</s>": {"ids": [2]}}}`)
+	path := filepath.Join(t.TempDir(), "tokenizer.json")
+	data, err := json.Marshal(file)
+	if err = errors.Join(err, os.WriteFile(path, data, 0o666)); err != nil {
+		t.Fatal(err)
+	}
+	closing, err := tokenizer.Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	plain := tinyMistral(t)
+
+	for _, limit := range []int{40, 1000} {
+		got, want := format(t, FormatterSettings{}, closing, numbered(9), limit), format(t, FormatterSettings{}, plain, numbered(9), limit)
+		if !slices.Equal(got.IDs, want.IDs) {
+			t.Errorf("a conversation in %d tokens is %v, want %v", limit, got.IDs, want.IDs)
+		}
+	}
+	template, err := LoadChatTemplate(testmodel.Dir(), "", closing)
+	if err != nil {
+		t.Fatal(err)
+	}
+	input, err := template.Format(chatOf("u:1", "a:2", "u:3"), 100)
+	if got := controlTokens(closing, input.IDs); err != nil || got != "<s>[INST][/INST]</s>[INST][/INST]" {
+		t.Errorf("the chat's control tokens are %s, %v", got, err)
+	}
+	scoring, err := input.Scoring(closing, []string{"4"}, 100)
+	if err != nil || !strings.HasSuffix(controlTokens(closing, scoring.IDs[0]), "[/INST]</s>") {
+		t.Errorf("the reward model gets %v, %v", scoring.IDs, err)
+	}
 }
 
 func TestChatErrors(t *testing.T) {

@@ -37,6 +37,21 @@ type encoder struct {
 	tokenizer *tokenizer.Tokenizer
 	field     string
 	err       error
+	// closing is how many tokens input drops from the end of what the tokenizer gives.
+	closing int
+}
+
+// newPromptEncoder is for a text that a model continues. A tokenizer saved from
+// training may close every text with EOS, after which the model would start
+// another. A reward model's input keeps that token, as in its training.
+func newPromptEncoder(t *tokenizer.Tokenizer, field string) *encoder {
+	e := &encoder{tokenizer: t, field: field}
+	probe := text{}.with("a", false)
+	if bare, wrapped := e.encode(probe, false), e.encode(probe, true); len(bare) > 0 {
+		slices.Reverse(wrapped)
+		e.closing = max(0, slices.Index(wrapped, bare[len(bare)-1]))
+	}
+	return e
 }
 
 func (e *encoder) encode(t text, addSpecial bool) []int32 {
@@ -53,7 +68,8 @@ func (e *encoder) encode(t text, addSpecial bool) []int32 {
 // input joins parts and tokenizes them as one text.
 func (e *encoder) input(parts ...text) Input {
 	whole := slices.Concat(parts...)
-	return Input{IDs: e.encode(whole, true), text: whole}
+	ids := e.encode(whole, true)
+	return Input{IDs: ids[:max(0, len(ids)-e.closing)], text: whole}
 }
 
 // finish fills in the Text of the input that was chosen.

@@ -17,7 +17,7 @@ func (f *Formatter) Format(t *tokenizer.Tokenizer, c *Conversation, maxTokens in
 	if err != nil {
 		return Input{}, err
 	}
-	e := &encoder{tokenizer: t, field: "conversation"}
+	e := newPromptEncoder(t, "conversation")
 	whole := func() Input { return e.input(l.memory.text, join(l.history), l.response) }
 	if l.bytes/typicalTokenBytes <= maxTokens {
 		if input := whole(); len(input.IDs) <= maxTokens {
