@@ -190,6 +190,14 @@ func TestOnlyARewardModelsInputIsClosedWithEOS(t *testing.T) {
 	}
 }
 
+func TestALoopHasNoNeighboursPastItsEnds(t *testing.T) {
+	template := chatTemplate(t, `{% for m in messages %}({% if loop.previtem is defined %}{{ loop.previtem.content }}<{% endif %}`+
+		`{{ m.content }}{% if loop.nextitem is defined %}>{{ loop.nextitem.content }}{% endif %}){% endfor %}`)
+	if got, err := template.Format(chatOf("u:1", "a:2", "u:3"), 100); err != nil || got.Text != "(1>2)(1<2>3)(2<3)" {
+		t.Errorf("got %q, %v", got.Text, err)
+	}
+}
+
 func TestChatErrors(t *testing.T) {
 	template := chatTemplate(t, "small3")
 	for _, c := range []struct {

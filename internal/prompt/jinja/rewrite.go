@@ -181,5 +181,10 @@ func lookUp(container, key *exec.Value) (*exec.Value, bool) {
 	if value, present := container.GetItem(key.String()); present {
 		return value, true
 	}
-	return container.GetAttribute(key.String())
+	value, present := container.GetAttribute(key.String())
+	// Past a loop's ends gonja gives none, where Jinja's neighbours are undefined.
+	if name := key.String(); present && (name == "previtem" || name == "nextitem") {
+		present = !value.IsNil()
+	}
+	return value, present
 }
