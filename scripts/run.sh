@@ -35,5 +35,10 @@ done
 if wait "$client"; then
   printf '\nServing until Ctrl-C. Try this next, in another terminal:\n  %s\n' \
     "bin/bora predict --addr $grpc --best-of 8 'Once upon a time'"
+elif kill -0 "$server" 2>/dev/null; then
+  kill "$server"
+  wait "$server"
+  exit 1
 fi
-wait "$server"
+# SIGTERM cuts the first wait short, while the server still drains.
+wait "$server" || wait "$server"
