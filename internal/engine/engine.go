@@ -162,21 +162,6 @@ func (e *Engine) ExcludeWarmUp() {
 	e.excluded = e.stats
 }
 
-// CheckQueue says whether Generate would now be refused, so that an overloaded
-// server need not tokenize a request first.
-func (e *Engine) CheckQueue() error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.checkQueue(e.generator)
-}
-
-func (e *Engine) checkQueue(l *lane) error {
-	if l.inbox.waiting+len(l.inbox.arrivals) >= e.config.MaxQueue {
-		return fmt.Errorf("%w: %d requests are waiting", ErrQueueFull, e.config.MaxQueue)
-	}
-	return nil
-}
-
 // submit queues all of the jobs or none.
 func (e *Engine) submit(l *lane, jobs ...*job) error {
 	for _, j := range jobs {
@@ -186,8 +171,8 @@ func (e *Engine) submit(l *lane, jobs ...*job) error {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if err := e.checkQueue(l); err != nil {
-		return err
+	if l.inbox.waiting+len(l.inbox.arrivals) >= e.config.MaxQueue {
+		return fmt.Errorf("%w: %d requests are waiting", ErrQueueFull, e.config.MaxQueue)
 	}
 	l.inbox.arrivals = append(l.inbox.arrivals, jobs...)
 	signal(e.wake)

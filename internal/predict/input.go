@@ -35,7 +35,7 @@ func (p *predictor) Tokenize(_ context.Context, input Input, addSpecial bool) ([
 
 // format returns the model's input, cut to the request's lengths.
 func (p *predictor) format(request *Request, lengths lengths) (prompt.Input, error) {
-	if err := cmp.Or(lengths.check(), p.checkTextBytes(request.Text, lengths), p.Engine.CheckQueue()); err != nil {
+	if err := cmp.Or(lengths.check(), p.checkTextBytes(request.Text, lengths)); err != nil {
 		return prompt.Input{}, err
 	}
 	input, err := p.encode(request, lengths.inputBudget())

@@ -3,6 +3,7 @@ package serving
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -10,7 +11,9 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"bora/internal/config"
 	"bora/internal/predict"
@@ -132,6 +135,30 @@ func TestLargestRequestLeavesRoomForOthers(t *testing.T) {
 	}
 	// The engine sees the withdrawal no later than this request.
 	mustPredict(t, service, textRequest(t, "The", "max_output_tokens: 1"))
+}
+
+func TestBadRequestIsNotToldToRetry(t *testing.T) {
+	service := start(t, Options{MaxQueue: 1})
+	ctx, hangUp := context.WithCancel(t.Context())
+	var clients sync.WaitGroup
+	// Two of these cannot run at once, so the second fills the queue.
+	for waiting := range 2 {
+		request := textRequest(t, "The", "best_of: 128, max_output_tokens: 2000, ignore_eos: true")
+		clients.Go(func() { _, _ = service.Predict(ctx, request, nil) })
+		for stats := service.Stats(); stats.Running != 1 || stats.Waiting != waiting; stats = service.Stats() {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	if _, err := service.Predict(ctx, textRequest(t, "The", ""), nil); !errors.Is(err, predict.ErrOverloaded) {
+		t.Errorf("got %v", err)
+	}
+	_, err := service.Predict(ctx, &predict.Request{Input: predict.Input{Tokens: []int32{-1}}}, nil)
+	wantInvalid(t, err, "tokens", "-1")
+	hangUp()
+	clients.Wait()
+	for stats := service.Stats(); stats.Running+stats.Waiting > 0; stats = service.Stats() {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func TestTemplateLimitIsNamed(t *testing.T) {
