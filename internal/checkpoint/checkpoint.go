@@ -42,6 +42,9 @@ type Folder struct {
 	Dir string
 	// WeightFiles are the names of the safetensors files that make up the model.
 	WeightFiles []string
+
+	// checksums have been verified. Only a stored checkpoint has any.
+	checksums checksums
 }
 
 // Resolve returns the local folder for ref, which is a folder, a hub id with an

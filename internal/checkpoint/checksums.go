@@ -75,6 +75,7 @@ func (o origin) verifying(ctx context.Context) (origin, error) {
 		}
 	}
 	fetch := o.fetch
+	o.checksums = sums
 	o.fetch = func(ctx context.Context, names ...string) error {
 		if err := fetch(ctx, names...); err != nil {
 			return err

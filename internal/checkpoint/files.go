@@ -55,6 +55,8 @@ type origin struct {
 	dir   string
 	names []string
 	fetch func(ctx context.Context, names ...string) error
+	// checksums are those that fetch verifies.
+	checksums checksums
 }
 
 func (o origin) has(name string) bool { return slices.Contains(o.names, name) }
@@ -106,7 +108,7 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 	if err := o.fetch(ctx, small...); err != nil {
 		return Folder{}, err
 	}
-	return Folder{Dir: o.dir, WeightFiles: weights}, o.fetch(ctx, weights...)
+	return Folder{Dir: o.dir, WeightFiles: weights, checksums: o.checksums}, o.fetch(ctx, weights...)
 }
 
 func (o origin) explainMissing(ctx context.Context, config string) error {

@@ -51,6 +51,8 @@ type Weights struct {
 	Tensors  map[string]Tensor
 	files    []weightFile
 	mappings [][]byte
+	// checksums are the stored ones of those files that have one.
+	checksums []uint32
 }
 
 type weightFile struct {
@@ -65,6 +67,9 @@ func (f Folder) OpenWeights() (*Weights, error) {
 	for _, name := range f.WeightFiles {
 		if err := weights.add(filepath.Join(f.Dir, name)); err != nil {
 			return nil, errors.Join(err, weights.Close())
+		}
+		if sum, listed := f.checksums[name]; listed {
+			weights.checksums = append(weights.checksums, sum)
 		}
 	}
 	return weights, nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"bora/internal/device"
+	"bora/internal/model/arch"
 )
 
 // Calibration is the prompts, as token ids, whose activations choose the column
@@ -41,7 +42,7 @@ type calibrator struct {
 	batch *device.Batch
 	pages int
 	// convert is given a matrix and its input, and returns a spec that loads the result.
-	convert func(linear, *hostTensor) (device.LinearSpec, error)
+	convert func(arch.Linear, *hostTensor) (device.LinearSpec, error)
 	// err is the first failure, after which nothing runs.
 	err error
 }
@@ -57,25 +58,25 @@ type hostTensor struct {
 type (
 	pendingTable struct {
 		device.Table
-		table table
+		table arch.Table
 	}
 	pendingLinear struct {
 		device.Linear
-		linear linear
+		linear arch.Linear
 	}
 )
 
 // calibrate calls convert for each of the source's matrices, in the layout's order.
-func (s *Source) calibrate(dev device.Device, prompts Calibration, convert func(linear, *hostTensor) (device.LinearSpec, error)) error {
+func (s *Source) calibrate(dev device.Device, prompts Calibration, convert func(arch.Linear, *hostTensor) (device.LinearSpec, error)) error {
 	c := calibrator{dev: dev, source: s, model: &Model{Attention: s.Config.Attention()}, convert: convert}
 	c.batch, c.pages = prompts.batch()
-	layout := s.Config.layout()
+	layout := s.Config.Layout()
 	var tables []device.Table
-	for _, t := range layout.tables {
+	for _, t := range layout.Tables {
 		tables = append(tables, pendingTable{table: t})
 	}
 	var linears []device.Linear
-	for _, l := range layout.linears {
+	for _, l := range layout.Linears {
 		linears = append(linears, pendingLinear{linear: l})
 	}
 	c.model.setWeights(tables, linears)
@@ -102,12 +103,12 @@ func (c *calibrator) Embed(dst device.Tensor, tokens, positions device.Table) {
 	c.run(0, dst, nil, func(runner device.Runner) (_ operation, err error) {
 		for _, t := range []*device.Table{&tokens, &positions} {
 			if pending, ok := (*t).(pendingTable); ok && err == nil {
-				*t, err = runner.LoadTable(c.source.weights.table(pending.table))
+				*t, err = runner.LoadTable(c.source.weights.Table(pending.table))
 			}
 		}
 		return func(ops device.Ops, dst, _ device.Tensor) { ops.Embed(dst, tokens, positions) }, err
 	})
-	c.source.evict()
+	c.source.weights.Evict()
 }
 
 func (c *calibrator) Apply(dst, src device.Tensor, layer device.Linear) {
@@ -119,7 +120,7 @@ func (c *calibrator) Apply(dst, src device.Tensor, layer device.Linear) {
 	if spec, c.err = c.convert(l, src.(*hostTensor)); dst == c.model.Head {
 		return
 	}
-	if !l.accumulate {
+	if !l.Accumulate {
 		output.values = output.values[:0]
 	}
 	c.run(0, dst, src, func(runner device.Runner) (operation, error) {

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 
@@ -13,15 +14,26 @@ const (
 	jsonTemplateFile    = "chat_template.json"
 )
 
-// findFile returns the path of the first of the folders' files with that name, or "".
-func findFile(name string, dirs ...string) string {
-	for _, dir := range dirs {
-		path := filepath.Join(dir, name)
-		if _, err := os.Stat(path); err == nil {
-			return path
-		}
+// Companions are what goes with a model's weights.
+type Companions struct {
+	// Dir has the tokenizer. It is empty for a synthetic model.
+	Dir string
+	// TemplateFile is the path of the chat template, or empty to look for it in Dir.
+	TemplateFile string
+	// SettingsFile is the path of bora_config.json, or empty.
+	SettingsFile string
+	// EndTokens are those of config.json and generation_config.json, in order of id.
+	EndTokens []int32
+	Sampling  SamplingDefaults
+}
+
+// findFile returns the path of a folder's file, or "" if it is not there.
+func findFile(name, dir string) string {
+	path := filepath.Join(dir, name)
+	if _, err := os.Stat(path); err != nil {
+		return ""
 	}
-	return ""
+	return path
 }
 
 // findTemplate returns the path of the file with a folder's chat template, or "".
@@ -43,13 +55,13 @@ func findTemplate(dir string) string {
 }
 
 // findPadToken returns the id of the added token that a folder's tokenizer pads
-// with. Faults in these files are for the tokenizer's loader to report.
-func findPadToken(dir string) (id int32, ok bool) {
+// with, or nil. Faults in these files are for the tokenizer's loader to report.
+func findPadToken(dir string) *int32 {
 	var config struct {
 		Pad any `json:"pad_token"`
 	}
 	if checkpoint.ReadJSON(filepath.Join(dir, tokenizerConfigFile), &config) != nil || config.Pad == nil {
-		return 0, false
+		return nil
 	}
 	if object, ok := config.Pad.(map[string]any); ok {
 		config.Pad = object["content"]
@@ -63,35 +75,30 @@ func findPadToken(dir string) (id int32, ok bool) {
 	if checkpoint.ReadJSON(filepath.Join(dir, "tokenizer.json"), &file) == nil {
 		for _, token := range file.Added {
 			if config.Pad == token.Content {
-				return token.ID, true
+				return &token.ID
 			}
 		}
 	}
-	return 0, false
+	return nil
 }
 
-// findCompanions locates the files that go with the weights. An adapter was
-// trained with the tokenizer and the template that it brings, so each of them
-// replaces the base's on its own.
-func (s *Source) findCompanions(lora *adapter) {
-	s.Dir, s.SettingsFile = s.modelDir, findFile(checkpoint.SettingsFile, s.modelDir)
-	if lora == nil {
-		return
-	}
-	s.SettingsFile = findFile(checkpoint.SettingsFile, lora.dir, s.modelDir)
-	has := func(name string) bool { return findFile(name, lora.dir) != "" }
-	switch template := findTemplate(lora.dir); {
+// withAdapter lays an adapter's files over its base's. It was trained with the
+// tokenizer and the template that it brings, so each replaces the base's on its own.
+func (c Companions) withAdapter(dir string) Companions {
+	c.SettingsFile = cmp.Or(findFile(checkpoint.SettingsFile, dir), c.SettingsFile)
+	has := func(name string) bool { return findFile(name, dir) != "" }
+	switch template := findTemplate(dir); {
 	case !has("tokenizer.json") && !has("tekken.json") && !has("vocab.json"):
-		s.TemplateFile = template
+		c.TemplateFile = cmp.Or(template, c.TemplateFile)
 	case template == "":
-		s.Dir, s.TemplateFile = lora.dir, findTemplate(s.modelDir)
+		c.Dir, c.TemplateFile = dir, cmp.Or(c.TemplateFile, findTemplate(c.Dir))
 	default:
-		s.Dir = lora.dir
+		c.Dir, c.TemplateFile = dir, ""
 	}
+	return c
 }
 
-// storeCompanions writes all that a stored checkpoint has but its tables, its
-// matrices and config.json.
+// storeCompanions writes all that a stored checkpoint has but its weights and config.json.
 func (s *Source) storeCompanions(writer *checkpoint.Writer) error {
 	paths := map[string]string{
 		checkpoint.GenerationFile: findFile(checkpoint.GenerationFile, s.modelDir),
@@ -114,5 +121,5 @@ func (s *Source) storeCompanions(writer *checkpoint.Writer) error {
 			return err
 		}
 	}
-	return storeHeadNorms(writer, s.Config)
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"bora/internal/checkpoint"
+	"bora/internal/model/configjson"
 )
 
 // SamplingDefaults are the settings of generation_config.json. Nil is unset.
@@ -23,42 +24,47 @@ type SamplingDefaults struct {
 
 // unappliedGeneration lists the defaults that would change transformers' output
 // and that Bora has no use for. They are only defaults, so the model still loads.
-var unappliedGeneration = []requirement{
-	only("num_beams", "1"), only("typical_p", "1"), only("epsilon_cutoff", "0"), only("eta_cutoff", "0"),
-	only("no_repeat_ngram_size", "0"), only("min_new_tokens", "0"), only("penalty_alpha", "0"),
-	only("bad_words_ids", "[]"), only("suppress_tokens", "[]"), only("begin_suppress_tokens", "[]"),
-	only("sequence_bias", "[]", "{}"), only("stop_strings", "[]"), only("forced_bos_token_id"), only("forced_eos_token_id"),
+var unappliedGeneration = []configjson.Requirement{
+	configjson.Only("num_beams", "1"), configjson.Only("typical_p", "1"), configjson.Only("epsilon_cutoff", "0"), configjson.Only("eta_cutoff", "0"),
+	configjson.Only("no_repeat_ngram_size", "0"), configjson.Only("min_new_tokens", "0"), configjson.Only("penalty_alpha", "0"),
+	configjson.Only("bad_words_ids", "[]"), configjson.Only("suppress_tokens", "[]"), configjson.Only("begin_suppress_tokens", "[]"),
+	configjson.Only("sequence_bias", "[]", "{}"), configjson.Only("stop_strings", "[]"), configjson.Only("forced_bos_token_id"), configjson.Only("forced_eos_token_id"),
 }
 
-// readGeneration reads generation_config.json, which may be absent, and adds its end tokens to ends.
-func (s *Source) readGeneration(ends tokenList) error {
-	var raw settings
-	err := checkpoint.ReadJSON(filepath.Join(s.modelDir, checkpoint.GenerationFile), &raw)
+// readGeneration reads a folder's generation_config.json, which may be absent. Its
+// end tokens are added to those so far, and its defaults replace the others whole.
+func (c *Companions) readGeneration(dir string, config Config) (warnings []string, err error) {
+	var raw configjson.Object
+	err = checkpoint.ReadJSON(filepath.Join(dir, checkpoint.GenerationFile), &raw)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return nil, err
 	}
 	var fields struct {
 		SamplingDefaults
-		DoSample *bool     `json:"do_sample"`
-		End      tokenList `json:"eos_token_id"`
+		DoSample *bool                `json:"do_sample"`
+		End      configjson.TokenList `json:"eos_token_id"`
 	}
-	if err := raw.decode(&fields); err != nil {
-		return fmt.Errorf("%s: %w", checkpoint.GenerationFile, err)
+	if err := raw.Decode(&fields); err != nil {
+		return nil, fmt.Errorf("%s: %w", checkpoint.GenerationFile, err)
 	}
-	s.Sampling = fields.SamplingDefaults
+	if raw != nil {
+		c.Sampling = fields.SamplingDefaults
+	}
 	if fields.DoSample != nil && !*fields.DoSample {
-		s.Sampling.Temperature = new(float32(0))
+		c.Sampling.Temperature = new(float32(0))
 	}
-	for _, setting := range raw.unmet(unappliedGeneration...) {
-		s.warn("%s has %s, which Bora does not apply", checkpoint.GenerationFile, setting)
+	for _, setting := range raw.Unmet(unappliedGeneration...) {
+		warnings = append(warnings, fmt.Sprintf("%s has %s, which Bora does not apply", checkpoint.GenerationFile, setting))
 	}
 
-	for _, token := range slices.Compact(slices.Sorted(slices.Values(append(ends, fields.End...)))) {
-		if token < 0 || int(token) >= s.Config.Vocabulary {
-			s.warn("eos_token_id %d has no embedding row, so it cannot end a reply", token)
+	ends := slices.Concat(c.EndTokens, fields.End)
+	c.EndTokens = nil
+	for _, token := range slices.Compact(slices.Sorted(slices.Values(ends))) {
+		if token < 0 || int(token) >= config.Vocabulary {
+			warnings = append(warnings, fmt.Sprintf("eos_token_id %d has no embedding row, so it cannot end a reply", token))
 			continue
 		}
-		s.EndTokens = append(s.EndTokens, token)
+		c.EndTokens = append(c.EndTokens, token)
 	}
-	return nil
+	return warnings, nil
 }

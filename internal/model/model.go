@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"bora/internal/device"
+	"bora/internal/model/arch"
 	"bora/quant"
 )
 
@@ -49,7 +50,7 @@ type Model struct {
 }
 
 // layer is a decoder layer. Its norms, activation and residual additions are
-// fused into the linears: see Config.layout.
+// fused into the linears: see Config.Layout.
 type layer struct {
 	qkv, out, up, down device.Linear
 }
@@ -92,7 +93,7 @@ func Load(ctx context.Context, dev device.Device, source *Source, options LoadOp
 		return nil, fmt.Errorf("a context of %d tokens is more than the model's %d", options.MaxContext, config.MaxPositions)
 	}
 	m := &Model{Attention: config.Attention(), Profile: profile, reports: config.Classifier && !options.KeepLogits}
-	m.Attention.KV = cmp.Or(options.KV, config.defaultKV(dev.Info(), profile))
+	m.Attention.KV = cmp.Or(options.KV, config.DefaultKV(dev.Info(), profile))
 	if !options.KeepLogits && !config.Classifier {
 		m.sampled = min(cmp.Or(max(options.Vocabulary, 0), config.Vocabulary), config.Vocabulary)
 	}
@@ -118,17 +119,17 @@ func Load(ctx context.Context, dev device.Device, source *Source, options LoadOp
 
 func (m *Model) loadWeights(ctx context.Context, dev device.Device, source *Source, calibration Calibration) error {
 	var tables []device.Table
-	for _, t := range source.Config.layout().tables {
-		loaded, err := m.Runner.LoadTable(source.weights.table(t))
+	for _, t := range source.Config.Layout().Tables {
+		loaded, err := m.Runner.LoadTable(source.weights.Table(t))
 		if err != nil {
-			return fmt.Errorf("loading %s: %w", t.name, err)
+			return fmt.Errorf("loading %s: %w", t.Name, err)
 		}
 		tables = append(tables, loaded)
-		source.evict()
+		source.weights.Evict()
 	}
 	var linears []device.Linear
-	err := source.eachLinear(ctx, dev, m.Profile, calibration, func(l linear, spec device.LinearSpec) (device.LinearSpec, error) {
-		spec.Adaptable = l.adaptableRows()
+	err := source.eachLinear(ctx, dev, m.Profile, calibration, func(l arch.Linear, spec device.LinearSpec) (device.LinearSpec, error) {
+		spec.Adaptable = l.AdaptableRows()
 		loaded, err := m.Runner.LoadLinear(spec)
 		linears = append(linears, loaded)
 		return device.LinearSpec{Borrowed: loaded}, err
@@ -144,7 +145,7 @@ func (m *Model) setWeights(tables []device.Table, linears []device.Linear) {
 	if m.embedding = tables[0]; len(tables) > 1 {
 		m.positions = tables[1]
 	}
-	for ; len(linears) > linearsPerLayer; linears = linears[linearsPerLayer:] {
+	for ; len(linears) > arch.LinearsPerLayer; linears = linears[arch.LinearsPerLayer:] {
 		m.layers = append(m.layers, layer{qkv: linears[0], out: linears[1], up: linears[2], down: linears[3]})
 	}
 	m.head = linears[0]
@@ -153,29 +154,29 @@ func (m *Model) setWeights(tables []device.Table, linears []device.Linear) {
 // eachLinear streams the source's matrices, in the layout's order, through visit,
 // which quantizes one and returns a spec that loads the result.
 func (s *Source) eachLinear(ctx context.Context, dev device.Device, profile quant.Profile, calibration Calibration,
-	visit func(linear, device.LinearSpec) (device.LinearSpec, error),
+	visit func(arch.Linear, device.LinearSpec) (device.LinearSpec, error),
 ) error {
-	convert := func(l linear, input *hostTensor) (device.LinearSpec, error) {
+	convert := func(l arch.Linear, input *hostTensor) (device.LinearSpec, error) {
 		if err := ctx.Err(); err != nil {
 			return device.LinearSpec{}, err
 		}
-		defer s.evict()
-		spec, err := s.weights.linear(l)
+		defer s.weights.Evict()
+		spec, err := s.weights.Linear(l)
 		if err == nil {
-			if spec.Profile = l.profile(profile); input != nil {
+			if spec.Profile = l.Profile(profile); input != nil {
 				spec.Floats.InputRMS = input.columnRMS(spec.Norm)
 			}
 			spec, err = visit(l, spec)
 		}
 		if err != nil {
-			return spec, fmt.Errorf("the weights of %s: %w", l.name, err)
+			return spec, fmt.Errorf("the weights of %s: %w", l.Name, err)
 		}
 		return spec, nil
 	}
 	if len(calibration) > 0 {
 		return s.calibrate(dev, calibration, convert)
 	}
-	for _, l := range s.Config.layout().linears {
+	for _, l := range s.Config.Layout().Linears {
 		if _, err := convert(l, nil); err != nil {
 			return err
 		}

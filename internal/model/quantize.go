@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 
 	"bora/internal/checkpoint"
 	"bora/internal/device"
+	"bora/internal/model/arch"
+	"bora/internal/model/weights"
 	"bora/quant"
 )
 
@@ -48,37 +49,29 @@ func Quantize(ctx context.Context, dev device.Device, source *Source, destinatio
 	}
 	defer func() { err = errors.Join(err, writer.Close()) }()
 
+	stored := weights.Writer{Files: writer}
 	if err := source.storeCompanions(writer); err != nil {
 		return err
 	}
-	layout := source.Config.layout()
-	for _, t := range layout.tables {
-		if err := writer.Add(t.name, storedTable(source.weights.table(t))); err != nil {
-			return err
-		}
+	if err := stored.AddUnquantized(source.weights); err != nil {
+		return err
 	}
-	done := 0
-	err = source.eachLinear(ctx, dev, profile, options.Calibration, func(l linear, spec device.LinearSpec) (_ device.LinearSpec, err error) {
+	done, total := 0, len(source.Config.Layout().Linears)
+	err = source.eachLinear(ctx, dev, profile, options.Calibration, func(l arch.Linear, spec device.LinearSpec) (_ device.LinearSpec, err error) {
 		if spec.Stored, err = dev.Quantize(spec.Floats, spec.Profile); err != nil {
 			return spec, err
 		}
 		spec.Floats = device.Floats{} // A merged matrix is large.
-		for _, f := range storedFields(l, &spec) {
-			if err := writer.Add(f.name, checkpoint.Tensor{DType: f.dtype, Shape: f.shape, Data: f.get()}); err != nil {
-				return spec, err
-			}
+		if err := stored.AddLinear(l, spec); err != nil {
+			return spec, err
 		}
 		if done++; options.Progress != nil {
-			options.Progress(done, len(layout.linears))
+			options.Progress(done, total)
 		}
 		return spec, nil
 	})
 	if err != nil {
 		return err
 	}
-	config := maps.Clone(source.settings)
-	if err := config.set("quantization_config", storedInfo{storedMethod, storedVersion, profile, source.Parameters}); err != nil {
-		return err
-	}
-	return writer.Commit(config)
+	return stored.Commit(source.settings, profile, source.Parameters)
 }

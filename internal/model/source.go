@@ -1,6 +1,6 @@
 // Package model turns a checkpoint into a forward pass, written once for all back
-// ends. It owns the meaning of config.json and of the tensors' names, Bora's
-// stored format, and the merging of LoRA adapters.
+// ends. It joins three packages beneath it: arch knows the families and their
+// shapes, weights supplies the matrices, and lora changes them.
 //
 // Open touches no device, and any goroutine may call it. Load and Quantize must
 // be called by the goroutine that owns the device, to which a Model belongs too.
@@ -11,10 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"bora/internal/checkpoint"
-	"bora/internal/device"
+	"bora/internal/model/arch"
+	"bora/internal/model/configjson"
+	"bora/internal/model/lora"
+	"bora/internal/model/weights"
 	"bora/quant"
 )
 
@@ -28,40 +32,35 @@ type OpenOptions struct {
 	CheckConfig func(Config) error
 }
 
+// Config is the shape of a model.
+type Config = arch.Config
+
 // Source is a model whose files are at hand and agree with its configuration.
 type Source struct {
 	Config Config
-	// Dir has the tokenizer. It is empty for a synthetic model.
-	Dir string
-	// TemplateFile is the path of the chat template, or empty to look for it in Dir.
-	TemplateFile string
-	// SettingsFile is the path of bora_config.json, or empty.
-	SettingsFile string
+	Companions
 	// StoredProfile is the profile that Quantize stored, or empty.
 	StoredProfile quant.Profile
-	// EndTokens are those of config.json and generation_config.json, in order of id.
-	EndTokens []int32
-	Sampling  SamplingDefaults
 	// Parameters counts the values in the language model's tensors, a tied head's once.
 	Parameters int64
 	// Warnings are for the user, at start-up.
 	Warnings []string
 
-	weights  weights
+	weights *weights.Set
+	// modelDir has the weights. It is empty for a synthetic model.
 	modelDir string
 	// settings is config.json, as changed by an adapter.
-	settings settings
-	files    []*checkpoint.Weights
-	// readAhead is nil until the weights are checked.
-	readAhead *checkpoint.ReadAhead
+	settings    configjson.Object
+	fingerprint string
 }
 
-// weights supplies the entries of a layout, whatever their origin.
-type weights interface {
-	table(table) device.Floats
-	// linear leaves the spec's Profile unset.
-	linear(linear) (device.LinearSpec, error)
-}
+// Fingerprint is a digest, in hex, of the weights, a merged adapter, config.json
+// with its stored profile, and what counts in generation_config.json. Paths and
+// file times do not enter it, nor do the tokenizer, the templates or LoadOptions.
+// Large tensors are only sampled: checkpoint.Weights.Digest says what that misses.
+func (s *Source) Fingerprint() string { return s.fingerprint }
+
+const syntheticPrefix = "synthetic:"
 
 // Open finds the model that ref names: a folder, a hub id with an optional
 // @revision, an s3:// URL, or synthetic:SHAPE with an optional :LAYERS. An adapter
@@ -75,145 +74,112 @@ func Open(ctx context.Context, ref string, options OpenOptions) (*Source, error)
 		}
 		return openSynthetic(description)
 	}
-	source := &Source{}
-	err := source.open(ctx, ref, options)
+	source, err := open(ctx, ref, options)
 	if adapter, ok := errors.AsType[*checkpoint.AdapterError](err); ok && options.LoRA == "" && adapter.Base != "" {
 		options.LoRA = ref
-		if err = source.open(ctx, adapter.Base, options); err != nil {
+		if source, err = open(ctx, adapter.Base, options); err != nil {
 			err = fmt.Errorf("%s is a LoRA adapter whose base_model_name_or_path is %q: %w", ref, adapter.Base, err)
 		}
 	}
+	return source, err
+}
+
+func openSynthetic(description string) (*Source, error) {
+	config, err := arch.Synthetic(description)
 	if err != nil {
-		return nil, errors.Join(err, source.Close())
+		return nil, err
+	}
+	s := &Source{}
+	return s, s.adopt(weights.Synthetic(config), config.Attention())
+}
+
+// opener holds what Open learns on the way to a Source.
+type opener struct {
+	OpenOptions
+	// adapter is nil unless one is merged.
+	adapter *lora.Adapter
+	config  *arch.File
+	format  weights.Format
+}
+
+func open(ctx context.Context, ref string, options OpenOptions) (_ *Source, err error) {
+	o := opener{OpenOptions: options}
+	// The adapter is small, so its faults show before the base is downloaded.
+	if o.LoRA != "" {
+		if o.adapter, err = lora.Open(ctx, o.LoRA, o.Progress); err != nil {
+			return nil, err
+		}
+	}
+	folder, err := checkpoint.Resolve(ctx, ref, checkpoint.Options{Progress: o.Progress, CheckConfig: o.readConfig})
+	if err != nil {
+		return nil, err
+	}
+	source, err := o.openFolder(folder)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
 	return source, nil
 }
 
-func (s *Source) open(ctx context.Context, ref string, options OpenOptions) error {
-	// The adapter is small, so its faults show before the base is downloaded.
-	var lora *adapter
-	if options.LoRA != "" {
-		var err error
-		if lora, err = s.openAdapter(ctx, options.LoRA, options.Progress); err != nil {
-			return err
-		}
-	}
-	var config *configFile
-	folder, err := checkpoint.Resolve(ctx, ref, checkpoint.Options{
-		Progress: options.Progress,
-		CheckConfig: func(path string) (err error) {
-			if config, err = s.readConfig(path, lora); err != nil || options.CheckConfig == nil {
-				return err
-			}
-			return options.CheckConfig(config.Config)
-		},
-	})
-	if err != nil {
+func (o *opener) readConfig(path string) (err error) {
+	var settings configjson.Object
+	if err := checkpoint.ReadJSON(path, &settings); err != nil {
 		return err
 	}
-	s.Config, s.StoredProfile, s.Warnings = config.Config, config.stored.Profile, append(s.Warnings, config.warnings...)
-	s.modelDir = folder.Dir
-	s.findCompanions(lora)
-	if findFile(checkpoint.AdapterConfigFile, s.modelDir) != "" && (lora == nil || lora.dir != s.modelDir) {
-		s.warn("the model's folder also holds an adapter, which is not applied: unless it is merged already, give the same folder as --lora")
-	}
-	if err = s.readGeneration(config.endTokens); err == nil {
-		err = s.openWeights(folder, config, lora)
+	if o.config, err = arch.Parse(settings); err == nil {
+		o.format, err = weights.ParseFormat(o.config)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", ref, err)
+		return fmt.Errorf("%s: %w", checkpoint.ConfigFile, err)
 	}
-	return nil
+	if o.adapter != nil {
+		if o.format.StoredProfile() != "" {
+			return errors.New("an adapter cannot be merged into a stored checkpoint: give the original model")
+		}
+		if o.config, err = o.adapter.Reshape(o.config, findPadToken(o.adapter.Dir)); err != nil {
+			return lora.Describe(o.LoRA, err)
+		}
+	}
+	if o.CheckConfig == nil {
+		return nil
+	}
+	return o.CheckConfig(o.config.Config)
 }
 
-func (s *Source) readConfig(path string, lora *adapter) (*configFile, error) {
-	s.settings = nil
-	if err := checkpoint.ReadJSON(path, &s.settings); err != nil {
-		return nil, err
+func (o *opener) openFolder(folder checkpoint.Folder) (*Source, error) {
+	s := &Source{
+		Companions:    Companions{Dir: folder.Dir, SettingsFile: findFile(checkpoint.SettingsFile, folder.Dir), EndTokens: o.config.EndTokens},
+		StoredProfile: o.format.StoredProfile(), Warnings: o.config.Warnings, modelDir: folder.Dir, settings: o.config.Settings,
 	}
-	config, err := parseConfig(s.settings)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", checkpoint.ConfigFile, err)
+	var amend func(*weights.Draft) error
+	var merged string
+	if o.adapter != nil {
+		s.Companions, s.Warnings, merged = s.withAdapter(o.adapter.Dir), append(s.Warnings, o.adapter.Warnings...), o.adapter.Digest
+		amend = func(base *weights.Draft) error { return lora.Describe(o.LoRA, o.adapter.Amend(base)) }
 	}
-	if lora == nil {
-		return config, nil
+	if findFile(checkpoint.AdapterConfigFile, s.modelDir) != "" && (o.adapter == nil || o.adapter.Dir != s.modelDir) {
+		s.Warnings = append(s.Warnings, "the model's folder also holds an adapter, which is not applied: unless it is merged already, give the same folder as --lora")
 	}
-	if config.stored.Profile != "" {
-		return nil, errors.New("an adapter cannot be merged into a stored checkpoint: give the original model")
-	}
-	if err := lora.reshape(s.settings, config); err != nil {
-		return nil, lora.describe(err)
-	}
-	return parseConfig(s.settings)
-}
-
-// mapTensors maps a folder's weights until the source is closed.
-func (s *Source) mapTensors(folder checkpoint.Folder) (tensorMap, error) {
-	file, err := folder.OpenWeights()
+	warnings, err := s.readGeneration(folder.Dir, o.config.Config)
 	if err != nil {
 		return nil, err
 	}
-	s.files = append(s.files, file)
-	return file.Tensors, nil
-}
-
-func (s *Source) openWeights(folder checkpoint.Folder, file *configFile, lora *adapter) error {
-	tensors, err := s.mapTensors(folder)
-	if err != nil {
-		return err
-	}
-	files, scratch := s.files[len(s.files)-1], &scratch{}
-	var weights fileWeights
-	err = files.Guard(func() (err error) {
-		if s.StoredProfile != "" {
-			weights, err = s.openStored(tensors, file.stored, scratch)
-		} else {
-			weights, err = s.openPublished(tensors, file.fp8, lora)
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	reader := newFileReader(weights, files, scratch, s.Config.layout())
-	s.weights, s.readAhead = reader, reader.ReadAhead
-	s.evict()
-	return nil
-}
-
-func (s *Source) openStored(tensors tensorMap, info storedInfo, scratch *scratch) (*stored, error) {
-	weights := &stored{config: s.Config, profile: info.Profile, tensors: tensors, scratch: scratch}
-	err := weights.check()
-	s.Config, s.Parameters = weights.config, info.Parameters
-	return weights, err
-}
-
-func (s *Source) openPublished(tensors tensorMap, fp8 fp8Format, lora *adapter) (*published, error) {
-	weights, err := newPublished(s.Config, tensors, fp8)
-	if err == nil && lora != nil {
-		err = lora.describe(lora.applyTo(weights))
-	}
+	set, err := weights.Open(folder, o.config.Config, o.format, amend)
 	if err != nil {
 		return nil, err
 	}
-	skipped, err := weights.check()
-	if len(skipped) > 0 {
-		const shown = 8
-		if len(skipped) > shown {
-			skipped = append(skipped[:shown], fmt.Sprintf("and %d more", len(skipped)-shown))
-		}
-		notice := fmt.Sprintf("a %s has no place for these tensors, so they are skipped: %s", s.Config.Architecture, strings.Join(skipped, ", "))
-		if s.warn("%s", notice); err != nil {
-			err = fmt.Errorf("%w; %s", err, notice)
-		}
+	s.Warnings = slices.Concat(s.Warnings, warnings, set.Warnings)
+	if err := s.adopt(set, s.settings, merged, s.EndTokens, s.Sampling); err != nil {
+		return nil, errors.Join(err, set.Close())
 	}
-	// The tensors now have exactly the shapes that are counted.
-	s.Config.biases, s.Config.headNorms, s.Parameters = weights.config.biases, weights.config.headNorms, weights.config.countParameters()
-	return weights, err
+	return s, nil
 }
 
-func (s *Source) warn(format string, args ...any) {
-	s.Warnings = append(s.Warnings, fmt.Sprintf(format, args...))
+// adopt makes the weights the source's. With them, the identity makes its fingerprint.
+func (s *Source) adopt(set *weights.Set, identity ...any) (err error) {
+	s.weights, s.Config, s.Parameters = set, set.Config, set.Parameters
+	s.fingerprint, err = configjson.Digest(set.Digest, identity)
+	return err
 }
 
 // Profile returns the profile that the model runs in when the user asks for
@@ -230,22 +196,5 @@ func (s *Source) Profile(requested quant.Profile) (quant.Profile, error) {
 	return "", fmt.Errorf("this checkpoint is stored in profile %s and cannot run in %s: leave --profile out, or start from the original model", s.StoredProfile, requested)
 }
 
-// evict keeps a load's memory to about one matrix of the source.
-func (s *Source) evict() {
-	for _, file := range s.files {
-		file.Evict()
-	}
-}
-
 // Close unmaps the weights, on which no loaded model depends.
-func (s *Source) Close() error {
-	if s.readAhead != nil {
-		s.readAhead.Close()
-	}
-	var err error
-	for _, file := range s.files {
-		err = errors.Join(err, file.Close())
-	}
-	s.files = nil
-	return err
-}
+func (s *Source) Close() error { return s.weights.Close() }

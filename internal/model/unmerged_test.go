@@ -12,6 +12,7 @@ import (
 
 	"bora/internal/device"
 	"bora/internal/model"
+	"bora/internal/model/lora"
 	"bora/internal/testkit/testmodel"
 	"bora/internal/testkit/testmodel/accuracy"
 	"bora/internal/testkit/testmodel/randomlora"
@@ -75,7 +76,7 @@ func TestAnUnmergedAdapterMustFit(t *testing.T) {
 		t.Errorf("the rank is %d, want 17", adapter.Rank)
 	}
 	must(openAdapter(t, base, fixture, model.AdapterOptions{MaxBytes: adapter.Bytes()}))
-	if _, err := openAdapter(t, base, fixture, model.AdapterOptions{MaxBytes: adapter.Bytes() - 1}); !errors.Is(err, model.ErrAdapterTooLarge) {
+	if _, err := openAdapter(t, base, fixture, model.AdapterOptions{MaxBytes: adapter.Bytes() - 1}); !errors.Is(err, lora.ErrTooLarge) {
 		t.Errorf("a byte too many gives %v", err)
 	}
 	_, err := openAdapter(t, base, fixture, model.AdapterOptions{MaxRank: 16})

@@ -1,4 +1,4 @@
-package model
+package weights
 
 import (
 	"encoding/json"
@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"bora/internal/checkpoint"
+	"bora/internal/model/configjson"
 )
 
 // The values are those of torch.float8_e4m3fn, float8_e5m2 and float8_e8m0fnu.
@@ -36,7 +37,7 @@ func TestFP8ScaleLayouts(t *testing.T) {
 		for _, extent := range shape {
 			count *= extent
 		}
-		return floatTensor([]float32{2, 3, 5, 7}[:count], shape...)
+		return FloatTensor([]float32{2, 3, 5, 7}[:count], shape...)
 	}
 	for _, c := range []struct {
 		method, suffix string
@@ -56,16 +57,16 @@ func TestFP8ScaleLayouts(t *testing.T) {
 		{plain, ".other", scales(), nil, "m.weight_scale_inv is missing"},
 		{plain, ".weight_scale", scales(1, 3), nil, "shape [1 3]"},
 	} {
-		var file configFile
-		if err := file.parseQuantization(settings{"quantization_config": json.RawMessage(c.method)}, nil); err != nil {
+		var file Format
+		if err := file.parse(configjson.Object{"quantization_config": json.RawMessage(c.method)}, nil); err != nil {
 			t.Fatal(err)
 		}
-		found, err := file.fp8.takeScales(tensorMap{"m" + c.suffix: c.scales}, "m", ones.Shape)
+		found, err := file.fp8.takeScales(Tensors{"m" + c.suffix: c.scales}, "m", ones.Shape)
 		if err != nil {
 			if c.refusal == "" || !strings.Contains(err.Error(), c.refusal) {
 				t.Errorf("%s with scales of %v: %v", c.method, c.scales.Shape, err)
 			}
-		} else if got := floats(found.apply(ones)); !slices.Equal(got, c.want) {
+		} else if got := Floats(found.apply(ones)); !slices.Equal(got, c.want) {
 			t.Errorf("%s with scales of %v gives %v, want %v", c.method, c.scales.Shape, got, c.want)
 		}
 	}

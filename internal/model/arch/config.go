@@ -1,4 +1,7 @@
-package model
+// Package arch owns the meaning of config.json: the table of model families, a
+// model's shape, and the layout of its weights as the forward pass uses them. It
+// reads no files and touches no device, and any goroutine may call it.
+package arch
 
 import (
 	"cmp"
@@ -9,6 +12,7 @@ import (
 	"strings"
 
 	"bora/internal/device"
+	"bora/internal/model/configjson"
 	"bora/quant"
 )
 
@@ -37,15 +41,16 @@ type Config struct {
 
 	// family is that of the language model, never a wrapper.
 	family *family
-	// biases says which of each layer's linears have one.
-	biases   [linearsPerLayer]bool
-	tiedHead bool
-	epsilon  float32
+	// Biases says which of each layer's linears have one.
+	Biases   [LinearsPerLayer]bool
+	TiedHead bool
+	// Epsilon is that of every norm.
+	Epsilon  float32
 	rotation rotation
 	// fullLayers is nil unless full and sliding layers are mixed.
 	fullLayers []bool
-	// headNorms come with the weights.
-	headNorms []device.HeadNorm
+	// HeadNorms come with the weights.
+	HeadNorms []device.HeadNorm
 }
 
 // Attention is the shape of the model's attention and KV pages.
@@ -54,43 +59,43 @@ func (c Config) Attention() device.Attention {
 	return device.Attention{
 		Layers: c.Layers, Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim,
 		Scale: inverseSqrt(c.HeadDim) * factor * factor, RopeFrequencies: c.rotation.frequencies, QueryGrowth: c.rotation.growth,
-		Window: c.Window, FullLayers: c.fullLayers, HeadNorms: c.headNorms,
+		Window: c.Window, FullLayers: c.fullLayers, HeadNorms: c.HeadNorms,
 	}
 }
 
-// defaultKV is int8 where it pays: in a GPU's decoding, which waits for memory. A classifier
+// DefaultKV is int8 where it pays: in a GPU's decoding, which waits for memory. A classifier
 // decodes nothing. A bias on the keys, as Qwen2's, can dwarf them, and would set their scale.
-func (c Config) defaultKV(info device.Info, profile quant.Profile) device.KVPrecision {
-	if keyBias := c.biases[0]; info.Kind != "cuda" || profile == quant.None || c.Classifier || keyBias {
+func (c Config) DefaultKV(info device.Info, profile quant.Profile) device.KVPrecision {
+	if keyBias := c.Biases[0]; info.Kind != "cuda" || profile == quant.None || c.Classifier || keyBias {
 		return device.KV16
 	}
 	return device.KVInt8
 }
 
-// configFile is what config.json says.
-type configFile struct {
+// File is what config.json says.
+type File struct {
 	Config
 	// outer is the family of the whole file, which may be a wrapper.
 	outer     *family
-	endTokens tokenList
-	stored    storedInfo
-	fp8       fp8Format
-	warnings  []string
+	EndTokens configjson.TokenList
+	// Warnings are for the user.
+	Warnings []string
+	// Settings is the whole file, and Text its part for the language model.
+	Settings, Text configjson.Object
 }
 
-func (f *configFile) warn(format string, args ...any) {
-	f.warnings = append(f.warnings, fmt.Sprintf(format, args...))
+func (f *File) warn(format string, args ...any) {
+	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
 }
 
-func parseConfig(top settings) (*configFile, error) {
-	file := &configFile{}
+// Parse checks config.json, and completes it as transformers does.
+func Parse(top configjson.Object) (*File, error) {
+	file := &File{}
 	text, err := file.parseFamily(top)
 	if err != nil {
 		return nil, err
 	}
-	if err := file.parseQuantization(top, text); err != nil {
-		return nil, err
-	}
+	file.Settings, file.Text = top, text
 	if err := file.parseClass(top); err != nil {
 		return nil, err
 	}
@@ -105,11 +110,11 @@ func parseConfig(top settings) (*configFile, error) {
 }
 
 // parseFamily returns the language model's settings.
-func (f *configFile) parseFamily(top settings) (text settings, err error) {
+func (f *File) parseFamily(top configjson.Object) (text configjson.Object, err error) {
 	if f.outer, err = findFamily(top, ""); err != nil {
 		return nil, err
 	}
-	if f.outer.withLayerTypes != "" && top.has("layer_types") {
+	if f.outer.withLayerTypes != "" && top.Has("layer_types") {
 		f.outer = families[f.outer.withLayerTypes]
 	}
 	if f.family = f.outer; f.outer.text == "" {
@@ -127,19 +132,19 @@ func (f *configFile) parseFamily(top settings) (text settings, err error) {
 	return text, nil
 }
 
-func textSettings(top settings) (settings, error) {
+func textSettings(top configjson.Object) (configjson.Object, error) {
 	var fields struct {
-		Text settings `json:"text_config"`
+		Text configjson.Object `json:"text_config"`
 	}
-	err := top.decode(&fields)
+	err := top.Decode(&fields)
 	return fields.Text, err
 }
 
-func findFamily(s settings, otherwise string) (*family, error) {
+func findFamily(s configjson.Object, otherwise string) (*family, error) {
 	fields := struct {
 		ModelType string `json:"model_type"`
 	}{otherwise}
-	if err := s.decode(&fields); err != nil {
+	if err := s.Decode(&fields); err != nil {
 		return nil, err
 	}
 	if found, ok := families[fields.ModelType]; ok {
@@ -150,14 +155,14 @@ func findFamily(s settings, otherwise string) (*family, error) {
 
 // parseClass settles the head. As in transformers, model_type alone chooses the
 // layers, so the class may be another family's: Ministral was published as a MistralForCausalLM.
-func (f *configFile) parseClass(top settings) error {
+func (f *File) parseClass(top configjson.Object) error {
 	var fields struct {
 		Architectures []string    `json:"architectures"`
 		Labels        map[int]any `json:"id2label"`
 		LabelCount    int         `json:"num_labels"`
 		ProblemType   string      `json:"problem_type"`
 	}
-	if err := top.decode(&fields); err != nil {
+	if err := top.Decode(&fields); err != nil {
 		return err
 	}
 	f.Architecture = f.outer.generator
@@ -179,7 +184,7 @@ func (f *configFile) parseClass(top settings) error {
 	}
 	// transformers leaves id2label out when it is the default of two.
 	f.Labels, f.ProblemType = cmp.Or(fields.LabelCount, len(fields.Labels), 2), fields.ProblemType
-	if err := checkSizes(size{"num_labels", f.Labels, maxWidth}); err != nil {
+	if err := checkSizes(size{"num_labels", f.Labels, MaxWidth}); err != nil {
 		return err
 	}
 	for i := range f.Labels {
@@ -192,19 +197,19 @@ func (f *configFile) parseClass(top settings) error {
 func defaultLabel(class int) string { return fmt.Sprintf("LABEL_%d", class) }
 
 // parseTokens reads the settings that a wrapper may have at either level.
-func (f *configFile) parseTokens(top, text settings) error {
+func (f *File) parseTokens(top, text configjson.Object) error {
 	f.PadToken = -1
 	var saysTied, saysUntied bool
-	for _, level := range []settings{top, text} {
+	for _, level := range []configjson.Object{top, text} {
 		var fields struct {
-			End  tokenList `json:"eos_token_id"`
-			Pad  *int32    `json:"pad_token_id"`
-			Tied *bool     `json:"tie_word_embeddings"`
+			End  configjson.TokenList `json:"eos_token_id"`
+			Pad  *int32               `json:"pad_token_id"`
+			Tied *bool                `json:"tie_word_embeddings"`
 		}
-		if err := level.decode(&fields); err != nil {
+		if err := level.Decode(&fields); err != nil {
 			return err
 		}
-		f.endTokens = append(f.endTokens, fields.End...)
+		f.EndTokens = append(f.EndTokens, fields.End...)
 		if fields.Pad != nil {
 			f.PadToken = *fields.Pad
 		}
@@ -212,6 +217,6 @@ func (f *configFile) parseTokens(top, text settings) error {
 			saysTied, saysUntied = saysTied || *fields.Tied, saysUntied || !*fields.Tied
 		}
 	}
-	f.tiedHead = saysTied || !saysUntied && f.outer.tiedHead
+	f.TiedHead = saysTied || !saysUntied && f.outer.tiedHead
 	return nil
 }

@@ -1,4 +1,4 @@
-package model
+package lora
 
 import (
 	"math"
@@ -9,6 +9,7 @@ import (
 
 	"bora/internal/checkpoint"
 	"bora/internal/device"
+	"bora/internal/model/weights"
 )
 
 // edit is what an adapter does to one module's weight, in the order of the
@@ -34,19 +35,21 @@ type edit struct {
 	bias checkpoint.Tensor
 }
 
-// apply returns the merged weight in float32, so that it is rounded only once, when quantized.
-func (e *edit) apply(weight device.Part, cols int) device.Part {
+func (e *edit) AddedRows() int { return e.addedRows }
+
+// Apply returns the merged weight in float32, so that it is rounded only once, when quantized.
+func (e *edit) Apply(weight device.Part, cols int) device.Part {
 	values := device.Floats{Cols: cols, Parts: []device.Part{weight}}.Float32s()
 	values = append(values, make([]float32, e.addedRows*cols)...)
 	merged := general(values, cols)
 	if e.tokenRows.Shape != nil {
-		rows := floats(e.tokenRows)
+		rows := weights.Floats(e.tokenRows)
 		for i, token := range e.tokens {
 			copy(row(merged, token), rows[i*cols:])
 		}
 	}
 	if e.a.Shape != nil {
-		a, b := general(floats(e.a), e.a.Shape[1]), general(floats(e.b), e.rank)
+		a, b := general(weights.Floats(e.a), e.a.Shape[1]), general(weights.Floats(e.b), e.rank)
 		if e.ofTable {
 			blas32.Gemm(blas.Trans, blas.Trans, e.scale, a, b, 1, merged)
 		} else {
@@ -59,7 +62,7 @@ func (e *edit) apply(weight device.Part, cols int) device.Part {
 	if e.magnitude.Shape != nil {
 		e.setMagnitudes(merged)
 	}
-	return device.Part{Rows: merged.Rows, DType: device.F32, Data: toBytes(values)}
+	return device.Part{Rows: merged.Rows, DType: device.F32, Data: weights.FloatTensor(values).Data}
 }
 
 func (e *edit) setMagnitudes(weight blas32.General) {
@@ -74,7 +77,7 @@ func (e *edit) setMagnitudes(weight blas32.General) {
 			}
 		}
 	}
-	factors := floats(e.magnitude)
+	factors := weights.Floats(e.magnitude)
 	squares := make([]float64, len(factors))
 	eachValue(func(output int, value *float32) { squares[output] += float64(*value) * float64(*value) })
 	for output, sum := range squares {
@@ -90,10 +93,10 @@ func (e *edit) setMagnitudes(weight blas32.General) {
 func blockDiagonal(factor checkpoint.Tensor, blocks int) checkpoint.Tensor {
 	rows, width := factor.Shape[0], factor.Shape[1]
 	expanded := general(make([]float32, rows*width*blocks), width*blocks)
-	for r, values := range slices.Collect(slices.Chunk(floats(factor), width)) {
+	for r, values := range slices.Collect(slices.Chunk(weights.Floats(factor), width)) {
 		copy(row(expanded, r)[r*blocks/rows*width:], values)
 	}
-	return floatTensor(expanded.Data, rows, expanded.Cols)
+	return weights.FloatTensor(expanded.Data, rows, expanded.Cols)
 }
 
 func general(values []float32, cols int) blas32.General {

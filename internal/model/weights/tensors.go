@@ -1,4 +1,4 @@
-package model
+package weights
 
 import (
 	"cmp"
@@ -8,18 +8,19 @@ import (
 
 	"bora/internal/checkpoint"
 	"bora/internal/device"
+	"bora/internal/model/arch"
 )
 
 var floatTypes = map[checkpoint.DType]device.DType{
 	checkpoint.F32: device.F32, checkpoint.F16: device.F16, checkpoint.BF16: device.BF16,
 }
 
-// tensorMap holds tensors by name.
-type tensorMap map[string]checkpoint.Tensor
+// Tensors holds tensors by name.
+type Tensors map[string]checkpoint.Tensor
 
-// checkFloats verifies that a tensor exists, has the shape and holds floats.
-func (t tensorMap) checkFloats(name string, shape ...int) error {
-	if err := t.checkShape(name, shape); err != nil {
+// CheckFloats verifies that a tensor exists, has the shape and holds floats.
+func (t Tensors) CheckFloats(name string, shape ...int) error {
+	if err := t.CheckShape(name, shape); err != nil {
 		return err
 	}
 	if _, ok := floatTypes[t[name].DType]; !ok {
@@ -28,7 +29,8 @@ func (t tensorMap) checkFloats(name string, shape ...int) error {
 	return nil
 }
 
-func (t tensorMap) checkShape(name string, shape []int) error {
+// CheckShape verifies that a tensor exists and has the shape.
+func (t Tensors) CheckShape(name string, shape []int) error {
 	tensor, ok := t[name]
 	if !ok {
 		return fmt.Errorf("the tensor %s is missing", name)
@@ -48,8 +50,8 @@ func matrix(tensor checkpoint.Tensor) device.Floats {
 	return device.Floats{Cols: tensor.Shape[len(tensor.Shape)-1], Parts: []device.Part{part}}
 }
 
-// floats copies the values of a tensor of any shape, whose type is in floatTypes or byteValues.
-func floats(tensor checkpoint.Tensor) []float32 {
+// Floats copies the values of a tensor of any shape, whose type is in floatTypes or byteValues.
+func Floats(tensor checkpoint.Tensor) []float32 {
 	if dtype, ok := floatTypes[tensor.DType]; ok {
 		part := device.Part{Rows: 1, DType: dtype, Data: tensor.Data}
 		return device.Floats{Cols: len(tensor.Data) / dtype.Bytes(), Parts: []device.Part{part}}.Float32s()
@@ -61,13 +63,14 @@ func floats(tensor checkpoint.Tensor) []float32 {
 	return values
 }
 
-func floatTensor(values []float32, shape ...int) checkpoint.Tensor {
+// FloatTensor views values as a tensor.
+func FloatTensor(values []float32, shape ...int) checkpoint.Tensor {
 	return checkpoint.Tensor{DType: checkpoint.F32, Shape: shape, Data: toBytes(values)}
 }
 
 // finiteVector reads gains or biases, which no device checks.
-func (t tensorMap) finiteVector(name string) ([]float32, error) {
-	values := floats(t[name])
+func (t Tensors) finiteVector(name string) ([]float32, error) {
+	values := Floats(t[name])
 	if slices.ContainsFunc(values, func(v float32) bool { return math.IsNaN(float64(v)) || math.IsInf(float64(v), 0) }) {
 		return nil, fmt.Errorf("the tensor %s holds NaN or infinity", name)
 	}
@@ -75,14 +78,14 @@ func (t tensorMap) finiteVector(name string) ([]float32, error) {
 }
 
 // headNorms reads the checked tensors of the layout's headGains.
-func (t tensorMap) headNorms(c Config, name func(headGain) string) (norms []device.HeadNorm, err error) {
-	for pair := range slices.Chunk(c.layout().headGains, 2) {
+func (t Tensors) headNorms(c arch.Config, name func(arch.HeadGain) string) (norms []device.HeadNorm, err error) {
+	for pair := range slices.Chunk(c.Layout().HeadGains, 2) {
 		query, queryErr := t.finiteVector(name(pair[0]))
 		key, keyErr := t.finiteVector(name(pair[1]))
 		if err := cmp.Or(queryErr, keyErr); err != nil {
 			return nil, err
 		}
-		norms = append(norms, device.HeadNorm{QueryGain: query, KeyGain: key, Epsilon: c.epsilon})
+		norms = append(norms, device.HeadNorm{QueryGain: query, KeyGain: key, Epsilon: c.Epsilon})
 	}
 	return norms, nil
 }

@@ -1,4 +1,4 @@
-package model
+package weights
 
 import (
 	"encoding/binary"
@@ -6,6 +6,8 @@ import (
 
 	"bora/internal/checkpoint"
 	"bora/internal/device"
+	"bora/internal/model/arch"
+	"bora/internal/model/configjson"
 	"bora/quant"
 )
 
@@ -27,14 +29,14 @@ type storedInfo struct {
 	Parameters int64         `json:"num_parameters"`
 }
 
-func parseStoredInfo(version int, object settings) (info storedInfo, err error) {
+func parseStoredInfo(version int, object configjson.Object) (info storedInfo, err error) {
 	switch {
 	case version > storedVersion:
 		return info, fmt.Errorf("this checkpoint has format version %d, and this Bora reads up to version %d: upgrade Bora, or quantize the original again", version, storedVersion)
 	case version < 1:
 		return info, fmt.Errorf("quantization_config has format_version %d, which Bora never wrote", version)
 	}
-	if err := object.decode(&info); err != nil {
+	if err := object.Decode(&info); err != nil {
 		return info, err
 	}
 	_, err = quant.ParseProfile(string(info.Profile))
@@ -60,38 +62,38 @@ func newField[T any](name string, dtype checkpoint.DType, values *[]T, shape ...
 
 // storedFields lists a linear's tensors, for reading and writing alike. The
 // spec needs its Norm, and Stored with its profile and sizes.
-func storedFields(l linear, spec *device.LinearSpec) []field {
+func storedFields(l arch.Linear, spec *device.LinearSpec) []field {
 	m := spec.Stored
 	rows, k := m.Rows, m.PaddedCols()
 	var fields []field
 	switch m.Profile {
 	case quant.None:
-		fields = append(fields, newField(l.name+".half", checkpoint.F16, &m.Half, rows, k))
+		fields = append(fields, newField(l.Name+".half", checkpoint.F16, &m.Half, rows, k))
 	case quant.S0:
-		fields = append(fields, newField(l.name+".int8", checkpoint.I8, &m.Int8, rows, k))
+		fields = append(fields, newField(l.Name+".int8", checkpoint.I8, &m.Int8, rows, k))
 	case quant.Q4:
 		fields = append(fields,
-			newField(l.name+".codes", checkpoint.U8, &m.Codes, rows, k/2),
-			newField(l.name+".steps", checkpoint.U8, &m.Steps, rows, k/quant.GroupSize/2),
-			newField(l.name+".offsets", checkpoint.I8, &m.Offsets, rows, k/quant.GroupSize))
+			newField(l.Name+".codes", checkpoint.U8, &m.Codes, rows, k/2),
+			newField(l.Name+".steps", checkpoint.U8, &m.Steps, rows, k/quant.GroupSize/2),
+			newField(l.Name+".offsets", checkpoint.I8, &m.Offsets, rows, k/quant.GroupSize))
 	}
 	if m.Profile != quant.None {
 		fields = append(fields,
-			newField(l.name+".input_scale", checkpoint.F32, &m.InputScale, k),
-			newField(l.name+".row_scale", checkpoint.F32, &m.RowScale, rows),
+			newField(l.Name+".input_scale", checkpoint.F32, &m.InputScale, k),
+			newField(l.Name+".row_scale", checkpoint.F32, &m.RowScale, rows),
 			field{
-				name: l.name + rotationBlockSuffix, dtype: checkpoint.I32, shape: []int{1},
+				name: l.Name + rotationBlockSuffix, dtype: checkpoint.I32, shape: []int{1},
 				get: func() []byte { return binary.LittleEndian.AppendUint32(nil, uint32(m.RotationBlock)) },
 				set: func(data []byte) { m.RotationBlock = int(binary.LittleEndian.Uint32(data)) },
 			})
 	}
-	if l.bias {
-		fields = append(fields, newField(l.name+".bias", checkpoint.F32, &spec.Bias, rows))
+	if l.Bias {
+		fields = append(fields, newField(l.Name+".bias", checkpoint.F32, &spec.Bias, rows))
 	}
 	if spec.Norm != nil {
-		fields = append(fields, newField(l.name+".norm_gain", checkpoint.F32, &spec.Norm.Gain, l.cols))
+		fields = append(fields, newField(l.Name+".norm_gain", checkpoint.F32, &spec.Norm.Gain, l.Cols))
 		if spec.Norm.Centered {
-			fields = append(fields, newField(l.name+".norm_bias", checkpoint.F32, &spec.Norm.Bias, l.cols))
+			fields = append(fields, newField(l.Name+".norm_bias", checkpoint.F32, &spec.Norm.Bias, l.Cols))
 		}
 	}
 	return fields
@@ -99,42 +101,42 @@ func storedFields(l linear, spec *device.LinearSpec) []field {
 
 // stored is the weights of a checkpoint that Quantize wrote.
 type stored struct {
-	config  Config
+	config  arch.Config
 	profile quant.Profile
-	tensors tensorMap
+	tensors Tensors
 	scratch *scratch
 }
 
-func (s *stored) emptySpec(l linear) device.LinearSpec {
-	spec := l.spec(s.config)
-	spec.Stored = &quant.Matrix{Profile: l.profile(s.profile), Rows: l.rows(), Cols: l.cols}
+func (s *stored) emptySpec(l arch.Linear) device.LinearSpec {
+	spec := l.Spec(s.config)
+	spec.Stored = &quant.Matrix{Profile: l.Profile(s.profile), Rows: l.Rows(), Cols: l.Cols}
 	return spec
 }
 
 // check verifies the tensors' names, types and shapes, and completes the
 // configuration. Values are checked as they are loaded, when they must be read anyway.
 func (s *stored) check() (err error) {
-	for i, l := range s.config.layout().linears[:linearsPerLayer] {
+	for i, l := range s.config.Layout().Linears[:arch.LinearsPerLayer] {
 		// An adapter may have added biases that the family lacks.
-		if _, ok := s.tensors[l.name+".bias"]; ok {
-			s.config.biases[i] = true
+		if _, ok := s.tensors[l.Name+".bias"]; ok {
+			s.config.Biases[i] = true
 		}
 	}
-	layout := s.config.layout()
-	expected := len(layout.tables) + len(layout.headGains)
-	for _, g := range layout.headGains {
-		if err := s.tensors.checkFloats(g.name, s.config.HeadDim); err != nil {
+	layout := s.config.Layout()
+	expected := len(layout.Tables) + len(layout.HeadGains)
+	for _, g := range layout.HeadGains {
+		if err := s.tensors.CheckFloats(g.Name, s.config.HeadDim); err != nil {
 			return err
 		}
 	}
-	for _, t := range layout.tables {
-		if err := s.tensors.checkFloats(t.name, t.module.rows, t.cols); err != nil {
+	for _, t := range layout.Tables {
+		if err := s.tensors.CheckFloats(t.Name, t.Module.Rows, t.Cols); err != nil {
 			return err
 		}
 	}
-	for _, l := range layout.linears {
+	for _, l := range layout.Linears {
 		for _, f := range storedFields(l, new(s.emptySpec(l))) {
-			if err := s.tensors.checkShape(f.name, f.shape); err != nil {
+			if err := s.tensors.CheckShape(f.name, f.shape); err != nil {
 				return err
 			}
 			if dtype := s.tensors[f.name].DType; dtype != f.dtype {
@@ -146,16 +148,16 @@ func (s *stored) check() (err error) {
 	if len(s.tensors) != expected {
 		return fmt.Errorf("there are %d tensors, but the configuration implies %d", len(s.tensors), expected)
 	}
-	s.config.headNorms, err = s.tensors.headNorms(s.config, func(g headGain) string { return g.name })
+	s.config.HeadNorms, err = s.tensors.headNorms(s.config, func(g arch.HeadGain) string { return g.Name })
 	return err
 }
 
 func (s *stored) inputs() (groups [][]checkpoint.Tensor) {
-	layout := s.config.layout()
-	for _, t := range layout.tables {
-		groups = append(groups, []checkpoint.Tensor{s.tensors[t.name]})
+	layout := s.config.Layout()
+	for _, t := range layout.Tables {
+		groups = append(groups, []checkpoint.Tensor{s.tensors[t.Name]})
 	}
-	for _, l := range layout.linears {
+	for _, l := range layout.Linears {
 		var group []checkpoint.Tensor
 		for _, f := range storedFields(l, new(s.emptySpec(l))) {
 			group = append(group, s.tensors[f.name])
@@ -165,9 +167,9 @@ func (s *stored) inputs() (groups [][]checkpoint.Tensor) {
 	return groups
 }
 
-func (s *stored) table(t table) device.Floats { return matrix(s.tensors[t.name]) }
+func (s *stored) Table(t arch.Table) device.Floats { return matrix(s.tensors[t.Name]) }
 
-func (s *stored) linear(l linear) (device.LinearSpec, error) {
+func (s *stored) Linear(l arch.Linear) (device.LinearSpec, error) {
 	spec := s.emptySpec(l)
 	for _, f := range storedFields(l, &spec) {
 		data, err := s.read(f)
@@ -186,27 +188,4 @@ func (s *stored) read(f field) ([]byte, error) {
 	}
 	values, err := s.tensors.finiteVector(f.name)
 	return toBytes(values), err
-}
-
-// storedTable keeps a table in the type that it was published in.
-func storedTable(floats device.Floats) checkpoint.Tensor {
-	part := floats.Parts[0]
-	tensor := checkpoint.Tensor{Shape: []int{part.Rows, floats.Cols}, Data: part.Data}
-	for stored, dtype := range floatTypes {
-		if dtype == part.DType {
-			tensor.DType = stored
-		}
-	}
-	return tensor
-}
-
-func storeHeadNorms(writer *checkpoint.Writer, c Config) error {
-	for i, g := range c.layout().headGains {
-		norm := c.headNorms[i/2]
-		gain := [][]float32{norm.QueryGain, norm.KeyGain}[i%2]
-		if err := writer.Add(g.name, floatTensor(gain, len(gain))); err != nil {
-			return err
-		}
-	}
-	return nil
 }

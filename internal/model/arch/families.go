@@ -1,4 +1,4 @@
-package model
+package arch
 
 import (
 	"encoding/json"
@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"bora/internal/device"
+	"bora/internal/model/configjson"
 )
 
 // decoder is what some families share: the names of their modules, and what the
@@ -26,7 +27,7 @@ type decoder struct {
 
 	// keys has the settings that config.json spells otherwise than Llama's does.
 	keys     map[string]string
-	required []requirement
+	required []configjson.Requirement
 }
 
 var llamaDecoder = &decoder{
@@ -34,13 +35,13 @@ var llamaDecoder = &decoder{
 	attentionNorm: "input_layernorm", qkv: []string{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, out: "self_attn.o_proj",
 	mlpNorm: "post_attention_layernorm", up: []string{"mlp.gate_proj", "mlp.up_proj"}, down: "mlp.down_proj",
 	activation: device.SwiGLU,
-	required: []requirement{
-		only("hidden_act", `"silu"`, `"swish"`),
-		only("rope_interleaved", "false"),
-		only("partial_rotary_factor", "1"),
-		only("is_causal", "true"),
-		only("interleaved_sliding_window"),
-		only("per_layer_config", "{}"),
+	required: []configjson.Requirement{
+		configjson.Only("hidden_act", `"silu"`, `"swish"`),
+		configjson.Only("rope_interleaved", "false"),
+		configjson.Only("partial_rotary_factor", "1"),
+		configjson.Only("is_causal", "true"),
+		configjson.Only("interleaved_sliding_window"),
+		configjson.Only("per_layer_config", "{}"),
 	},
 }
 
@@ -53,12 +54,12 @@ var gpt2Decoder = &decoder{
 		"hidden_size": "n_embd", "intermediate_size": "n_inner", "num_hidden_layers": "n_layer", "num_attention_heads": "n_head",
 		"max_position_embeddings": "n_positions", "rms_norm_eps": "layer_norm_epsilon",
 	},
-	required: []requirement{
-		only("activation_function", `"gelu_new"`, `"gelu_pytorch_tanh"`, `"gelu_fast"`),
-		only("scale_attn_weights", "true"),
-		only("scale_attn_by_inverse_layer_idx", "false"),
-		only("add_cross_attention", "false"),
-		only("pruned_heads", "{}"),
+	required: []configjson.Requirement{
+		configjson.Only("activation_function", `"gelu_new"`, `"gelu_pytorch_tanh"`, `"gelu_fast"`),
+		configjson.Only("scale_attn_weights", "true"),
+		configjson.Only("scale_attn_by_inverse_layer_idx", "false"),
+		configjson.Only("add_cross_attention", "false"),
+		configjson.Only("pruned_heads", "{}"),
 	},
 }
 
@@ -87,7 +88,7 @@ type family struct {
 	withLayerTypes string
 
 	// defaults stand in for absent settings, and fixed replaces those that the class never reads.
-	defaults, fixed settings
+	defaults, fixed configjson.Object
 	tiedHead        bool
 	windows         windowRule
 	// qkvBias is there whatever attention_bias says.
@@ -153,8 +154,8 @@ var families = map[string]*family{
 }
 
 // overlay merges JSON objects, of which the later win.
-func overlay(objects ...string) settings {
-	merged := settings{}
+func overlay(objects ...string) configjson.Object {
+	merged := configjson.Object{}
 	for _, object := range objects {
 		if err := json.Unmarshal([]byte(object), &merged); err != nil {
 			panic(err)
@@ -167,11 +168,11 @@ func overlay(objects ...string) settings {
 var nullable = []string{"sliding_window", "num_key_value_heads", "head_dim", "pad_token_id"}
 
 // complete returns the settings as the family's configuration class holds them.
-func (f *family) complete(file settings) settings {
-	s := settings{}
+func (f *family) complete(file configjson.Object) configjson.Object {
+	s := configjson.Object{}
 	maps.Copy(s, f.defaults)
 	for key, value := range file {
-		if file.has(key) || slices.Contains(nullable, key) {
+		if file.Has(key) || slices.Contains(nullable, key) {
 			s[key] = value
 		}
 	}

@@ -1,4 +1,4 @@
-package model
+package weights
 
 import (
 	"cmp"
@@ -7,11 +7,12 @@ import (
 
 	"bora/internal/checkpoint"
 	"bora/internal/device"
+	"bora/internal/model/arch"
 )
 
 // fileWeights are weights that come from a checkpoint's files.
 type fileWeights interface {
-	weights
+	reader
 	// inputs lists the tensors behind each table, and then behind each linear.
 	inputs() [][]checkpoint.Tensor
 }
@@ -20,7 +21,7 @@ type fileWeights interface {
 // the disk busy with the entries that follow the one in use, and hands on only
 // copies: the files may be overwritten or cut at any time, and C cannot survive a fault.
 type fileReader struct {
-	weights
+	reader
 	*checkpoint.ReadAhead
 	files  *checkpoint.Weights
 	inputs [][]checkpoint.Tensor
@@ -34,40 +35,38 @@ type fileReader struct {
 	tableErr error
 }
 
-func newFileReader(w fileWeights, files *checkpoint.Weights, scratch *scratch, l layout) *fileReader {
-	r := &fileReader{weights: w, files: files, inputs: w.inputs(), order: map[string]int{}, scratch: scratch, tables: map[*byte]weak.Pointer[byte]{}}
+func newFileReader(w fileWeights, files *checkpoint.Weights, scratch *scratch, l arch.Layout) *fileReader {
+	r := &fileReader{reader: w, files: files, inputs: w.inputs(), order: map[string]int{}, scratch: scratch, tables: map[*byte]weak.Pointer[byte]{}}
 	r.ReadAhead = checkpoint.NewReadAhead(r.inputs)
-	for i, t := range l.tables {
-		r.order[t.name] = i
+	for i, t := range l.Tables {
+		r.order[t.Name] = i
 	}
-	for i, entry := range l.linears {
-		r.order[entry.name] = len(l.tables) + i
+	for i, entry := range l.Linears {
+		r.order[entry.Name] = len(l.Tables) + i
 	}
 	return r
 }
 
-// table has memory of its own, which a back end may keep.
-func (r *fileReader) table(t table) (floats device.Floats) {
-	entry := r.order[t.name]
+func (r *fileReader) Table(t arch.Table) (floats device.Floats) {
+	entry := r.order[t.Name]
 	r.Reach(entry)
 	err := r.files.Guard(func() error {
-		floats = r.weights.table(t)
+		floats = r.reader.Table(t)
 		return r.copyParts(entry, floats.Parts, r.readTable)
 	})
 	if r.tableErr = cmp.Or(r.tableErr, err); err != nil {
-		zeros := device.Part{Rows: t.module.rows, DType: device.BF16, Data: make([]byte, 2*t.module.rows*t.cols)}
-		return device.Floats{Cols: t.cols, Parts: []device.Part{zeros}}
+		zeros := device.Part{Rows: t.Module.Rows, DType: device.BF16, Data: make([]byte, 2*t.Module.Rows*t.Cols)}
+		return device.Floats{Cols: t.Cols, Parts: []device.Part{zeros}}
 	}
 	return floats
 }
 
-// linear's matrix is valid until the next call.
-func (r *fileReader) linear(l linear) (spec device.LinearSpec, err error) {
-	entry := r.order[l.name]
+func (r *fileReader) Linear(l arch.Linear) (spec device.LinearSpec, err error) {
+	entry := r.order[l.Name]
 	r.Reach(entry)
 	r.scratch.used = 0
 	err = r.files.Guard(func() (err error) {
-		if spec, err = r.weights.linear(l); err != nil {
+		if spec, err = r.reader.Linear(l); err != nil {
 			return err
 		}
 		return r.copyParts(entry, spec.Floats.Parts, r.scratch.read)

@@ -1,4 +1,4 @@
-package model
+package arch
 
 import (
 	"cmp"
@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"bora/internal/model/configjson"
 )
 
 // key is the decoder's spelling of one of Llama's settings.
 func (d *decoder) key(llamas string) string { return cmp.Or(d.keys[llamas], llamas) }
 
 // parseDecoder reads the language model's shape from its completed settings.
-func (f *configFile) parseDecoder(s settings) error {
+func (f *File) parseDecoder(s configjson.Object) error {
 	family := f.family
-	err := s.require(family.required...)
+	err := s.Require(family.required...)
 	read := func(key string, value any) {
-		if key = family.key(key); err == nil && s.has(key) {
+		if key = family.key(key); err == nil && s.Has(key) {
 			if err = json.Unmarshal(s[key], value); err != nil {
 				err = fmt.Errorf("%s: %w", key, err)
 			}
@@ -29,19 +31,19 @@ func (f *configFile) parseDecoder(s settings) error {
 		err = cmp.Or(err, checkSizes(size{family.key(key), value, limit}))
 		return max(value, 1)
 	}
-	f.Hidden = readSize("hidden_size", 0, maxWidth)
-	f.Intermediate = readSize("intermediate_size", 4*f.Hidden, maxWidth)
-	f.Layers = readSize("num_hidden_layers", 0, maxCount)
-	f.Heads = readSize("num_attention_heads", 0, maxCount)
+	f.Hidden = readSize("hidden_size", 0, MaxWidth)
+	f.Intermediate = readSize("intermediate_size", 4*f.Hidden, MaxWidth)
+	f.Layers = readSize("num_hidden_layers", 0, MaxCount)
+	f.Heads = readSize("num_attention_heads", 0, MaxCount)
 	f.KVHeads = readSize("num_key_value_heads", f.Heads, f.Heads)
-	f.HeadDim = readSize("head_dim", f.Hidden/f.Heads, maxCount)
+	f.HeadDim = readSize("head_dim", f.Hidden/f.Heads, MaxCount)
 	f.Vocabulary = readSize("vocab_size", 0, maxLength)
 	f.MaxPositions = readSize("max_position_embeddings", 0, maxLength)
 	var attentionBias, mlpBias bool
-	read("rms_norm_eps", &f.epsilon)
+	read("rms_norm_eps", &f.Epsilon)
 	read("attention_bias", &attentionBias)
 	read("mlp_bias", &mlpBias)
-	f.biases = [linearsPerLayer]bool{attentionBias || family.qkvBias, attentionBias, mlpBias, mlpBias}
+	f.Biases = [LinearsPerLayer]bool{attentionBias || family.qkvBias, attentionBias, mlpBias, mlpBias}
 
 	rotary := family.positions == ""
 	switch {
@@ -49,8 +51,8 @@ func (f *configFile) parseDecoder(s settings) error {
 		return err
 	case f.Heads%f.KVHeads != 0:
 		return fmt.Errorf("num_attention_heads, %d, is not a multiple of num_key_value_heads, %d", f.Heads, f.KVHeads)
-	case f.epsilon <= 0:
-		return fmt.Errorf("%s is %g: it must be positive", family.key("rms_norm_eps"), f.epsilon)
+	case f.Epsilon <= 0:
+		return fmt.Errorf("%s is %g: it must be positive", family.key("rms_norm_eps"), f.Epsilon)
 	case len(family.qkv) == 1 && f.Hidden%f.Heads != 0:
 		return fmt.Errorf("%s, %d, is not a multiple of %s, %d", family.key("hidden_size"), f.Hidden, family.key("num_attention_heads"), f.Heads)
 	case rotary && f.HeadDim%2 != 0:
@@ -66,14 +68,14 @@ const (
 	slidingLayer = "sliding_attention"
 )
 
-func (f *configFile) parseWindows(s settings) error {
+func (f *File) parseWindows(s configjson.Object) error {
 	var fields struct {
 		Window       *int     `json:"sliding_window"`
 		Enabled      bool     `json:"use_sliding_window"`
 		FirstSliding int      `json:"max_window_layers"`
 		LayerTypes   []string `json:"layer_types"`
 	}
-	if err := s.decode(&fields); err != nil {
+	if err := s.Decode(&fields); err != nil {
 		return err
 	}
 	rule := f.family.windows

@@ -1,17 +1,13 @@
-package model
+package weights
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"math"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
 
 	"bora/internal/checkpoint"
-	"bora/quant"
 )
 
 // fp8Format is what quantization_config says of 8-bit float weights.
@@ -20,80 +16,6 @@ type fp8Format struct {
 	declared bool
 	// blocks are the rows and columns that may share a scale.
 	blocks [][2]int
-}
-
-// quantization is the quantization_config of transformers' own FP8 (which
-// Mistral and Qwen publish), FBGEMM, compressed-tensors or ModelOpt.
-type quantization struct {
-	Method    string `json:"quant_method"`
-	Version   int    `json:"format_version"`
-	Block     [2]int `json:"weight_block_size"`
-	Algorithm string `json:"quant_algo"`
-	Groups    map[string]struct {
-		Weights struct {
-			Type  string `json:"type"`
-			Bits  int    `json:"num_bits"`
-			Block any    `json:"block_structure"`
-		} `json:"weights"`
-	} `json:"config_groups"`
-}
-
-// parseQuantization accepts Bora's own stored format and FP8, and names any other.
-func (f *configFile) parseQuantization(top, text settings) (err error) {
-	if !top.has("quantization_config") && text.has("quantization_config") {
-		top = text
-	}
-	var fields struct {
-		Object settings `json:"quantization_config"`
-	}
-	var q quantization
-	if err := top.decode(&fields); err != nil {
-		return err
-	}
-	if err := fields.Object.decode(&q); err != nil {
-		return fmt.Errorf("quantization_config: %w", err)
-	}
-	format, advice := cmp.Or(q.Method, "an unnamed method"), ""
-	switch {
-	case q.Method == storedMethod:
-		f.stored, err = parseStoredInfo(q.Version, fields.Object)
-		return err
-	case top.has("quantization"):
-		format = "MLX"
-	case len(fields.Object) == 0:
-		return nil
-	case q.isFP8():
-		f.fp8 = fp8Format{declared: true, blocks: q.blocks()}
-		// Rotated weights would load, and give nonsense.
-		return fields.Object.require(only("transform_config", "{}"))
-	case q.Method == "bitsandbytes" || fields.Object["load_in_4bit"] != nil || fields.Object["load_in_8bit"] != nil:
-		format, advice = "bitsandbytes", "; or, in Python, AutoModelForCausalLM.from_pretrained(MODEL).dequantize().save_pretrained(FOLDER) converts this one"
-	case q.Method == "awq" || q.Method == "gptq":
-		format = strings.ToUpper(q.Method)
-	}
-	return fmt.Errorf("checkpoints quantized with %s are not supported, unless to FP8: use the original, which Bora quantizes to %s or %s itself%s",
-		format, quant.S0, quant.Q4, advice)
-}
-
-func (q quantization) isFP8() bool {
-	for _, group := range q.Groups {
-		if group.Weights.Type != "float" || group.Weights.Bits != 8 {
-			return false
-		}
-	}
-	return q.Method == "fp8" || q.Method == "fbgemm_fp8" || q.Method == "modelopt" && q.Algorithm == "FP8" ||
-		q.Method == "compressed-tensors" && len(q.Groups) > 0
-}
-
-func (q quantization) blocks() [][2]int {
-	blocks := [][2]int{q.Block}
-	for _, group := range q.Groups {
-		// It is a list of two, or in older files a text such as "128x128".
-		var block [2]int
-		_, _ = fmt.Sscan(strings.NewReplacer("[", "", "]", "", "x", " ").Replace(fmt.Sprint(group.Weights.Block)), &block[0], &block[1])
-		blocks = append(blocks, block)
-	}
-	return slices.DeleteFunc(blocks, func(block [2]int) bool { return min(block[0], block[1]) < 1 || max(block[0], block[1]) > maxWidth })
 }
 
 // byteValues decode the types of one byte. The last two are for scales, and are powers of two.
@@ -145,7 +67,7 @@ type fp8Scales struct {
 var scaleSuffixes = []string{".weight_scale_inv", ".weight_scale", ".qscale_weight", ".scale"}
 
 // takeScales removes the scales of a module's FP8 weight from the tensors.
-func (f fp8Format) takeScales(tensors tensorMap, module string, shape []int) (fp8Scales, error) {
+func (f fp8Format) takeScales(tensors Tensors, module string, shape []int) (fp8Scales, error) {
 	for _, suffix := range scaleSuffixes {
 		tensor, ok := tensors[module+suffix]
 		if !ok {
@@ -164,7 +86,7 @@ func (f fp8Format) takeScales(tensors tensorMap, module string, shape []int) (fp
 		return fp8Scales{}, fmt.Errorf("the tensor %s is missing: an FP8 weight needs it, or %s", module+scaleSuffixes[0], module+scaleSuffixes[1])
 	}
 	// The model was only cast to FP8.
-	return fp8Scales{floatTensor([]float32{1}), [2]int(shape)}, nil
+	return fp8Scales{FloatTensor([]float32{1}), [2]int(shape)}, nil
 }
 
 // findBlock prefers a declared block, since the last of a row or column may be cut.
@@ -187,7 +109,7 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 func (s fp8Scales) apply(weight checkpoint.Tensor) checkpoint.Tensor {
 	weight.Data = bytes.Clone(weight.Data) // Only this goroutine survives a fault in a mapped file.
 	rows, cols := weight.Shape[0], weight.Shape[1]
-	scales, decoded := floats(s.tensor), byteValues[weight.DType]
+	scales, decoded := Floats(s.tensor), byteValues[weight.DType]
 	values := make([]float32, rows*cols)
 	var group sync.WaitGroup
 	for first, band := 0, ceilDiv(rows, runtime.GOMAXPROCS(0)); first < rows; first += band {
@@ -203,5 +125,5 @@ func (s fp8Scales) apply(weight checkpoint.Tensor) checkpoint.Tensor {
 		})
 	}
 	group.Wait()
-	return floatTensor(values, rows, cols)
+	return FloatTensor(values, rows, cols)
 }

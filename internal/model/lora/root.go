@@ -1,4 +1,4 @@
-package model
+package lora
 
 import (
 	"errors"
@@ -19,9 +19,9 @@ const (
 	maxCompanionBytes = 128 << 20
 )
 
-// copyAdapter brings an adapter's files from beneath a root to a private folder, where
+// Copy brings an adapter's files from beneath a root to a private folder, where
 // whatever reads them by path meets no link, and no change while it reads.
-func copyAdapter(to string, root *os.Root, folder string, maxBytes int64) error {
+func Copy(to string, root *os.Root, folder string, maxBytes int64) error {
 	// Opening a FIFO as a root would wait for its writer.
 	if info, err := root.Stat(folder); err != nil {
 		return err
@@ -78,7 +78,7 @@ func copyFromRoot(to string, root *os.Root, name string, limit int64) error {
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", name)
 	case info.Size() > limit:
-		return fmt.Errorf("%w: %s has %d bytes, and the most is %d", ErrAdapterTooLarge, name, info.Size(), limit)
+		return fmt.Errorf("%w: %s has %d bytes, and the most is %d", ErrTooLarge, name, info.Size(), limit)
 	}
 	copied, err := os.Create(to)
 	if err != nil {

@@ -1,4 +1,4 @@
-package model
+package arch
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"bora/internal/device"
+	"bora/internal/model/configjson"
 )
 
 // rotation is all that positions do to queries and keys.
@@ -59,12 +60,12 @@ var ropeTypes = map[string]func(r rope, pair, headDim int) float64{
 	"yarn":    rope.yarnShare,
 }
 
-func (f *configFile) parseRope(s settings) error {
+func (f *File) parseRope(s configjson.Object) error {
 	var fields struct {
-		Scaling    settings `json:"rope_scaling"`
-		Parameters settings `json:"rope_parameters"`
+		Scaling    configjson.Object `json:"rope_scaling"`
+		Parameters configjson.Object `json:"rope_parameters"`
 	}
-	if err := s.decode(&fields); err != nil {
+	if err := s.Decode(&fields); err != nil {
 		return err
 	}
 	key, object := "rope_parameters", fields.Parameters
@@ -91,30 +92,30 @@ func (f *configFile) parseRope(s settings) error {
 }
 
 // readRope completes a rope object from the settings around it.
-func (f *configFile) readRope(s, object settings) (rope, error) {
+func (f *File) readRope(s, object configjson.Object) (rope, error) {
 	outer := struct {
 		Theta           float64 `json:"rope_theta"`
 		OriginalContext float64 `json:"original_max_position_embeddings"`
 	}{Theta: 10000}
-	if err := s.decode(&outer); err != nil {
+	if err := s.Decode(&outer); err != nil {
 		return rope{}, err
 	}
 	r := rope{Theta: outer.Theta, Truncate: true}
-	if err := object.decode(&r); err != nil {
+	if err := object.Decode(&r); err != nil {
 		return r, err
 	}
 	r.Type = cmp.Or(r.Type, r.OlderType, "default")
 	if r.Type == "llama3" || r.Type == "yarn" {
 		r.OriginalContext = cmp.Or(outer.OriginalContext, r.OriginalContext, float64(f.MaxPositions))
 	}
-	if r.Type == "yarn" && !object.has("factor") {
+	if r.Type == "yarn" && !object.Has("factor") {
 		r.Factor = float64(f.MaxPositions) / r.OriginalContext
 	}
 	r.FastTurns, r.SlowTurns = cmp.Or(r.FastTurns, 32), cmp.Or(r.SlowTurns, 1)
 	if !f.family.queryGrowth {
 		r.QueryBeta = 0
 	}
-	return r, cmp.Or(object.require(only("partial_rotary_factor", "1"), only(fullLayer), only(slidingLayer)), r.check())
+	return r, cmp.Or(object.Require(configjson.Only("partial_rotary_factor", "1"), configjson.Only(fullLayer), configjson.Only(slidingLayer)), r.check())
 }
 
 func (r rope) check() error {

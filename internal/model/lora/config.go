@@ -1,4 +1,4 @@
-package model
+package lora
 
 import (
 	"bytes"
@@ -11,6 +11,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"bora/internal/model/arch"
+	"bora/internal/model/configjson"
+	"bora/internal/model/weights"
 )
 
 // adapterConfig is what a merge needs from adapter_config.json. Which modules
@@ -56,27 +60,27 @@ const (
 	convertAdvice = "peft's save_pretrained(FOLDER, path_initial_model_for_weight_conversion=INITIAL_ADAPTER) converts it to plain LoRA"
 )
 
-func parseAdapterConfig(s settings) (adapterConfig, error) {
+func parseAdapterConfig(s configjson.Object) (adapterConfig, error) {
 	config := adapterConfig{Rank: 8, Alpha: 8}
-	if err := s.require(only("task_type", `"CAUSAL_LM"`, `"`+classifierTask+`"`)); err != nil {
+	if err := s.Require(configjson.Only("task_type", `"CAUSAL_LM"`, `"`+classifierTask+`"`)); err != nil {
 		return config, err
 	}
 	// peft gains variants with every release, each behind a key that is off by default.
-	var switches []requirement
+	var switches []configjson.Requirement
 	for _, key := range slices.Sorted(maps.Keys(s)) {
 		if !slices.Contains(knownAdapterKeys, key) && !strings.HasPrefix(key, "unsloth_") {
-			switches = append(switches, only(key, "false", "{}", "[]"))
+			switches = append(switches, configjson.Only(key, "false", "{}", "[]"))
 		}
 	}
-	if err := cmp.Or(s.require(only("peft_type", `"LORA"`)), s.require(switches...)); err != nil {
+	if err := cmp.Or(s.Require(configjson.Only("peft_type", `"LORA"`)), s.Require(switches...)); err != nil {
 		return config, fmt.Errorf("%w; %s", err, mergeAdvice)
 	}
-	if err := s.decode(&config); err != nil {
+	if err := s.Decode(&config); err != nil {
 		return config, err
 	}
 	for _, span := range config.Replication {
-		if span[0] < 0 || span[1] < span[0] || span[1] > maxCount || len(config.layers) > maxCount {
-			return config, fmt.Errorf("layer_replication has the range %v: ranges ascend from 0, and add up to at most %d layers", span, maxCount)
+		if span[0] < 0 || span[1] < span[0] || span[1] > arch.MaxCount || len(config.layers) > arch.MaxCount {
+			return config, fmt.Errorf("layer_replication has the range %v: ranges ascend from 0, and add up to at most %d layers", span, arch.MaxCount)
 		}
 		for layer := span[0]; layer < span[1]; layer++ {
 			config.layers = append(config.layers, layer)
@@ -105,7 +109,7 @@ func (c *adapterConfig) parseInitializer() error {
 
 // saves says that a module outside the layers is among modules_to_save.
 func (c adapterConfig) saves(module string) bool {
-	return slices.ContainsFunc(c.Saved, func(name string) bool { return strings.HasSuffix(module, canonicalName(name)) })
+	return slices.ContainsFunc(c.Saved, func(name string) bool { return strings.HasSuffix(module, weights.CanonicalName(name)) })
 }
 
 // trainedTokens has the indices by the end of a module's name, which is empty for a plain list.
