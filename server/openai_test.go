@@ -27,11 +27,21 @@ func TestCompletionSettings(t *testing.T) {
 		Input: predict.Input{Text: new("hi")}, Params: allParams, BatchSize: 1, Choices: 1,
 		FallbackOutputTokens: 16, ShowSpecialTokens: true, OmitSpecialTokens: true, KeepStopText: true,
 	}
+	want.Formatter.TruncateStep = new(0) // for truncate_prompt_tokens
 	want.Params.LogitBias, want.Params.StopTokenIDs = map[int32]float64{7: -100}, []int32{4}
 	equal(t, h.only(), want)
 
 	h.post(completions, `{"prompt":"hi","stop":[],"seed":-1,"max_tokens":30,"max_completion_tokens":40,"truncate_prompt_tokens":-1}`).is(200)
 	equal(t, h.only().Params, predict.Params{StoppingWords: []string{}, Seed: new(int64(-1)), MaxOutputTokens: new(40), MaxInputTokens: new(60), BestOf: new(1)})
+}
+
+func TestARequestCarriesItsTruncateStep(t *testing.T) {
+	h := servingFake(t, Config{})
+	for route, input := range map[string]string{completions: `"prompt":"hi"`, chat: userSaysHi} {
+		h.post(route, `{`+input+`,"truncate_prompt_tokens":50,"formatter":{"truncate_step":16}}`).is(200)
+		equal(t, h.only().Formatter, prompt.FormatterSettings{TruncateStep: new(16)})
+		h.post(route, `{`+input+`,"formatter":{"bot_template":"{message}"}}`).is(400, "bot_template")
+	}
 }
 
 func TestNullIsUnset(t *testing.T) {

@@ -94,7 +94,8 @@ type rewardInput struct {
 func (l *loader) shapeReward(reward *predict.Reward) {
 	settings, template := l.Settings, l.rewardInput.template
 	reward.Template, reward.Formatter, reward.Suffix = nil, settings.RewardFormatter, settings.RewardSuffix
-	hasFormatter := settings.RewardFormatter != prompt.FormatterSettings{}
+	// A step alone says nothing of the input's shape.
+	hasFormatter := settings.RewardFormatter != prompt.FormatterSettings{TruncateStep: settings.RewardFormatter.TruncateStep}
 	limit := plainRewardTokens
 	if template != nil && l.RewardTemplate != "off" && (!hasFormatter || l.RewardTemplate != "auto") {
 		reward.Template, limit = template, templatedRewardTokens

@@ -67,6 +67,7 @@ func TestWhatShapesTheRewardModelsInput(t *testing.T) {
 	const formatter = `reward_formatter: {memory_template: "", prompt_template: ""}, `
 	for _, test := range []struct{ flag, settings, context, suffix string }{
 		{"auto", ``, "[INST] Why?[/INST] ", "</s>"},
+		{"auto", `reward_formatter: {truncate_step: 64}, `, "[INST] Why?[/INST] ", "</s>"},
 		{"auto", formatter, "User: Why?\nBot:", "."},
 		{"off", ``, "<START>\nUser: Why?\nBot:", "."},
 		{file, formatter, "<Why?><", ">"},

@@ -68,6 +68,9 @@ func (p *predictor) formatRaw(ctx context.Context, request *Request, lengths len
 	case err != nil:
 		return input, err
 	case limit == lengths.maxInput && len(input.IDs) > limit:
+		if limit, err = p.steppedLimit(ctx, request, input.IDs, limit); err != nil {
+			return input, err
+		}
 		input.IDs, input.Cut = p.bos.keepEnd(input.IDs, limit), true
 	case input.Cut:
 		return input, invalid("text", "has at least %d tokens, but %s", limit+1, lengths.contextRule())
@@ -77,6 +80,20 @@ func (p *predictor) formatRaw(ctx context.Context, request *Request, lengths len
 		input.Text = p.textWithoutBOS(input.IDs)
 	}
 	return input, nil
+}
+
+// steppedLimit returns the length to which a raw prompt is cut whose ids exceed limit.
+func (p *predictor) steppedLimit(ctx context.Context, request *Request, ids []int32, limit int) (int, error) {
+	step, err := p.formatterFor(request).Step("formatter")
+	if err != nil {
+		return 0, err
+	}
+	bos := p.bos.count(ids)
+	if request.Tokens != nil {
+		return bos + prompt.KeptTokens(len(ids)-bos, limit-bos, step), nil
+	}
+	kept, err := prompt.KeptTokensOfText(ctx, p.Tokenizer, strings.TrimPrefix(*request.Text, p.bos.text), limit-bos, step)
+	return bos + kept, err
 }
 
 func (p *predictor) formatTurns(ctx context.Context, request *Request, lengths lengths) (prompt.Input, error) {
@@ -104,7 +121,11 @@ func (p *predictor) encode(ctx context.Context, request *Request, limit int) (pr
 	case request.Tokens != nil:
 		return prompt.Input{IDs: request.Tokens}, nil
 	case request.Chat != nil:
-		return p.FormatChat(ctx, request.Chat, limit)
+		step, err := p.formatterFor(request).Step("formatter")
+		if err != nil {
+			return prompt.Input{}, err
+		}
+		return p.FormatChat(ctx, withStep(*request.Chat, step), limit)
 	case request.Conversation != nil:
 		formatter, err := prompt.NewFormatter("formatter", p.formatterFor(request))
 		if err != nil {
@@ -115,6 +136,11 @@ func (p *predictor) encode(ctx context.Context, request *Request, limit int) (pr
 	input, err := prompt.EncodeText(ctx, p.Tokenizer, "text", *request.Text, !request.OmitSpecialTokens, limit)
 	input.Text = strings.TrimPrefix(input.Text, p.bos.text)
 	return input, err
+}
+
+func withStep(chat prompt.Chat, step int) *prompt.Chat {
+	chat.TruncateStep = step
+	return &chat
 }
 
 func (p *predictor) checkInput(input Input) error {

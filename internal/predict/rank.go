@@ -22,7 +22,7 @@ type Reward struct {
 	// Template, unless nil, shapes the scorer's input for chats and conversations.
 	Template *prompt.ChatTemplate
 	// Otherwise Formatter overrides the request's formatter, field by field, and
-	// Suffix follows each candidate.
+	// Suffix follows each candidate. Formatter's truncate_step counts in either case.
 	Formatter      prompt.FormatterSettings
 	Suffix         string
 	MaxInputTokens int
@@ -124,26 +124,65 @@ func (r *ranking) score(ctx context.Context, candidates []Candidate) (prompt.Sco
 }
 
 func (p *predictor) scoringInput(ctx context.Context, request *Request, input prompt.Input, candidates []string) (prompt.Scoring, error) {
-	template, limit := p.Reward.Template, p.Reward.MaxInputTokens
-	plain := prompt.PlainScoring{Tokenizer: p.Reward.Scorer.vocabulary(), Suffix: p.Reward.Suffix, MaxTokens: limit}
-	switch {
-	case p.Tokenizer == nil:
+	if p.Tokenizer == nil {
 		return prompt.Scoring{}, errors.New("the model has no tokenizer, so its candidates have no text to score")
+	}
+	step, err := p.scorerStep(request)
+	if err != nil {
+		return prompt.Scoring{}, err
+	}
+	template, limit := p.Reward.Template, p.Reward.MaxInputTokens
+	plain := prompt.PlainScoring{Tokenizer: p.Reward.Scorer.vocabulary(), Suffix: p.Reward.Suffix, MaxTokens: limit, Step: step}
+	switch {
 	case request.Chat != nil && template != nil:
-		return template.Scoring(ctx, request.Chat, candidates, limit)
-	case request.Chat != nil:
-		return plain.Input(ctx, input, candidates)
+		return template.Scoring(ctx, withStep(*request.Chat, step), candidates, limit)
 	case request.Conversation != nil && template != nil:
-		return template.Scoring(ctx, request.Conversation.Chat(), candidates, limit)
+		return template.Scoring(ctx, withStep(*request.Conversation.Chat(), step), candidates, limit)
 	case request.Conversation != nil:
-		inherited := p.formatterFor(request)
-		// A step sized for the generator's window would empty most of this smaller one.
-		inherited.TruncateStep = nil
-		formatter, err := prompt.NewFormatter("reward_formatter", p.Reward.Formatter.Over(inherited))
+		formatter, err := prompt.NewFormatter("reward_formatter", p.Reward.Formatter.Over(p.formatterFor(request)))
 		if err != nil {
 			return prompt.Scoring{}, err
 		}
 		return plain.Conversation(ctx, formatter, request.Conversation, candidates)
 	}
+	if input, err = p.scorerContext(ctx, request, input, step); err != nil {
+		return prompt.Scoring{}, err
+	}
+	if request.Chat != nil {
+		return plain.Input(ctx, input, candidates)
+	}
 	return plain.Text(ctx, input.Text, candidates)
+}
+
+// scorerStep is reward_formatter's truncate_step, or else the generator's. That was
+// sized for another window, so it is held to a third of the scorer's.
+func (p *predictor) scorerStep(request *Request) (int, error) {
+	if p.Reward.Formatter.TruncateStep != nil {
+		return p.Reward.Formatter.Step("reward_formatter")
+	}
+	step, err := p.formatterFor(request).Step("formatter")
+	return min(step, p.Reward.MaxInputTokens/3), err
+}
+
+// scorerContext returns what a scorer without a template cuts its context from, for a
+// chat or a raw prompt. That is the generator's input, unless the scorer steps through
+// it: its grid would then move with each of the generator's cuts, so it starts earlier.
+func (p *predictor) scorerContext(ctx context.Context, request *Request, input prompt.Input, step int) (prompt.Input, error) {
+	if step <= 1 || !input.Cut {
+		return input, nil
+	}
+	lengths := p.lengthsFor(request, request.Params.Over(p.Info().Defaults))
+	switch {
+	case min(lengths.inputLimit()+lengths.maxOutput, lengths.context) <= p.Reward.MaxInputTokens:
+		return input, nil
+	case request.Text != nil:
+		return prompt.Input{Text: strings.TrimPrefix(*request.Text, p.bos.text)}, nil
+	case request.Tokens != nil:
+		return prompt.Input{Text: p.textWithoutBOS(request.Tokens)}, nil
+	}
+	// A chat may be too long to render whole. This one's start moves once in so many
+	// of the scorer's steps, and its window is wide enough to take such a step.
+	const steps = 16
+	wideStep := steps * min(step, p.Reward.MaxInputTokens)
+	return p.FormatChat(ctx, withStep(*request.Chat, wideStep), 2*(wideStep+lengths.inputLimit()))
 }

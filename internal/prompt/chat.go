@@ -105,8 +105,16 @@ func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []string, ma
 	starts := turnStarts(turns)
 	e := newPromptEncoder(ctx, c.tokenizer, "messages")
 
+	guess, reserved := 0, len(endings[longest])/typicalTokenBytes
+	// Measuring is cheaper than rendering, unless all surely fits.
+	if chatBytes(chat.Messages)+len(endings[longest]) > maxTokens {
+		if chat.TruncateStep > 1 {
+			starts = e.steppedStarts(system, turns, starts, chat.TruncateStep, maxTokens, reserved)
+		}
+		guess = e.guessCut(system, turns, starts, maxTokens-reserved)
+	}
+
 	var best []Input
-	guess := e.guessCut(system, turns, starts, maxTokens-len(endings[longest])/typicalTokenBytes)
 	firstFit(guess, len(starts)-1, func(cut int) bool {
 		kept := slices.Concat(system, turns[starts[cut]:])
 		if chatBytes(kept) > maxRenderedBytes || e.err != nil {
@@ -199,29 +207,26 @@ func turnStarts(turns []Message) []int {
 
 // guessCut estimates which of starts is the first to fit.
 func (e *encoder) guessCut(system, turns []Message, starts []int, maxTokens int) int {
-	const typicalMarkupTokens = 4
-	if chatBytes(system)+chatBytes(turns) <= maxTokens { // measuring is cheaper than rendering, unless all surely fits
-		return 0
-	}
-	room := maxTokens
-	spend := func(messages []Message) {
-		if chatBytes(messages) > maxRenderedBytes {
-			room = -1
-			return
-		}
-		for _, m := range messages {
-			if room >= 0 {
-				room -= len(e.measureStart(text{}.with(m.Content, false), room).ids) + typicalMarkupTokens
-			}
-		}
-	}
-	spend(system)
-	end := len(turns)
+	room, end := maxTokens-e.estimate(system, maxTokens), len(turns)
 	for cut, start := range slices.Backward(starts) {
-		if spend(turns[start:end]); room < 0 {
+		if room -= e.estimate(turns[start:end], room); room < 0 {
 			return cut + 1
 		}
 		end = start
 	}
 	return 0
+}
+
+// estimate returns about how many tokens messages take, or some number over limit.
+func (e *encoder) estimate(messages []Message, limit int) (tokens int) {
+	const typicalMarkupTokens = 4
+	if chatBytes(messages) > maxRenderedBytes {
+		return limit + 1
+	}
+	for _, m := range messages {
+		if tokens <= limit {
+			tokens += len(e.measureStart(text{}.with(m.Content, false), limit-tokens).ids) + typicalMarkupTokens
+		}
+	}
+	return tokens
 }

@@ -38,19 +38,18 @@ func (s FormatterSettings) Over(base FormatterSettings) FormatterSettings {
 // Formatter is compiled FormatterSettings.
 type Formatter struct {
 	memory, prompt, bot, user, response template
-
-	byMessage bool
-	step      int
+	cutRule
 }
 
 // NewFormatter compiles settings over the defaults, cheaply enough to do for
 // each request. name, such as "formatter", opens the Field of an *Error.
 func NewFormatter(name string, settings FormatterSettings) (*Formatter, error) {
 	s := settings.Over(DefaultFormatterSettings())
-	f := &Formatter{byMessage: *s.TruncateByMessage, step: *s.TruncateStep}
-	if f.step < 0 {
-		return nil, errorf(name+".truncate_step", "must be 0 or more, not %d", f.step)
+	step, err := s.Step(name)
+	if err != nil {
+		return nil, err
 	}
+	f := &Formatter{cutRule: cutRule{byMessage: *s.TruncateByMessage, step: step}}
 	for _, field := range []struct {
 		key, source string
 		target      *template
@@ -62,7 +61,6 @@ func NewFormatter(name string, settings FormatterSettings) (*Formatter, error) {
 		{"user_template", *s.UserTemplate, &f.user, placeholderNames[:]},
 		{"response_template", *s.ResponseTemplate, &f.response, placeholderNames[:message]},
 	} {
-		var err error
 		if *field.target, err = parseTemplate(name+"."+field.key, field.source, field.allowed); err != nil {
 			return nil, err
 		}

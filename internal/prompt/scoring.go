@@ -27,6 +27,8 @@ type PlainScoring struct {
 	// Suffix follows each candidate, and may spell control tokens.
 	Suffix    string
 	MaxTokens int
+	// Step is the scorer's truncate_step. It replaces a Formatter's.
+	Step int
 }
 
 // Conversation takes a conversation as the context, of which the memory goes first.
@@ -40,12 +42,16 @@ func (s PlainScoring) Conversation(ctx context.Context, f *Formatter, c *Convers
 	if len(l.memory.text) > 0 {
 		l.history = slices.Insert(l.history, 0, l.memory)
 	}
-	return s.fit(ctx, f, "conversation", l.history, l.response, candidates)
+	return s.fit(ctx, f.byMessage, "conversation", l.history, l.response, candidates)
 }
 
 // Input takes the generator's input as the context.
 func (s PlainScoring) Input(ctx context.Context, input Input, candidates []string) (Scoring, error) {
-	return s.fit(ctx, new(Formatter), "text", []block{{text: input.text}}, nil, candidates)
+	history := []block{{text: input.text}}
+	if s.Step > 1 {
+		history = pieces(input.text, s.Tokenizer)
+	}
+	return s.fit(ctx, false, "text", history, nil, candidates)
 }
 
 // Text takes a raw text, as written, as the context.
@@ -53,7 +59,7 @@ func (s PlainScoring) Text(ctx context.Context, raw string, candidates []string)
 	return s.Input(ctx, Input{text: text{}.with(raw, true)}, candidates)
 }
 
-func (s PlainScoring) fit(ctx context.Context, f *Formatter, field string, history []block, response text, candidates []string) (Scoring, error) {
+func (s PlainScoring) fit(ctx context.Context, byMessage bool, field string, history []block, response text, candidates []string) (Scoring, error) {
 	e := &encoder{ctx: ctx, tokenizer: s.Tokenizer, field: field}
 	suffix := text{}.with(s.Suffix, true)
 	added := len(e.input(suffix).IDs)
@@ -70,8 +76,8 @@ func (s PlainScoring) fit(ctx context.Context, f *Formatter, field string, histo
 
 	var before text
 	var best [][]int32
-	room := s.MaxTokens - len(e.input(response, suffix).IDs) - longestTokens
-	kept := f.keepRecent(e, history, room, func(history text) bool {
+	room := s.MaxTokens - len(e.input(response, suffix).IDs)
+	kept := cutRule{byMessage, s.Step}.within(room).keepRecent(e, history, room-longestTokens, func(history text) bool {
 		all := make([][]int32, len(replies))
 		for n := range replies {
 			i := (longest + n) % len(replies) // the likeliest to fail goes first

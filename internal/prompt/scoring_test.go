@@ -48,14 +48,14 @@ func TestPlainScoring(t *testing.T) {
 
 func TestScoringACandidateThatAloneIsTooLong(t *testing.T) {
 	tok, long := family(t, "tekken"), strings.Repeat(" the", 50)+" rain"
-	got, err := PlainScoring{tok, "</s>", 10}.Conversation(t.Context(), formatter(t, published), numbered(3), []string{"Hi", long})
+	got, err := PlainScoring{tok, "</s>", 10, 0}.Conversation(t.Context(), formatter(t, published), numbered(3), []string{"Hi", long})
 	if err != nil {
 		t.Fatal(err)
 	}
 	if got.Context != "" || !slices.Equal(got.IDs[0], encode(t, tok, "Hi</s>")) || len(got.IDs[1]) != 10 || !strings.HasSuffix(long+"</s>", got.Texts[1]) {
 		t.Errorf("got %+v", got)
 	}
-	_, err = PlainScoring{tok, "</s>", 2}.Text(t.Context(), "a", []string{"b"})
+	_, err = PlainScoring{tok, "</s>", 2, 0}.Text(t.Context(), "a", []string{"b"})
 	wantError(t, err, "reward_max_input_tokens", "more than 2")
 }
 

@@ -36,7 +36,7 @@ func (c *ChatTemplate) Scoring(ctx context.Context, chat *Chat, candidates []str
 	now := cmp.Or(chat.Time, time.Now())
 	// The request's other settings were meant for the generator's template.
 	try := func(messages []Message, replies []string) (*scoredChat, error) {
-		return c.fitReplies(ctx, Chat{Messages: messages, ContinueFinalMessage: chat.ContinueFinalMessage, Time: now}, replies, maxTokens)
+		return c.fitReplies(ctx, Chat{Messages: messages, ContinueFinalMessage: chat.ContinueFinalMessage, TruncateStep: chat.TruncateStep, Time: now}, replies, maxTokens)
 	}
 	fitted, err := try(chat.Messages, candidates)
 	if turns := chat.Messages[systemCount(chat.Messages):]; err == nil && fitted == nil && 0 < len(turns) && len(turns) < len(chat.Messages) {

@@ -112,18 +112,24 @@ func (m measured) offset(token int) int {
 	for _, id := range m.ids[min(token, len(m.ids)):] {
 		offset -= len(m.tokenizer.TokenBytes(id))
 	}
-	offset = max(offset, 0)
-	i, within := m.find(offset)
-	if i == len(m.text) {
+	return m.nextCut(m.tokenizer, max(offset, 0))
+}
+
+// nextCut returns the first place, from offset on, that is inside no character and no
+// control token.
+func (t text) nextCut(vocabulary *tokenizer.Tokenizer, offset int) int {
+	const longestControlToken = 128
+	i, within := t.find(offset)
+	if i == len(t) {
 		return offset
 	}
-	segment := m.text[i]
-	end := nextCharacter(segment.Text, within)
-	if segment.Trusted {
-		start := strings.LastIndexAny(segment.Text[:end], "<[")
-		length := strings.IndexAny(segment.Text[end:], ">]") + 1
+	s := t[i].Text
+	end := nextCharacter(s, within)
+	if t[i].Trusted {
+		before, after := s[max(end-longestControlToken, 0):end], s[end:min(end+longestControlToken, len(s))]
+		start, length := strings.LastIndexAny(before, "<["), strings.IndexAny(after, ">]")+1
 		if start >= 0 && length > 0 {
-			if id, ok := m.tokenizer.TokenID(segment.Text[start : end+length]); ok && m.tokenizer.IsControl(id) {
+			if id, ok := vocabulary.TokenID(before[start:] + after[:length]); ok && vocabulary.IsControl(id) {
 				end += length
 			}
 		}

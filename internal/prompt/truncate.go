@@ -37,7 +37,7 @@ func (f *Formatter) Format(ctx context.Context, t *tokenizer.Tokenizer, c *Conve
 
 	best := bare
 	best.Dropped = l.messages
-	kept := f.keepRecent(e, l.history, room-headTokens, func(history text) bool {
+	kept := f.within(room-headTokens).keepRecent(e, l.history, room-headTokens, func(history text) bool {
 		input, fits := e.within(maxTokens, head, history, l.response)
 		if !fits {
 			return false
@@ -100,23 +100,33 @@ const (
 	noFit // not even an empty history
 )
 
+// cutRule says where a history may be cut.
+type cutRule struct {
+	byMessage bool
+	step      int
+}
+
+// within limits the step as stepWithin does.
+func (c cutRule) within(room int) cutRule { return cutRule{c.byMessage, stepWithin(c.step, room)} }
+
 // keepRecent offers ends of history to accept, which checks one exactly. Each
 // end that it accepts is longer than the one before, and the last is the answer.
 // room is about how many tokens it will accept.
-func (f *Formatter) keepRecent(e *encoder, history []block, room int, accept func(text) bool) outcome {
+func (rule cutRule) keepRecent(e *encoder, history []block, room int, accept func(text) bool) outcome {
 	if len(history) == 0 {
 		history = []block{{}}
 	}
-	// A step near the size of the window would leave only the last message.
-	step := max(1, min(f.step, room-room/4))
+	step := rule.step
 	// Blocks may have far fewer tokens together than apart, and the cut then lies further back.
 	for reach := room; ; reach = 2 * ample(reach) {
-		r := e.measureRecent(history, reach, step > 1)
+		r := e.measureRecent(history, reach, step)
 		last := len(r.blocks) - 1
-		cutAt := func(index int) cut { return r.cutAt(index*step, f.byMessage) }
+		end := r.starts[last] + len(r.blocks[last].ids)
+		// A long candidate may leave a scorer less room than a step.
+		cutAt := func(index int) cut { return r.cutAt(min(index*step, end-leastKept(room)), rule.byMessage) }
 		tried := map[cut]bool{}
 		lastIndex := (r.starts[last] + step - 1) / step
-		guess := (r.starts[last] + len(r.blocks[last].ids) - room + step - 1) / step
+		guess := (end - room + step - 1) / step
 		index := firstFit(guess, lastIndex, func(index int) bool {
 			c := cutAt(index)
 			if _, known := tried[c]; !known {
@@ -146,9 +156,10 @@ type recent struct {
 	partial bool
 }
 
-// measureRecent measures more than the last limit tokens. If anchored, positions count
-// from the start of the history, so they stay as they are while it grows.
-func (e *encoder) measureRecent(history []block, limit int, anchored bool) (r recent) {
+// measureRecent measures more than the last limit tokens. Positions that are multiples
+// of step stay at the same tokens while the history grows.
+func (e *encoder) measureRecent(history []block, limit, step int) (r recent) {
+	whole := history
 	for tokens, bytes := 0, 0; len(history) > 0 && !r.partial; history = history[:len(history)-1] {
 		m := e.measureEnd(history[len(history)-1].text, limit)
 		r.blocks, tokens, bytes = append(r.blocks, m), tokens+len(m.ids), bytes+m.bytes()
@@ -157,13 +168,14 @@ func (e *encoder) measureRecent(history []block, limit int, anchored bool) (r re
 	slices.Reverse(r.blocks)
 	position := 0
 	// A lone block is too long as it is, wherever it stands.
-	if anchored && len(r.blocks) > 1 {
-		for _, b := range history {
+	if step > 1 && len(r.blocks) > 1 {
+		for _, b := range whole[firstFrom(whole, block.bytes, 0, step):] {
 			position += e.count(b.text)
 		}
-		if first := r.blocks[0]; first.partial {
-			position += max(e.count(first.text)-len(first.ids), 0)
+		for _, m := range r.blocks {
+			position -= len(m.ids)
 		}
+		position = floorMod(position, step)
 	}
 	for _, m := range r.blocks {
 		r.starts, position = append(r.starts, position), position+len(m.ids)

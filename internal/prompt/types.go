@@ -46,6 +46,8 @@ type Chat struct {
 	// Variables is chat_template_kwargs: a JSON object, or empty. Its strings
 	// are a user's text.
 	Variables json.RawMessage
+	// TruncateStep is the formatter's truncate_step.
+	TruncateStep int
 	// Time, unless zero, is what the template takes for now.
 	Time time.Time
 }

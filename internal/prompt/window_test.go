@@ -90,6 +90,16 @@ func TestCostFollowsWhatIsKept(t *testing.T) {
 	}
 }
 
+func TestAStepCountsLittleOfAHugeHistory(t *testing.T) {
+	messages := slices.Repeat([]int{200}, 50000)
+	for _, lookback := range []int{0, 30000} {
+		counted := 200 * (len(messages) - firstFrom(messages, func(bytes int) int { return bytes }, lookback, 384))
+		if counted < lookback-200 || counted > lookback+64<<10 {
+			t.Errorf("%d bytes are counted, to look back %d", counted, lookback)
+		}
+	}
+}
+
 func TestFormattingStopsWithItsRequest(t *testing.T) {
 	hungUp, hangUp := context.WithCancel(t.Context())
 	hangUp()

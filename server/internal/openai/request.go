@@ -42,6 +42,10 @@ func (r *request) read(body *decode.Object, inputField string) {
 	r.model = decode.Or(body.Take("model").Text(), "")
 
 	r.readParams(body)
+	body.Take("formatter").Object(func(o *decode.Object) {
+		r.template.Formatter.TruncateStep = o.Take("truncate_step").Int()
+		o.RefuseRemaining()
+	})
 	r.template.CacheSalt = decode.CacheSalt(body)
 	r.template.ShowSpecialTokens = !flag(body, "skip_special_tokens", true)
 	r.template.KeepStopText = flag(body, "include_stop_str_in_output", false)
@@ -105,6 +109,10 @@ func (r *request) settleInputLength(info predict.Info) {
 			reply = 0
 		}
 		return new(max(context-max(reply, 0), 1))
+	}
+	// vLLM's clients count on a raw prompt keeping just as many tokens as they name.
+	if r.truncate != nil && r.inputs[0].Chat == nil && r.template.Formatter.TruncateStep == nil {
+		r.template.Formatter.TruncateStep = new(0)
 	}
 	switch {
 	case decode.Or(r.truncate, 0) == -1:
