@@ -102,6 +102,7 @@ func (w Workload) params() *borav1.GenerationParams {
 // session is an open connection with the workload to send over it.
 type session struct {
 	server   target.Server
+	openAI   bool // the protocol, as against gRPC
 	about    *borav1.DescribeResponse
 	model    string
 	timeout  time.Duration
@@ -126,7 +127,7 @@ func open(ctx context.Context, t Target, workload Workload) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{server: server, model: t.Model, timeout: t.Timeout, workload: workload}
+	s := &session{server: server, openAI: t.URL != "", model: t.Model, timeout: t.Timeout, workload: workload}
 	ctx, cancel := s.limit(ctx)
 	defer cancel()
 	if s.about, err = server.Describe(ctx); err != nil {

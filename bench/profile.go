@@ -11,6 +11,7 @@ import (
 
 	"bora/bench/internal/loop"
 	"bora/bench/internal/stats"
+	"bora/bench/internal/traffic"
 	"bora/internal/tools/progress"
 )
 
@@ -20,7 +21,8 @@ type Settings struct {
 	// Batches are the numbers of concurrent clients, walked from least to most.
 	Batches []int `json:"batches"`
 	// AutoBatch, unless 0, ends the walk once mean latency passes that many
-	// seconds, then adds five evenly spaced sizes from 1 to the last.
+	// seconds, then adds five evenly spaced sizes from 1 to the last. For live
+	// chats it adds sizes that close in on a mean latency of 3.7 s instead.
 	AutoBatch float64 `json:"auto_batch"`
 	// Samples is the number of requests counted at each batch size.
 	Samples int `json:"samples"`
@@ -30,9 +32,14 @@ type Settings struct {
 	// Turns, unless 0, has each client hold a chat of that many turns in place of
 	// Samples fresh prompts. InputTokens is then the window that it is cut to.
 	Turns int `json:"turns,omitempty"`
+	// Think, unless nil, makes those chats live. They start with full windows, and
+	// each waits a random time with a mean of that many seconds between turns.
+	// Turns is then the mean number that are counted for each chat.
+	Think *float64 `json:"think,omitempty"`
 	// TurnTokens is about how much a message and its reply add to a chat.
 	TurnTokens int `json:"turn_tokens,omitempty"`
-	// TruncateStep, unless nil, replaces the one of the server's formatter.
+	// TruncateStep, unless nil, replaces the one of the server's formatter. With a
+	// URL the client cuts each chat itself, in steps of this size or else of 384.
 	TruncateStep *int `json:"truncate_step,omitempty"`
 	// Names, unless empty, are models of one server, such as its adapters, that the clients take in turn.
 	Names []string `json:"names,omitempty"`
@@ -77,6 +84,12 @@ func (s Settings) Validate() error {
 	} else {
 		faults = append(faults, inRange("samples", s.Samples, 1, maxTokens))
 	}
+	if s.Think != nil && !validThink(*s.Think) {
+		faults = append(faults, fmt.Errorf("think is %v; it must be from 0 to %d seconds", *s.Think, maxThink))
+	}
+	if s.Think != nil && s.Turns == 0 {
+		faults = append(faults, errors.New("think is the pause between a chat's turns: give turns too"))
+	}
 	if s.TruncateStep != nil {
 		faults = append(faults, inRange("truncate_step", *s.TruncateStep, 0, maxTokens))
 		if s.Turns == 0 {
@@ -106,7 +119,10 @@ func Profile(ctx context.Context, target Target, options ProfileOptions) (*Summa
 		return nil, err
 	}
 	if options.Turns > 0 && target.URL != "" {
-		return nil, errors.New("turns sends conversations, which needs Bora's gRPC address and not a URL")
+		if options.Think == nil {
+			return nil, errors.New("turns alone sends conversations, which needs Bora's gRPC address and not a URL; with think, either will do")
+		}
+		options.TruncateStep = cmp.Or(options.TruncateStep, new(clientStep))
 	}
 	s, err := open(ctx, target, options.Workload)
 	if err != nil {
@@ -114,12 +130,12 @@ func Profile(ctx context.Context, target Target, options ProfileOptions) (*Summa
 	}
 	defer s.server.Close()
 
-	run := profileRun{session: s, options: options, summary: newSummary(s, target, options.Settings)}
+	run := profileRun{session: s, options: options, summary: newSummary(s, options.Settings)}
 	for _, measured := range options.Measured {
 		run.summary.add(measured)
 	}
 	if options.Turns > 0 {
-		if run.messageWords, err = s.messageLength(ctx, options.TurnTokens); err != nil {
+		if run.shape, err = s.turnShape(ctx, options.TurnTokens); err != nil {
 			return nil, fmt.Errorf("starting a conversation: %w", err)
 		}
 	}
@@ -132,9 +148,9 @@ func Profile(ctx context.Context, target Target, options ProfileOptions) (*Summa
 
 type profileRun struct {
 	*session
-	options      ProfileOptions
-	summary      *Summary
-	messageWords int
+	options ProfileOptions
+	summary *Summary
+	shape   traffic.Shape
 }
 
 func (r *profileRun) walk(ctx context.Context) error {
@@ -150,6 +166,9 @@ func (r *profileRun) walk(ctx context.Context) error {
 	}
 	if r.options.AutoBatch == 0 {
 		return nil
+	}
+	if r.options.Think != nil {
+		return r.narrow(ctx)
 	}
 	for _, size := range stats.EvenlySpaced(last) {
 		if _, err := r.measureOnce(ctx, size); err != nil {
@@ -178,13 +197,24 @@ func (r *profileRun) measureOnce(ctx context.Context, size int) (Latency, error)
 	return result, err
 }
 
-func (r *profileRun) measure(ctx context.Context, size int) (Latency, error) {
-	plan := loop.Plan{Clients: size, Warmup: r.options.Warmup, Samples: r.options.Samples}
-	prepare := func(client, _ int) loop.Call[outcome] { return r.freshPrompt(r.options.nameFor(client)) }
-	if r.options.Turns > 0 {
-		plan.Samples, plan.PerClient = r.options.Turns, true
-		prepare = r.growingChats(size, r.messageWords, r.options.Settings)
+// prepare builds a client's request of that number; see loop.Run.
+type prepare = func(client, turn int) loop.Call[outcome]
+
+// load returns what that many clients send, and when.
+func (r *profileRun) load(size int) (loop.Plan, prepare) {
+	switch {
+	case r.options.Think != nil:
+		return r.liveChats(size)
+	case r.options.Turns > 0:
+		return r.growingChats(size)
+	default:
+		return loop.Plan{Clients: size, Warmup: r.options.Warmup, Samples: r.options.Samples},
+			func(client, _ int) loop.Call[outcome] { return r.freshPrompt(r.options.nameFor(client)) }
 	}
+}
+
+func (r *profileRun) measure(ctx context.Context, size int) (Latency, error) {
+	plan, prepare := r.load(size)
 	log := cmp.Or(r.options.Progress, io.Discard)
 	meter := progress.Start(log, fmt.Sprintf("batch size %d", size), 0, plan.Total())
 	plan.OnCounted = meter.Step

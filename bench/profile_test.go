@@ -119,12 +119,15 @@ func TestAHungRequestTimesOut(t *testing.T) {
 
 func TestBadSettingsAreNamed(t *testing.T) {
 	for want, change := range map[string]func(*ProfileOptions){
-		"a batch size is 0":  func(o *ProfileOptions) { o.Batches = []int{1, 0} },
-		"batches is empty":   func(o *ProfileOptions) { o.Batches = nil },
-		"samples is 0":       func(o *ProfileOptions) { o.Samples = 0 },
-		"input_tokens is -1": func(o *ProfileOptions) { o.InputTokens = -1 },
-		"auto_batch is NaN":  func(o *ProfileOptions) { o.AutoBatch = math.NaN() },
-		"give turns too":     func(o *ProfileOptions) { o.TruncateStep = new(384) },
+		"a batch size is 0":     func(o *ProfileOptions) { o.Batches = []int{1, 0} },
+		"batches is empty":      func(o *ProfileOptions) { o.Batches = nil },
+		"samples is 0":          func(o *ProfileOptions) { o.Samples = 0 },
+		"input_tokens is -1":    func(o *ProfileOptions) { o.InputTokens = -1 },
+		"auto_batch is NaN":     func(o *ProfileOptions) { o.AutoBatch = math.NaN() },
+		"think is -1":           func(o *ProfileOptions) { o.Settings = DefaultLiveSettings(1, -1) },
+		"think is NaN":          func(o *ProfileOptions) { o.Settings = DefaultLiveSettings(1, math.NaN()) },
+		"turns: give turns too": func(o *ProfileOptions) { o.Think = new(30.0) },
+		"give turns too":        func(o *ProfileOptions) { o.TruncateStep = new(384) },
 	} {
 		options := smallProfile(1)
 		change(&options)

@@ -21,9 +21,10 @@ func WriteReport(w io.Writer, summaries []*Summary) error {
 	runs := make([]report.Run, len(summaries))
 	for i, summary := range summaries {
 		runs[i] = report.Run{
-			Label:    cmp.Or(summary.Label, summary.Model, fmt.Sprintf("Run %d", i+1)),
-			Details:  summary.details(),
-			Headline: summary.headline(),
+			Label:     cmp.Or(summary.Label, summary.Model, fmt.Sprintf("Run %d", i+1)),
+			Details:   summary.details(),
+			Headline:  summary.headline(),
+			LiveChats: summary.liveChats(),
 		}
 		if summary.Version > 0 && !summary.Complete {
 			runs[i].Warning = "This run is incomplete. " + summary.Failure
@@ -66,7 +67,9 @@ func (s *Summary) details() string {
 	if w := s.Settings.Workload; w.BestOf > 0 {
 		parts = append(parts, fmt.Sprintf("best of %d, %d tokens in, %d out", w.BestOf, w.InputTokens, w.OutputTokens))
 	}
-	if s.Settings.Turns > 0 {
+	if think := s.Settings.Think; think != nil {
+		parts = append(parts, fmt.Sprintf("live chats with %v s between turns", *think))
+	} else if s.Settings.Turns > 0 {
 		parts = append(parts, fmt.Sprintf("chats of %d turns", s.Settings.Turns))
 	}
 	if names := s.Settings.Names; len(names) > 0 {

@@ -42,9 +42,11 @@ type Summary struct {
 	Settings Settings `json:"settings"`
 	// Latencies is in order of batch size.
 	Latencies []Latency `json:"latencies"`
-	// Throughput3p7s is the batch size at a mean latency of 3.7 s, divided by 3.7.
-	// It is nil outside the measured range.
+	// Throughput3p7s is the batch size at a mean latency of 3.7 s, divided by 3.7
+	// plus the mean pause of live chats. It is nil outside the measured range.
 	Throughput3p7s *float64 `json:"throughput_3p7s"`
+	// LiveChats3p7s is that batch size, for a run of live chats.
+	LiveChats3p7s *float64 `json:"live_chats_3p7s,omitempty"`
 }
 
 // Latency is the result at one batch size.
@@ -67,7 +69,7 @@ type Figures struct {
 	CacheHitRate float64 `json:"cache_hit_rate"`
 }
 
-func newSummary(s *session, target Target, settings Settings) *Summary {
+func newSummary(s *session, settings Settings) *Summary {
 	summary := &Summary{
 		Version:       summaryVersion,
 		Timestamp:     time.Now().UTC().Truncate(time.Second),
@@ -80,7 +82,7 @@ func newSummary(s *session, target Target, settings Settings) *Summary {
 		Settings:      settings,
 		Latencies:     []Latency{},
 	}
-	if target.URL != "" {
+	if s.openAI {
 		summary.Protocol = "openai"
 	}
 	if s.about.DeviceKind == "cuda" {
@@ -97,16 +99,23 @@ func (s *Summary) add(result Latency) {
 	s.interpolate()
 }
 
-// interpolate sets Throughput3p7s from the sorted latencies.
+// interpolate sets the figures at 3.7 s from the sorted latencies.
 func (s *Summary) interpolate() {
 	points := make([]stats.Point, len(s.Latencies))
 	for i, latency := range s.Latencies {
 		points[i] = stats.Point{Batch: latency.BatchSize, Latency: latency.LatencyMean}
 	}
-	s.Throughput3p7s = nil
-	if throughput, ok := stats.ThroughputAt(points, targetLatency); ok {
-		s.Throughput3p7s = &throughput
+	s.Throughput3p7s, s.LiveChats3p7s = nil, nil
+	clients, ok := stats.BatchAt(points, targetLatency)
+	if !ok {
+		return
 	}
+	cycle := targetLatency
+	if think := s.Settings.Think; think != nil {
+		cycle += *think
+		s.LiveChats3p7s = new(stats.Round(clients, 1))
+	}
+	s.Throughput3p7s = new(stats.Round(clients/cycle, 2))
 }
 
 // ParseSummaries reads one summary or a JSON list of them. A record without a
@@ -154,10 +163,26 @@ func (s *Summary) headline() string {
 	}
 }
 
+// liveChats gives live_chats_3p7s, or nothing for a run of another kind.
+func (s *Summary) liveChats() string {
+	switch {
+	case s.Settings.Think == nil:
+		return ""
+	case s.LiveChats3p7s == nil:
+		return "none"
+	default:
+		return fmt.Sprint(*s.LiveChats3p7s)
+	}
+}
+
 // WriteTable prints the results for a person to read.
 func (s *Summary) WriteTable(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "batch size\trequests\trequests/s\tmean s\tp50 s\tp90 s\tprompt tokens\tcached\t")
+	clients := "batch size"
+	if s.Settings.Think != nil {
+		clients = "live chats"
+	}
+	fmt.Fprintln(table, clients+"\trequests\trequests/s\tmean s\tp50 s\tp90 s\tprompt tokens\tcached\t")
 	row := func(name any, f Figures) {
 		fmt.Fprintf(table, "%v\t%d\t%.3f\t%.3f\t%.3f\t%.3f\t%.0f\t%.1f%%\t\n",
 			name, f.Requests, f.Throughput, f.LatencyMean, f.LatencyP50, f.LatencyP90, f.PromptTokensMean, 100*f.CacheHitRate)
@@ -169,5 +194,8 @@ func (s *Summary) WriteTable(w io.Writer) error {
 		}
 	}
 	fmt.Fprintln(table, "throughput_3p7s:", s.headline())
+	if chats := s.liveChats(); chats != "" {
+		fmt.Fprintln(table, "live_chats_3p7s:", chats)
+	}
 	return table.Flush()
 }

@@ -40,15 +40,17 @@ func TestPublishedFiguresAreReproduced(t *testing.T) {
 }
 
 func TestVersion1IsReadWithNothingLost(t *testing.T) {
-	stored := readFile(t, "testdata/summary-v1.json")
-	summaries, err := ParseSummaries(append([]byte("\ufeff"), stored...))
-	if err != nil {
-		t.Fatal(err)
-	}
-	written, err := json.Marshal(summaries[0])
-	var want, got any
-	if err != nil || json.Unmarshal(stored, &want) != nil || json.Unmarshal(written, &got) != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("it was written back as %s, error %v", written, err)
+	for _, name := range []string{"testdata/summary-v1.json", "testdata/summary-v1-live.json"} {
+		stored := readFile(t, name)
+		summaries, err := ParseSummaries(append([]byte("\ufeff"), stored...))
+		if err != nil {
+			t.Fatal(err)
+		}
+		written, err := json.Marshal(summaries[0])
+		var want, got any
+		if err != nil || json.Unmarshal(stored, &want) != nil || json.Unmarshal(written, &got) != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s was written back as %s, error %v", name, written, err)
+		}
 	}
 }
 

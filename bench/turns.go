@@ -10,41 +10,53 @@ import (
 	borav1 "bora/proto/bora/v1"
 )
 
-// chatRequest sends a conversation, to be cut to the workload's input tokens.
-func chatRequest(conversation *borav1.Conversation, workload Workload, truncateStep *int) *borav1.PredictRequest {
-	request := &borav1.PredictRequest{
-		Input:            &borav1.PredictRequest_Conversation{Conversation: conversation},
-		GenerationParams: workload.params(),
+// fewestWords keeps the start of a growing chat unlike any other's.
+const fewestWords = 5
+
+// chatRequest sends a chat as messages to an OpenAI-style server, or else as a
+// conversation, which the formatter cuts to the workload's input tokens.
+func (s *session) chatRequest(chat *traffic.Chat, workload Workload, truncateStep *int) *borav1.PredictRequest {
+	request := &borav1.PredictRequest{GenerationParams: workload.params()}
+	if s.openAI {
+		request.Input = &borav1.PredictRequest_Chat{Chat: chat.Messages()}
+		return request
 	}
+	request.Input = &borav1.PredictRequest_Conversation{Conversation: chat.Conversation()}
 	if truncateStep != nil {
 		request.Formatter = &borav1.Formatter{TruncateStep: proto.Int32(int32(*truncateStep))}
 	}
 	return request
 }
 
-// messageLength finds how many words make a turn of the size asked for.
-func (s *session) messageLength(ctx context.Context, turnTokens int) (int, error) {
+// turnShape finds how many words make a turn of the size asked for.
+func (s *session) turnShape(ctx context.Context, turnTokens int) (traffic.Shape, error) {
 	probe := s.workload
 	probe.BestOf, probe.OutputTokens = 1, 1
-	return traffic.MessageLength(turnTokens, s.workload.OutputTokens, func(conversation *borav1.Conversation) (int, error) {
-		reply, err := s.send(ctx, chatRequest(conversation, probe, nil))
+	cost, err := traffic.MeasureCost(func(chat *traffic.Chat) (int, error) {
+		reply, err := s.send(ctx, s.chatRequest(chat, probe, new(0)))
 		return reply.PromptTokens, err
 	})
+	if err != nil {
+		return traffic.Shape{}, err
+	}
+	return cost.Shape(turnTokens, s.workload.OutputTokens), nil
 }
 
-// growingChats gives each client a chat of its own, in which the user's
-// messages have that many words.
-func (s *session) growingChats(clients, words int, settings Settings) func(client, turn int) loop.Call[outcome] {
-	chats := make([]traffic.Chat, clients)
-	return func(client, turn int) loop.Call[outcome] {
+// growingChats gives each client a chat of its own, which starts empty.
+func (r *profileRun) growingChats(size int) (loop.Plan, prepare) {
+	settings := r.options.Settings
+	plan := loop.Plan{Clients: size, Warmup: settings.Warmup, Samples: settings.Turns, PerClient: true}
+	chats := make([]traffic.Chat, size)
+	return plan, func(client, turn int) loop.Call[outcome] {
 		chat := &chats[client]
 		if turn < 0 {
 			chat = new(traffic.Chat) // warm-up must not fill the cache for a counted turn
 		}
-		request := chatRequest(chat.Ask(words), s.workload, settings.TruncateStep)
+		chat.Ask(max(fewestWords, r.shape.MessageWords))
+		request := r.chatRequest(chat, r.workload, settings.TruncateStep)
 		request.Model = settings.nameFor(client)
 		return func(ctx context.Context) (outcome, error) {
-			reply, err := s.send(ctx, request)
+			reply, err := r.send(ctx, request)
 			chat.Answer(reply.Text)
 			return outcome{reply.PromptTokens, reply.CachedTokens, chat.Truncated(reply.ModelInput)}, err
 		}

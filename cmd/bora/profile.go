@@ -21,6 +21,7 @@ func init() { subcommands = append(subcommands, newProfileCommand) }
 type profileCommand struct {
 	options      bench.ProfileOptions
 	server       *targetFlags
+	think        float64
 	truncateStep int
 	label        string
 	summaryFile  string
@@ -33,24 +34,28 @@ func newProfileCommand() *cobra.Command {
 		Use:   "profile [SUMMARY.json ...]",
 		Short: "Measure latency and throughput at several batch sizes",
 		Long: `Measure latency and throughput at several batch sizes. A batch size is that many
-clients, each sending its next request when the last returns.
+clients, each sending its next request when the last returns. With --turns and
+--think it is that many live chats, whose clients pause between turns.
 
 Summaries given as arguments are plotted in the --report. With them, nothing is
 measured unless --addr, --url or --model is given too.`,
 		Example: `  bora profile --best_of_n 8 --auto_batch 5 --batches 1,5,10,15 --samples 200 --summary bora.json
   bora profile --url http://127.0.0.1:8000 --summary vllm.json
+  bora profile --turns 3 --think 30 --input-tokens 1216 --truncate-step 384
   bora profile --report report.html bora.json vllm.json`,
 		RunE: p.run,
 	}
 	flags, defaults := command.Flags(), bench.DefaultSettings()
-	flags.IntSliceVar(&p.options.Batches, "batches", defaults.Batches, "batch `sizes` to walk through")
+	flags.IntSliceVar(&p.options.Batches, "batches", defaults.Batches, "batch `sizes` to walk through; the default grows with --think")
 	flags.Float64Var(&p.options.AutoBatch, "auto-batch", 0,
-		"stop once mean latency passes this many `seconds`, then fill in five sizes (default 5 without --batches)")
+		"stop once mean latency passes this many `seconds`, then fill in more sizes (default 5 without --batches)")
 	flags.IntVar(&p.options.Samples, "samples", defaults.Samples, "requests counted at each batch size")
 	flags.IntVar(&p.options.Warmup, "warmup", defaults.Warmup, "uncounted requests that each client sends first")
 	flags.IntVar(&p.options.Turns, "turns", 0, "have each client hold a growing chat of this many turns, in place of --samples")
-	flags.IntVar(&p.options.TurnTokens, "turn-tokens", 80, "with --turns: about how many tokens a message and its reply add")
-	flags.IntVar(&p.truncateStep, "truncate-step", 0, "with --turns: the formatter's truncate_step (default: the server's)")
+	flags.Float64Var(&p.think, "think", 0,
+		"with --turns: hold live chats, which start with full windows and pause this many `seconds` on average between turns")
+	flags.IntVar(&p.options.TurnTokens, "turn-tokens", bench.DefaultLiveSettings(0, 0).TurnTokens, "with --turns: about how many tokens a message and its reply add")
+	flags.IntVar(&p.truncateStep, "truncate-step", 0, "with --turns: how many tokens the window moves at once (default: the server's truncate_step, or 384 with --url)")
 	flags.StringSliceVar(&p.options.Names, "names", nil, "spread the clients over these model `names`, such as a server's adapters")
 	flags.StringVar(&p.summaryFile, "summary", "", "write the results to this JSON `file`")
 	flags.StringVar(&p.reportFile, "report", "", "write a plot to this HTML `file`")
@@ -93,6 +98,12 @@ func (p *profileCommand) measure(command *cobra.Command, forServer []string) (*b
 	changed := command.Flags().Changed
 	if !changed("batches") && !changed("auto-batch") {
 		p.options.AutoBatch = bench.DefaultSettings().AutoBatch
+	}
+	if changed("think") {
+		p.options.Think = &p.think
+		if !changed("batches") {
+			p.options.Batches = bench.DefaultLiveSettings(p.options.Turns, p.think).Batches
+		}
 	}
 	if changed("truncate-step") {
 		p.options.TruncateStep = &p.truncateStep

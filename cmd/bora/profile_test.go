@@ -38,6 +38,22 @@ func TestProfileStartsItsOwnServer(t *testing.T) {
 	wantBoraToFail(t, "no such folder", "stress", "--model", filepath.Join(folder, "missing"))
 }
 
+func TestProfileHoldsLiveChats(t *testing.T) {
+	summary := filepath.Join(t.TempDir(), "s.json")
+	table := runBora(t, "profile", "--model", testmodel.Dir(), "--device", "cpu", "--threads", "1", "--summary", summary,
+		"--turns", "6", "--think", "0", "--batches", "2", "--best-of-n", "2",
+		"--input-tokens", "240", "--truncate-step", "160", "--turn-tokens", "20", "--output-tokens", "4")
+	data, _ := os.ReadFile(summary)
+	summaries, err := bench.ParseSummaries(data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if l := summaries[0].Latencies[0]; l.Requests != 12 || l.PromptTokensMean < 80 || l.CacheHitRate < 0.3 ||
+		!strings.Contains(table, "live_chats_3p7s") {
+		t.Errorf("table:\n%s\nsummary: %s", table, data)
+	}
+}
+
 func writeTestFile(t *testing.T, path, text string) {
 	t.Helper()
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {

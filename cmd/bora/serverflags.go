@@ -14,8 +14,8 @@ import (
 
 // passedToServe are the flags that --model hands on to the server that it starts.
 var passedToServe = []string{
-	"profile", "device", "threads", "kv-tokens", "kv-cache", "max-context", "reward-model", "reward-template",
-	"config", "lora", "tokenizer", "chat-template", "calibrate",
+	"profile", "device", "threads", "kv-tokens", "kv-host-tokens", "kv-cache", "max-context", "reward-model",
+	"reward-template", "config", "lora", "tokenizer", "chat-template", "calibrate",
 }
 
 // serverFlags are the flags with which a command names a server, or starts its own.

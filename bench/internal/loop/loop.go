@@ -1,5 +1,6 @@
 // Package loop is the closed loop: a fixed number of clients, each sending its
-// next request when the last returns. Run starts one goroutine for each client.
+// next request when the last returns, or after a pause. Run starts one goroutine
+// for each client.
 package loop
 
 import (
@@ -16,6 +17,9 @@ type Plan struct {
 	// Samples is how many requests count: in all, or for each client under PerClient.
 	Samples   int
 	PerClient bool
+	// Pace, unless nil, needs a Warmup of 1 or more, and excludes PerClient. Nothing
+	// counts until every client has warmed up.
+	Pace *Pace
 	// OnCounted, unless nil, is called as each counted request returns, one call at a time.
 	OnCounted func()
 }
@@ -55,7 +59,11 @@ func Run[T any](ctx context.Context, plan Plan, prepare func(client, turn int) C
 		claimed int
 		samples []Sample[T]
 	)
+	crowd := newCrowd(plan)
 	claim := func(turn int) bool {
+		if !crowd.settled() {
+			return false
+		}
 		if turn < 0 || plan.PerClient {
 			return turn >= 0 && turn < plan.Samples
 		}
@@ -80,12 +88,13 @@ func Run[T any](ctx context.Context, plan Plan, prepare func(client, turn int) C
 	for client := range plan.Clients {
 		clients.Go(func() {
 			previous := time.Now()
-			for turn := -plan.Warmup; ctx.Err() == nil; turn++ {
+			for turn := -plan.Warmup; crowd.await(ctx, client, turn) == nil; turn++ {
 				call := prepare(client, turn)
 				counted := claim(turn)
 				sent := time.Now()
 				result, err := call(ctx)
 				returned := time.Now()
+				crowd.returned(turn)
 				if err != nil {
 					stop(err)
 				} else if counted {

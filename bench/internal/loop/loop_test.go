@@ -13,15 +13,6 @@ import (
 
 // These tests run on synctest's clock, so their times are exact.
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // A server that shares itself among its requests gets faster as they drain, so
 // every latency is whole only if the load is kept up to the end.
 func TestLoadStaysWholeUntilTheLastCountedReply(t *testing.T) {

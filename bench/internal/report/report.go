@@ -8,6 +8,7 @@ import (
 	"html/template"
 	"io"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -17,9 +18,11 @@ var pageSource string
 // Run is one curve with its table.
 type Run struct {
 	Label, Details, Headline, Warning string
-	// Chats says that the run's requests were the turns of growing chats.
+	// Chats says that the run's requests were the turns of chats.
 	Chats bool
-	Rows  []Row
+	// LiveChats is how many the server carries at the target. It is empty unless the chats were live.
+	LiveChats string
+	Rows      []Row
 }
 
 // Row is the result at one batch size.
@@ -119,5 +122,6 @@ func Write(w io.Writer, runs []Run, target float64) error {
 	x, y := newAxis(throughput, 0, 100), newAxis(latency, 100, 0)
 	return page.Execute(w, map[string]any{
 		"Curves": curves, "Target": target, "ShowTarget": showTarget, "X": x, "Y": y, "Labels": placeLabels(curves, x, y),
+		"AnyLive": slices.ContainsFunc(runs, func(run Run) bool { return run.LiveChats != "" }),
 	})
 }

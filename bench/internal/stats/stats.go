@@ -37,10 +37,9 @@ type Point struct {
 	Latency float64
 }
 
-// ThroughputAt is the batch size at which mean latency first reaches seconds,
-// divided by seconds, to two decimals. The points are in order of batch size.
-// It reports false where they do not span that latency.
-func ThroughputAt(points []Point, seconds float64) (float64, bool) {
+// BatchAt is the batch size at which mean latency first reaches seconds. The points
+// are in order of batch size. It reports false where they do not span that latency.
+func BatchAt(points []Point, seconds float64) (float64, bool) {
 	for i, point := range points {
 		batch := float64(point.Batch)
 		switch {
@@ -52,11 +51,15 @@ func ThroughputAt(points []Point, seconds float64) (float64, bool) {
 		default:
 			continue
 		}
-		// Decimal rounding of the exact value; multiplying by 100 would round twice.
-		rounded, _ := strconv.ParseFloat(strconv.FormatFloat(batch/seconds, 'f', 2, 64), 64)
-		return rounded, true
+		return batch, true
 	}
 	return 0, false
+}
+
+// Round rounds the exact value to that many decimals; multiplying by a power of ten would round twice.
+func Round(value float64, decimals int) float64 {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'f', decimals, 64), 64)
+	return rounded
 }
 
 // EvenlySpaced returns five sizes from 1 to last, without repeats.

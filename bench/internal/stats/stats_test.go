@@ -5,21 +5,21 @@ import (
 	"testing"
 )
 
-func TestThroughputAt(t *testing.T) {
+func TestBatchAt(t *testing.T) {
 	for name, test := range map[string]struct {
 		points []Point
 		want   float64
 		ok     bool
 	}{
-		"between":        {[]Point{{1, 1.7}, {11, 5.7}}, 1.62, true},
-		"exactly first":  {[]Point{{37, 3.7}}, 10, true},
-		"exactly last":   {[]Point{{1, 1}, {74, 3.7}}, 20, true},
-		"first crossing": {[]Point{{1, 3.6}, {3, 3.8}, {5, 3.6}, {9, 3.8}}, 0.54, true},
+		"between":        {[]Point{{1, 1.7}, {11, 5.7}}, 6, true},
+		"exactly first":  {[]Point{{37, 3.7}}, 37, true},
+		"exactly last":   {[]Point{{1, 1}, {74, 3.7}}, 74, true},
+		"first crossing": {[]Point{{1, 3.6}, {3, 3.8}, {5, 3.6}, {9, 3.8}}, 2, true},
 		"all faster":     {[]Point{{1, 1}, {5, 3.69}}, 0, false},
 		"all slower":     {[]Point{{1, 3.71}, {5, 9}}, 0, false},
 		"nothing":        {nil, 0, false},
 	} {
-		if got, ok := ThroughputAt(test.points, 3.7); got != test.want || ok != test.ok {
+		if got, ok := BatchAt(test.points, 3.7); Round(got, 9) != test.want || ok != test.ok {
 			t.Errorf("%s: got %v, %v; want %v, %v", name, got, ok, test.want, test.ok)
 		}
 	}

@@ -15,7 +15,8 @@ type openAIServer struct {
 	isBora bool
 }
 
-// OpenAI is the /v1/completions route below root. It takes token ids only.
+// OpenAI is the server below root. It takes token ids at /v1/completions, and a
+// chat at /v1/chat/completions.
 func OpenAI(root string, options client.Options) (Server, error) {
 	connection, err := client.NewOpenAI(root, options)
 	return &openAIServer{OpenAI: connection}, err
@@ -54,6 +55,9 @@ func (s *openAIServer) Describe(ctx context.Context) (*borav1.DescribeResponse, 
 type completion struct {
 	Choices []struct {
 		FinishReason string `json:"finish_reason"`
+		Message      struct {
+			Content string `json:"content"`
+		} `json:"message"`
 	} `json:"choices"`
 	Usage *struct {
 		PromptTokens     int `json:"prompt_tokens"`
@@ -66,7 +70,8 @@ type completion struct {
 
 func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictRequest) (Reply, error) {
 	var answer completion
-	if err := s.Call(ctx, "completions", s.completionRequest(request), &answer); err != nil {
+	route, body := s.encode(request)
+	if err := s.Call(ctx, route, body, &answer); err != nil {
 		return Reply{}, err
 	}
 	if err := checkCandidates(request, len(answer.Choices)); err != nil {
@@ -78,38 +83,38 @@ func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictReque
 				"the server must honour ignore_eos", choice.FinishReason)
 		}
 	}
+	// Nothing has ranked the choices, so the first is as good as any.
+	reply := Reply{Text: answer.Choices[0].Message.Content, PromptTokens: len(request.GetTokens().GetIds())}
 	if answer.Usage == nil {
-		return Reply{PromptTokens: len(request.GetTokens().GetIds())}, nil
+		return reply, nil
 	}
 	want := len(answer.Choices) * int(request.GetGenerationParams().GetMaxOutputTokens())
 	if got := answer.Usage.CompletionTokens; got != want {
 		return Reply{}, fmt.Errorf("the server generated %d of %d tokens", got, want)
 	}
-	reply := Reply{PromptTokens: answer.Usage.PromptTokens, CachedTokens: answer.Usage.Details.CachedTokens}
+	reply.PromptTokens, reply.CachedTokens = answer.Usage.PromptTokens, answer.Usage.Details.CachedTokens
 	return reply, checkPrompt(request, reply.PromptTokens)
 }
 
-// completionRequest spells the fields that OpenAI lacks as vLLM does.
-func (s *openAIServer) completionRequest(request *borav1.PredictRequest) map[string]any {
+// encode spells the fields that OpenAI lacks as vLLM does.
+func (s *openAIServer) encode(request *borav1.PredictRequest) (route string, body map[string]any) {
 	params := request.GetGenerationParams()
 	topK := params.GetTopK()
 	if topK == 0 {
 		topK = -1 // the "no cut" that every server knows
 	}
-	body := map[string]any{
-		"prompt":                 request.GetTokens().GetIds(),
-		"n":                      params.GetBestOf(),
-		"max_tokens":             params.GetMaxOutputTokens(),
-		"truncate_prompt_tokens": params.GetMaxInputTokens(),
-		"ignore_eos":             true,
-		"stop":                   []string{},
-		"temperature":            params.GetTemperature(),
-		"top_p":                  params.GetTopP(),
-		"top_k":                  topK,
-		"min_p":                  params.GetMinP(),
-		"presence_penalty":       params.GetPresencePenalty(),
-		"frequency_penalty":      params.GetFrequencyPenalty(),
-		"repetition_penalty":     params.GetRepetitionPenalty(),
+	body = map[string]any{
+		"n":                  params.GetBestOf(),
+		"max_tokens":         params.GetMaxOutputTokens(),
+		"ignore_eos":         true,
+		"stop":               []string{},
+		"temperature":        params.GetTemperature(),
+		"top_p":              params.GetTopP(),
+		"top_k":              topK,
+		"min_p":              params.GetMinP(),
+		"presence_penalty":   params.GetPresencePenalty(),
+		"frequency_penalty":  params.GetFrequencyPenalty(),
+		"repetition_penalty": params.GetRepetitionPenalty(),
 	}
 	if request.Model != "" {
 		body["model"] = request.Model
@@ -118,5 +123,19 @@ func (s *openAIServer) completionRequest(request *borav1.PredictRequest) map[str
 	if s.isBora {
 		body["best_of"] = params.GetBestOf()
 	}
-	return body
+	if request.GetChat() == nil {
+		body["prompt"], body["truncate_prompt_tokens"] = request.GetTokens().GetIds(), params.GetMaxInputTokens()
+		return "completions", body
+	}
+	var messages []map[string]string
+	for _, message := range request.GetChat().GetMessages() {
+		messages = append(messages, map[string]string{"role": message.Role, "content": message.Content})
+	}
+	// The client has cut the chat. vLLM's truncate_prompt_tokens keeps the last tokens,
+	// so it would move the start of a chat that is slightly over, and miss the cache.
+	body["messages"] = messages
+	if s.isBora {
+		body["truncate_prompt_tokens"] = -1 // lifts the server's max_input_tokens
+	}
+	return "chat/completions", body
 }

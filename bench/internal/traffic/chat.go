@@ -1,8 +1,6 @@
 package traffic
 
 import (
-	"errors"
-	"math"
 	"math/rand/v2"
 	"strings"
 
@@ -12,8 +10,6 @@ import (
 const (
 	botName  = "Bot"
 	userName = "User"
-	// fewestWords keeps a chat's first message unlike any later text.
-	fewestWords = 5
 )
 
 // Common words, which are one token each in a real vocabulary.
@@ -32,44 +28,35 @@ func message(length int) string {
 	return strings.Join(chosen, " ")
 }
 
-// Chat is a conversation that is sent whole at every turn.
-type Chat struct{ history []*borav1.Turn }
+// Chat holds the messages of a user and a bot, who speak in turn. The user is first.
+type Chat struct{ messages []string }
 
-// Ask adds a user's message of that many words and returns the whole conversation.
-func (c *Chat) Ask(length int) *borav1.Conversation {
-	c.history = append(c.history, &borav1.Turn{Sender: userName, Message: message(length)})
-	return &borav1.Conversation{BotName: botName, UserName: userName, ChatHistory: c.history}
+// Ask adds a user's message of that many words.
+func (c *Chat) Ask(length int) { c.messages = append(c.messages, message(length)) }
+
+// Answer adds the bot's reply.
+func (c *Chat) Answer(text string) { c.messages = append(c.messages, text) }
+
+// Conversation is the chat for Bora's formatter, whose templates put the space before a reply.
+func (c *Chat) Conversation() *borav1.Conversation {
+	history := make([]*borav1.Turn, len(c.messages))
+	for i, text := range c.messages {
+		history[i] = &borav1.Turn{Sender: [2]string{userName, botName}[i%2], Message: strings.TrimSpace(text)}
+	}
+	return &borav1.Conversation{BotName: botName, UserName: userName, ChatHistory: history}
 }
 
-// Answer adds the bot's reply, as a chat product would show it.
-func (c *Chat) Answer(text string) {
-	c.history = append(c.history, &borav1.Turn{Sender: botName, Message: strings.TrimSpace(text)})
+// Messages is the chat for a model's own template. Replies stay as they were
+// written, so that a server can find their tokens in its cache.
+func (c *Chat) Messages() *borav1.Chat {
+	messages := make([]*borav1.Message, len(c.messages))
+	for i, text := range c.messages {
+		messages[i] = &borav1.Message{Role: [2]string{"user", "assistant"}[i%2], Content: text}
+	}
+	return &borav1.Chat{Messages: messages}
 }
 
 // Truncated reports whether the model's input has lost the start of the chat.
 func (c *Chat) Truncated(modelInput string) bool {
-	return !strings.Contains(modelInput, c.history[0].Message)
-}
-
-// MessageLength returns how many words a user's message needs for a turn to add
-// about turnTokens, of which replyTokens are the bot's. count asks the server
-// how many tokens a conversation has, since tokenizer and templates are its own.
-func MessageLength(turnTokens, replyTokens int, count func(*borav1.Conversation) (int, error)) (int, error) {
-	const extraWords = 20
-	var short, long Chat
-	oneWord, err1 := count(short.Ask(1))
-	short.Answer(message(1))
-	threeMessages, err2 := count(short.Ask(1))
-	manyWords, err3 := count(long.Ask(1 + extraWords))
-	for _, err := range []error{err1, err2, err3} {
-		if err != nil {
-			return 0, err
-		}
-	}
-	if manyWords <= oneWord {
-		return 0, errors.New("a longer message did not make a longer prompt: raise input_tokens")
-	}
-	perWord := float64(manyWords-oneWord) / extraWords
-	templates := float64(threeMessages-oneWord) - 2*perWord
-	return max(fewestWords, int(math.Round((float64(turnTokens-replyTokens)-templates)/perWord))), nil
+	return !strings.Contains(modelInput, c.messages[0])
 }

@@ -1,6 +1,6 @@
 // Package traffic makes what the profiler sends: prompts that no cache can
-// help with, and chats that grow. Prompts is safe for concurrent use; a Chat
-// belongs to one goroutine.
+// help with, chats that grow, and live chats. Prompts is safe for concurrent
+// use; a chat belongs to one goroutine.
 package traffic
 
 import (
