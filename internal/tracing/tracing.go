@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/exporters/stdout/stdouttrace"
 	"go.opentelemetry.io/otel/sdk/resource"
 	"go.opentelemetry.io/otel/sdk/trace"
 )
@@ -21,22 +23,30 @@ import (
 // flushTimeout bounds what a collector that is away adds to a shutdown.
 const flushTimeout = 3 * time.Second
 
-// Start sets the global tracer provider, if the environment names an endpoint or
-// asks for OTLP. The function that it returns sends the last spans.
+// Start sets the global tracer provider, if the environment names an endpoint or an
+// exporter. As OpenTelemetry's specification asks, a value that cannot be used is
+// logged and left out. The function that Start returns sends the last spans.
 func Start(ctx context.Context, version string, logger *slog.Logger) (stop func(), err error) {
-	exporter, err := newExporter(ctx)
-	if exporter == nil || err != nil {
-		return func() {}, err
+	var options []trace.TracerProviderOption
+	for _, name := range chosenExporters(logger) {
+		exporter, err := exporters[name](ctx, logger)
+		if err != nil {
+			return nil, fmt.Errorf("the %s exporter of traces: %w", name, err)
+		}
+		options = append(options, trace.WithBatcher(exporter))
 	}
+	if options == nil {
+		return func() {}, nil
+	}
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { logger.Warn("tracing", "error", err) }))
 	// The variables come last, and so win.
 	about, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", "bora"), attribute.String("service.version", version)),
 		resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+		logger.Warn("OTEL_RESOURCE_ATTRIBUTES has an entry that is not key=value, so only its other entries are sent", "error", err)
 	}
-	provider := trace.NewTracerProvider(trace.WithBatcher(exporter), trace.WithResource(about))
-	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { logger.Warn("sending traces", "error", err) }))
+	provider := trace.NewTracerProvider(append(options, trace.WithResource(about))...)
 	otel.SetTracerProvider(provider)
 	return func() {
 		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
@@ -47,22 +57,51 @@ func Start(ctx context.Context, version string, logger *slog.Logger) (stop func(
 	}, nil
 }
 
-// newExporter returns nil if traces are off.
-func newExporter(ctx context.Context) (trace.SpanExporter, error) {
-	otlp := func(name string) string {
-		return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
+// exporters are by their name in OTEL_TRACES_EXPORTER.
+var exporters = map[string]func(context.Context, *slog.Logger) (trace.SpanExporter, error){
+	"otlp": newOTLPExporter,
+	"console": func(context.Context, *slog.Logger) (trace.SpanExporter, error) {
+		return stdouttrace.New(stdouttrace.WithWriter(os.Stdout))
+	},
+}
+
+// chosenExporters returns none if traces are off.
+func chosenExporters(logger *slog.Logger) (names []string) {
+	if strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") {
+		return nil
 	}
-	kind := strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER"))
-	switch protocol := strings.ToLower(otlp("PROTOCOL")); {
-	case strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true"), kind == "none", kind == "" && otlp("ENDPOINT") == "":
-		return nil, nil
-	case kind != "" && kind != "otlp":
-		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q: choose otlp or none", kind)
-	case protocol == "grpc":
+	none := false
+	for name := range strings.SplitSeq(strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER")), ",") {
+		switch name = strings.TrimSpace(name); {
+		case name == "" || slices.Contains(names, name):
+		case name == "none":
+			none = true
+		case exporters[name] == nil:
+			logger.Warn("OTEL_TRACES_EXPORTER names an exporter that Bora lacks: choose otlp, console or none", "exporter", name)
+		default:
+			names = append(names, name)
+		}
+	}
+	if names == nil && !none && otlpVariable("ENDPOINT") != "" {
+		return []string{"otlp"}
+	}
+	return names
+}
+
+func otlpVariable(name string) string {
+	return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
+}
+
+func newOTLPExporter(ctx context.Context, logger *slog.Logger) (trace.SpanExporter, error) {
+	encoding := otlptracehttp.EncodingProtobuf
+	switch protocol := strings.ToLower(otlpVariable("PROTOCOL")); protocol {
+	case "grpc":
 		return otlptracegrpc.New(ctx)
-	case protocol == "" || protocol == "http/protobuf":
-		return otlptracehttp.New(ctx)
+	case "http/json":
+		encoding = otlptracehttp.EncodingJSON
+	case "", "http/protobuf":
 	default:
-		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL is %q: choose http/protobuf or grpc", protocol)
+		logger.Warn("OTEL_EXPORTER_OTLP_PROTOCOL is not grpc, http/protobuf or http/json, so http/protobuf is used", "protocol", protocol)
 	}
+	return otlptracehttp.New(ctx, otlptracehttp.WithEncoding(encoding))
 }
