@@ -80,7 +80,7 @@ func newEvalCommand() *cobra.Command {
 }
 
 func (f evalFlags) measure(command *cobra.Command, dev device.Device) (eval.Result, error) {
-	reference, err := openSource(command, cmp.Or(f.reference, f.model), f.weights.lora(command))
+	reference, err := f.weights.open(command, cmp.Or(f.reference, f.model))
 	if err != nil {
 		return eval.Result{}, err
 	}

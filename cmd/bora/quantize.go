@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -40,7 +41,7 @@ func newQuantizeCommand() *cobra.Command {
 				return err
 			}
 			return withDevice(target, func(dev device.Device) error {
-				source, err := openSource(command, args[0], weights.lora(command))
+				source, err := weights.open(command, args[0])
 				if err != nil {
 					return err
 				}
@@ -92,15 +93,12 @@ func (f *weightFlags) declare(command *cobra.Command) {
 	command.Flags().Var(&f.calibrate, "calibrate", calibration.Help)
 }
 
-func (f *weightFlags) lora(command *cobra.Command) string {
-	if len(f.loras) == 0 {
-		return ""
-	}
-	last := f.loras[len(f.loras)-1]
+// open returns the original model, with the adapter merged.
+func (f *weightFlags) open(command *cobra.Command, ref string) (*model.Source, error) {
 	if len(f.loras) > 1 {
-		warn(command, "--lora is given more than once, and only "+last+" is merged")
+		return nil, errors.New("--lora is given more than once, and only one adapter can be merged: peft's add_weighted_adapter combines several")
 	}
-	return last
+	return openSource(command, ref, cmp.Or(f.loras...))
 }
 
 func (f *weightFlags) calibration(command *cobra.Command, target calibration.Target) (model.Calibration, error) {

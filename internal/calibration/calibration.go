@@ -5,6 +5,7 @@ package calibration
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"bora/internal/model"
@@ -63,7 +64,7 @@ type Target struct {
 	Profile quant.Profile
 	// Tokenizer is --tokenizer, and may be empty.
 	Tokenizer string
-	// Warn, unless nil, is told why a model goes without the built-in chat.
+	// Warn, unless nil, is told that a model without a tokenizer is not calibrated.
 	Warn func(message string)
 }
 
@@ -78,8 +79,10 @@ func (t Text) Prompts(target Target) (model.Calibration, error) {
 	case err == nil:
 	case t.content != "":
 		return nil, fmt.Errorf("--calibrate %s: %w", t.setting, err)
+	case !errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("calibrating, which --calibrate off would skip: %w", err)
 	case target.Warn != nil:
-		target.Warn(fmt.Sprintf("the model is quantized without calibration, which costs accuracy: %v", err))
+		target.Warn(fmt.Sprintf("the model has no tokenizer, so it is quantized without calibration, as by --calibrate off: %v", err))
 	}
 	return prompts, nil
 }

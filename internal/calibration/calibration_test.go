@@ -87,6 +87,13 @@ func TestTokenizerFromElsewhere(t *testing.T) {
 	}
 }
 
+func TestADamagedTokenizerIsRefused(t *testing.T) {
+	target := Target{Source: open(t, testmodel.Dir()), Tokenizer: write(t, "tokenizer.json", "{")}
+	if _, err := (Text{}).Prompts(target); err == nil || !strings.Contains(err.Error(), "--calibrate off") {
+		t.Errorf("the error is %v", err)
+	}
+}
+
 func TestFileAsEditorsSaveIt(t *testing.T) {
 	target := Target{Source: open(t, testmodel.Dir())}
 	for _, content := range []string{"a\nb", "\uFEFFa\r\nb", "\xff\xfea\x00\n\x00b\x00"} {

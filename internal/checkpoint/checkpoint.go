@@ -30,6 +30,9 @@ var ErrUnreachable = errors.New("the hub cannot be reached")
 type Options struct {
 	// Adapter asks for a PEFT adapter instead of a model.
 	Adapter bool
+	// AdapterDir is the Folder.Dir of the adapter that the caller merges, if any. A
+	// model that lies beside any other adapter gives an AdapterError.
+	AdapterDir string
 	// CheckConfig may be nil. It gets the path of the configuration file before
 	// any weights are downloaded, and its error ends the search.
 	CheckConfig func(path string) error
@@ -63,12 +66,14 @@ func Resolve(ctx context.Context, ref string, options Options) (Folder, error) {
 
 func resolve(ctx context.Context, ref string, options Options) (Folder, error) {
 	if strings.HasPrefix(ref, s3Scheme) {
-		return resolveS3(ctx, ref, options)
+		folder, err := resolveS3(ctx, ref, options)
+		return folder, ownBase(ref, err)
 	}
 	info, err := os.Stat(ref)
 	switch {
 	case err == nil && info.IsDir():
-		return assembleLocal(ctx, ref, options)
+		folder, err := assembleLocal(ctx, ref, options)
+		return folder, ownBase(ref, err)
 	case err == nil && strings.HasSuffix(ref, ".gguf"):
 		return Folder{}, errGGUF
 	case err == nil:
@@ -81,6 +86,15 @@ func resolve(ctx context.Context, ref string, options Options) (Folder, error) {
 		return Folder{}, errors.New("no such folder, and not a hub id such as owner/name or owner/name@revision")
 	}
 	return repository.resolve(ctx, options)
+}
+
+// ownBase makes the model in a folder the base of the adapter beside it, as transformers
+// does. On the hub the named base counts: weights beside an adapter there often include it.
+func ownBase(ref string, err error) error {
+	if adapter, ok := errors.AsType[*AdapterError](err); ok && adapter.BesideModel {
+		adapter.Base = ref
+	}
+	return err
 }
 
 func assembleLocal(ctx context.Context, dir string, options Options) (Folder, error) {

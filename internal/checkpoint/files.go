@@ -80,7 +80,7 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 		return Folder{}, o.explainMissing(ctx, config)
 	}
 	// Trainers save the base's config.json, often a quantized one, beside an adapter.
-	if !options.Adapter && o.has(AdapterConfigFile) && !o.hasModelWeights() {
+	if !options.Adapter && o.has(AdapterConfigFile) && (!o.hasModelWeights() || !sameFolder(o.dir, options.AdapterDir)) {
 		return Folder{}, o.explainAdapter(ctx)
 	}
 	o, err := o.verifying(ctx)
@@ -111,6 +111,12 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 	return Folder{Dir: o.dir, WeightFiles: weights, checksums: o.checksums}, o.fetch(ctx, weights...)
 }
 
+func sameFolder(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
 func (o origin) explainMissing(ctx context.Context, config string) error {
 	switch {
 	case o.has(AdapterConfigFile):
@@ -127,11 +133,16 @@ func (o origin) explainMissing(ctx context.Context, config string) error {
 
 // AdapterError says that a model was asked for, and an adapter found.
 type AdapterError struct {
-	// Base is the model that it names, as Resolve takes it.
+	// Base is the model that it is for, as Resolve takes it.
 	Base string
+	// BesideModel says that a whole model lies in the same place.
+	BesideModel bool
 }
 
 func (e *AdapterError) Error() string {
+	if e.BesideModel {
+		return "this model comes with a LoRA adapter, so it takes no other: to use its weights alone, delete " + AdapterConfigFile + " from a local copy"
+	}
 	return fmt.Sprintf("this is a LoRA adapter, not a whole model: give its base model, %q, as the model and this as --lora", e.Base)
 }
 
@@ -149,7 +160,7 @@ func (o origin) explainAdapter(ctx context.Context) error {
 	if _, err := os.Stat(adapter.Base); err != nil && adapter.Revision != "" {
 		adapter.Base += "@" + adapter.Revision
 	}
-	return &AdapterError{adapter.Base}
+	return &AdapterError{adapter.Base, o.has(ConfigFile) && o.hasModelWeights()}
 }
 
 // weightFiles chooses as transformers does: the single file, else the index's

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -72,7 +73,11 @@ func TestAnAdapterIsNamedWhateverConfigLiesBesideIt(t *testing.T) {
 	wantError(t, err, "LoRA adapter", "owner/base")
 
 	folder[singleWeightsFile] = ""
-	_, err = Resolve(t.Context(), folder.write(t), Options{})
+	dir := folder.write(t)
+	if adapter, ok := errors.AsType[*AdapterError](resolveError(t, dir)); !ok || adapter.Base != dir {
+		t.Errorf("an adapter beside a model gives %+v", adapter)
+	}
+	_, err = Resolve(t.Context(), dir, Options{AdapterDir: dir})
 	check(t, err)
 }
 

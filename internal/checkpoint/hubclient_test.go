@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -93,4 +94,62 @@ func TestRefusalWithAWholeSnapshotInTheCache(t *testing.T) {
 	}
 	hub.fail(t, 100, http.StatusNotFound, "X-Error-Code", "RevisionNotFound")
 	wantError(t, resolveError(t, modelID), "no revision main")
+}
+
+func TestARedirectToAnotherPortLeavesTheTokenBehind(t *testing.T) {
+	hub := startHub(t, shardedModel())
+	t.Setenv("HF_TOKEN", "secret")
+	var downloads atomic.Int64
+	storage := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if downloads.Add(1); r.Header.Get("Authorization") != "" {
+			t.Errorf("%s was asked for with the token", r.URL)
+		}
+		fmt.Fprint(w, hub.files[r.URL.Path[1:]])
+	}))
+	defer storage.Close()
+	hub.intercept = func(w http.ResponseWriter, r *http.Request, name string) bool {
+		if got := r.Header.Get("Authorization"); got != "Bearer secret" {
+			t.Errorf("the hub got the authorization %q", got)
+		}
+		http.Redirect(w, r, storage.URL+"/"+name, http.StatusFound)
+		return true
+	}
+	if hub.wantModel(t, modelID); downloads.Load() == 0 {
+		t.Error("nothing was redirected")
+	}
+}
+
+// echoTransport answers with the request, and opens no connection.
+type echoTransport struct{}
+
+func (echoTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	return &http.Response{Request: request}, nil
+}
+
+// The answers are those of huggingface_hub's HTTP client.
+func TestOnlyTheHubsOriginGetsTheToken(t *testing.T) {
+	for hop, want := range map[[2]string]bool{
+		{"https://hub.test", "https://HUB.test:443/a"}: true,
+		{"http://hub.test", "https://hub.test/a"}:      true,
+		{"https://hub.test", "https://cdn.hub.test/a"}: false,
+		{"https://hub.test", "https://hub.test:8443"}:  false,
+		{"https://hub.test", "http://hub.test/a"}:      false,
+		{"http://hub.test:81", "https://hub.test/a"}:   false,
+	} {
+		transport := tokenTransport{must(url.Parse(hop[0])), "secret", echoTransport{}}
+		sent := must(transport.RoundTrip(must(http.NewRequest(http.MethodGet, hop[1], nil)))).Request
+		if got := sent.Header.Get("Authorization") != ""; got != want {
+			t.Errorf("from %s to %s the token is sent: %t, want %t", hop[0], hop[1], got, want)
+		}
+	}
+}
+
+// As in transformers, whose base for a hub id is always the one that the adapter names.
+func TestAHubRepositoryWithWeightsAndAnAdapterStandsForTheAdapter(t *testing.T) {
+	content := shardedModel()
+	content[AdapterConfigFile] = `{"base_model_name_or_path": "owner/base"}`
+	startHub(t, content)
+	if adapter, ok := errors.AsType[*AdapterError](resolveError(t, modelID)); !ok || adapter.Base != "owner/base" {
+		t.Errorf("the error is %+v", adapter)
+	}
 }

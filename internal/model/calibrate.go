@@ -8,11 +8,35 @@ import (
 
 	"bora/internal/device"
 	"bora/internal/model/arch"
+	"bora/quant"
 )
 
 // Calibration is the prompts, as token ids, whose activations choose the column
 // scales of s0 and q4. With none, the scales come from the weights alone.
 type Calibration [][]int32
+
+// CalibrationState says whether activations chose a model's column scales. Its values read well in a log.
+type CalibrationState string
+
+// CalibrationUnknown is for a checkpoint from a release that did not record it.
+const (
+	Calibrated         CalibrationState = "true"
+	NotCalibrated      CalibrationState = "false"
+	CalibrationUnknown CalibrationState = "unknown"
+)
+
+func (s *Source) calibrated(profile quant.Profile, prompts Calibration) CalibrationState {
+	stored := s.format.StoredCalibrated()
+	switch {
+	case profile == quant.None:
+		return NotCalibrated
+	case s.StoredProfile != "" && stored == nil:
+		return CalibrationUnknown
+	case stored != nil && *stored, stored == nil && len(prompts) > 0:
+		return Calibrated
+	}
+	return NotCalibrated
+}
 
 // batch runs every prompt whole, and needs so many pages.
 func (c Calibration) batch() (batch *device.Batch, pages int) {

@@ -101,7 +101,7 @@ func (c Companions) withAdapter(dir string) Companions {
 // storeCompanions writes all that a stored checkpoint has but its weights and config.json.
 func (s *Source) storeCompanions(writer *checkpoint.Writer) error {
 	paths := map[string]string{
-		checkpoint.GenerationFile: findFile(checkpoint.GenerationFile, s.modelDir),
+		checkpoint.GenerationFile: s.generationFile,
 		checkpoint.SettingsFile:   s.SettingsFile,
 	}
 	for _, name := range checkpoint.TokenizerFiles(func(name string) bool { return findFile(name, s.Dir) != "" }) {

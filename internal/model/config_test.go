@@ -4,14 +4,11 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/nlpodyssey/safetensors"
 
-	"bora/internal/model"
 	"bora/internal/testkit/testmodel"
 )
 
@@ -83,6 +80,7 @@ func TestTensorsMustFitTheConfiguration(t *testing.T) {
 	const norm = "model.norm.weight"
 	for want, edit := range map[string]func(tensors){
 		"layers.0.self_attn.q_norm.weight is not supported": func(all tensors) { all["model.layers.0.self_attn.q_norm.weight"] = all[norm] },
+		"lm_head.bias is not supported":                     func(all tensors) { all["lm_head.bias"] = all[norm] },
 		"lm_head.weight is missing":                         func(all tensors) { delete(all, "lm_head.weight") },
 		"norm.weight is there twice":                        func(all tensors) { all["norm.weight"] = all[norm] },
 		"norm.weight has type I16": func(all tensors) {
@@ -110,25 +108,6 @@ func TestEndTokensComeFromBothFiles(t *testing.T) {
 		if got := open(t, dir).EndTokens; !slices.Equal(got, c.want) {
 			t.Errorf("%s and %s give %v, want %v", c.config, c.generation, got, c.want)
 		}
-	}
-}
-
-func TestSamplingDefaults(t *testing.T) {
-	for changes, want := range map[string]model.SamplingDefaults{
-		`{}`: {},
-		`{"do_sample": true, "temperature": 0.6, "top_k": 0, "top_p": null}`: {Temperature: new(float32(0.6)), TopK: new(0)},
-		`{"do_sample": false, "temperature": 0.6, "max_new_tokens": 9}`:      {Temperature: new(float32(0)), MaxOutputTokens: new(9)},
-	} {
-		dir := copyFolder(t, testmodel.Fixture("sliding-window"))
-		editJSON(t, filepath.Join(dir, "generation_config.json"), changes)
-		if source := open(t, dir); !reflect.DeepEqual(source.Sampling, want) || len(source.Warnings) > 0 {
-			t.Errorf("%s gives %+v, with warnings %q", changes, source.Sampling, source.Warnings)
-		}
-	}
-	dir := copyFolder(t, testmodel.Fixture("sliding-window"))
-	editJSON(t, filepath.Join(dir, "generation_config.json"), `{"num_beams": 4, "typical_p": 1.0}`)
-	if warnings := open(t, dir).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "num_beams 4") {
-		t.Errorf("the warnings are %q", warnings)
 	}
 }
 

@@ -114,7 +114,7 @@ func TestWindowsByLayer(t *testing.T) {
 
 func TestIgnoredSettingsGetAWarning(t *testing.T) {
 	for _, c := range [][3]string{
-		{"llama3-tied-f16-shards", `{"rope_scaling": {"type": "linear", "factor": 2}}`, "rope_type is linear and rope_theta is 10000"},
+		{"llama3-tied-f16-shards", `{"rope_scaling": {"type": "linear", "factor": 2}, "rope_theta": 500}`, "rope_type is linear and rope_theta is 500"},
 		{"sliding-window", `{"rope_parameters": {"llama_4_scaling_beta": 0.1}}`, "llama_4_scaling_beta"},
 		{"ministral3", `{"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}`, "layer_types"},
 		{"sliding-window", `{"num_hidden_layers": 1}`, "layers.1.input_layernorm.weight"},
@@ -124,6 +124,24 @@ func TestIgnoredSettingsGetAWarning(t *testing.T) {
 	if agreeing := open(t, variant(t, "llama-biases-f32", `{"rope_scaling": {"type": "linear", "factor": 4}}`)); len(agreeing.Warnings) > 0 {
 		t.Errorf("the warnings are %q", agreeing.Warnings)
 	}
+}
+
+func TestRopeScalingMayNotLoseTheModelsTheta(t *testing.T) {
+	const scaling = `{"rope_scaling": {"type": "yarn", "factor": 4}, "rope_parameters": {"rope_theta": 1e6}}`
+	wantError(t, openError(t, variant(t, "sliding-window", scaling), ""), "rope_theta falls from the model's 1e+06", "keep only one")
+
+	stored := copyFolder(t, sample("s0"))
+	editJSON(t, filepath.Join(stored, "config.json"), scaling)
+	wantWarning(t, open(t, stored), "rope_theta falls")
+}
+
+func TestYaRNStretchesTheContext(t *testing.T) {
+	dir := variant(t, "qwen3", `{"max_position_embeddings": 256,
+		"rope_parameters": {"rope_type": "yarn", "rope_theta": 10000, "factor": 4, "original_max_position_embeddings": 256}}`)
+	if got := open(t, dir).Config.MaxPositions; got != 1024 {
+		t.Errorf("the context is %d, want 1024", got)
+	}
+	checkAndStore(t, accuracy.Case{Model: dir, Expected: "yarn-stretched"}) // It has 600 tokens.
 }
 
 func TestAbsentSizesTakeTransformersDefaults(t *testing.T) {

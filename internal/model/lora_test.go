@@ -73,13 +73,16 @@ func TestAClassifierAdapterPadsAsItsTokenizerDoes(t *testing.T) {
 	}
 }
 
-func TestAdapterWarnings(t *testing.T) {
-	adapter := copyFolder(t, testmodel.Fixture("lora-pissa"))
-	editJSON(t, filepath.Join(adapter, "adapter_config.json"), `{"init_lora_weights": "pissa_niter_4"}`)
-	wantWarning(t, openWith(t, testmodel.Fixture("llama3-tied-f16-shards"), adapter), "randomized")
+func TestAnAdapterInAModelsFolderIsMergedIntoThatModel(t *testing.T) {
+	both := copyFolder(t, testmodel.Fixture("sliding-window"))
+	check(t, os.CopyFS(both, os.DirFS(testmodel.Fixture("lora-patterns"))))
+	editJSON(t, filepath.Join(both, "adapter_config.json"), `{"base_model_name_or_path": "/no/such/base"}`)
+	checkAndStore(t, accuracy.Case{Model: both, Expected: "lora-patterns"})
+	checkAndStore(t, accuracy.Case{Model: both, LoRA: both + "/.", Expected: "lora-patterns"})
+	wantError(t, openError(t, both, testmodel.Fixture("lora-tables")), "takes no other", "delete adapter_config.json")
 
-	check(t, os.CopyFS(adapter, os.DirFS(testmodel.Fixture("llama3-tied-f16-shards"))))
-	wantWarning(t, open(t, adapter), "also holds an adapter")
+	check(t, os.Remove(filepath.Join(both, "adapter_model.safetensors")))
+	wantError(t, openError(t, both, ""), "no adapter_model.safetensors", "delete adapter_config.json")
 }
 
 func TestUnsupportedAdaptersAreRefusedByName(t *testing.T) {
@@ -90,6 +93,7 @@ func TestUnsupportedAdaptersAreRefusedByName(t *testing.T) {
 		`{"task_type": "TOKEN_CLS"}`:               "TOKEN_CLS",
 		`{"task_type": "SEQ_CLS"}`:                 "score head",
 		`{"init_lora_weights": "corda"}`:           "path_initial_model_for_weight_conversion",
+		`{"init_lora_weights": "pissa_niter_4"}`:   "random decomposition that nothing can repeat; peft's save_pretrained",
 		`{"init_lora_weights": "loftq"}`:           "merge_and_unload",
 		`{"layer_replication": [[0, 1000000000]]}`: "layer_replication",
 		`{"layer_replication": [[0, 3]]}`:          "layer_replication",

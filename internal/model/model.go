@@ -38,6 +38,8 @@ type Model struct {
 	// Head has a row of logits, or of class scores, for each output. Sampling may overwrite it.
 	Head    device.Tensor
 	Profile quant.Profile
+	// Calibrated is about this load, or about Quantize for a stored source.
+	Calibrated CalibrationState
 
 	embedding, positions device.Table
 	layers               []layer
@@ -93,6 +95,7 @@ func Load(ctx context.Context, dev device.Device, source *Source, options LoadOp
 		return nil, fmt.Errorf("a context of %d tokens is more than the model's %d", options.MaxContext, config.MaxPositions)
 	}
 	m := &Model{Attention: config.Attention(), Profile: profile, reports: config.Classifier && !options.KeepLogits}
+	m.Calibrated = source.calibrated(profile, options.Calibration)
 	m.Attention.KV = cmp.Or(options.KV, config.DefaultKV(dev.Info(), profile))
 	if !options.KeepLogits && !config.Classifier {
 		m.sampled = min(cmp.Or(max(options.Vocabulary, 0), config.Vocabulary), config.Vocabulary)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"bora/internal/checkpoint"
 	"bora/internal/device"
@@ -73,5 +74,12 @@ func Quantize(ctx context.Context, dev device.Device, source *Source, destinatio
 	if err != nil {
 		return err
 	}
-	return stored.Commit(source.settings, profile, source.Parameters)
+	settings := maps.Clone(source.settings)
+	if source.generationFile != findFile(checkpoint.GenerationFile, source.modelDir) {
+		// The adapter's file replaces the base's, whose end tokens still count.
+		if err := settings.Set("eos_token_id", source.EndTokens); err != nil {
+			return err
+		}
+	}
+	return stored.Commit(settings, profile, source.Parameters, source.calibrated(profile, options.Calibration) == Calibrated)
 }

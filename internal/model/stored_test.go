@@ -139,3 +139,26 @@ func TestDamagedStoredCheckpoints(t *testing.T) {
 		wantError(t, err, "the weights of "+tensor[:len(tensor)-len(filepath.Ext(tensor))])
 	}
 }
+
+func TestAModelSaysWhetherItWasCalibrated(t *testing.T) {
+	dev, original, prompts := openCPU(t), testmodel.Fixture("sliding-window"), model.Calibration{{1, 20, 33}}
+	state := func(ref string, profile quant.Profile, prompts model.Calibration) model.CalibrationState {
+		loaded := must(model.Load(t.Context(), dev, open(t, ref), model.LoadOptions{Profile: profile, Calibration: prompts, MaxRows: 1, MaxOutputs: 1, MaxContext: 1}))
+		check(t, loaded.Runner.Close())
+		return loaded.Calibrated
+	}
+	for _, c := range []struct {
+		profile quant.Profile
+		prompts model.Calibration
+		want    model.CalibrationState
+	}{{quant.Q4, prompts, model.Calibrated}, {quant.S0, nil, model.NotCalibrated}, {quant.None, prompts, model.NotCalibrated}} {
+		dir := t.TempDir()
+		check(t, model.Quantize(t.Context(), dev, open(t, original), dir, model.QuantizeOptions{Profile: c.profile, Calibration: c.prompts}))
+		if atLoad, stored := state(original, c.profile, c.prompts), state(dir, "", nil); atLoad != c.want || stored != c.want {
+			t.Errorf("%+v: %s at load, and %s when stored", c, atLoad, stored)
+		}
+	}
+	if got := state(sample("q4"), "", nil); got != model.CalibrationUnknown {
+		t.Errorf("a checkpoint that does not say gives %s", got)
+	}
+}

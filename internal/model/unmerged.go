@@ -91,7 +91,9 @@ func (a *Adapter) open(ctx context.Context, base *Source, ref string, options Ad
 		return lora.Describe(ref, err)
 	}
 	a.Rank, a.Companions = a.updates.Rank, base.withAdapter(adapter.Dir)
-	if a.Warnings, err = a.readGeneration(adapter.Dir, base.Config); err == nil {
+	generation, err := a.readGeneration(base.Config, adapter.Dir)
+	if err = cmp.Or(err, joinFaults(generation.faults)); err == nil {
+		a.Warnings = generation.warnings
 		a.fingerprint, err = configjson.Digest(base.fingerprint, adapter.Digest, a.EndTokens, a.Sampling)
 	}
 	return lora.Describe(ref, err)

@@ -24,7 +24,8 @@ type Config struct {
 	Hidden, Intermediate            int
 	Layers, Heads, KVHeads, HeadDim int
 	// Vocabulary is the number of embedding rows, which the tokenizer's size need not equal.
-	Vocabulary   int
+	Vocabulary int
+	// MaxPositions is the longest context: max_position_embeddings, or more if YaRN stretches it.
 	MaxPositions int
 	// Window is the sliding window, or 0 if no layer has one.
 	Window int
@@ -77,9 +78,9 @@ type File struct {
 	Config
 	// outer is the family of the whole file, which may be a wrapper.
 	outer     *family
-	EndTokens configjson.TokenList
-	// Warnings are for the user.
-	Warnings []string
+	EndTokens configjson.List[int32]
+	// Warnings name settings that change nothing, and Faults those that would spoil the model.
+	Warnings, Faults []string
 	// Settings is the whole file, and Text its part for the language model.
 	Settings, Text configjson.Object
 }
@@ -202,9 +203,9 @@ func (f *File) parseTokens(top, text configjson.Object) error {
 	var saysTied, saysUntied bool
 	for _, level := range []configjson.Object{top, text} {
 		var fields struct {
-			End  configjson.TokenList `json:"eos_token_id"`
-			Pad  *int32               `json:"pad_token_id"`
-			Tied *bool                `json:"tie_word_embeddings"`
+			End  configjson.List[int32] `json:"eos_token_id"`
+			Pad  *int32                 `json:"pad_token_id"`
+			Tied *bool                  `json:"tie_word_embeddings"`
 		}
 		if err := level.Decode(&fields); err != nil {
 			return err

@@ -78,10 +78,18 @@ func (f *File) parseRope(s configjson.Object) error {
 	}
 	f.rotation = r.rotation(f.HeadDim)
 	if len(fields.Scaling) > 0 && len(fields.Parameters) > 0 {
-		if other, err := f.readRope(s, fields.Parameters); err != nil || !reflect.DeepEqual(other.rotation(f.HeadDim), f.rotation) {
+		switch other, err := f.readRope(s, fields.Parameters); {
+		case other.Theta != r.Theta && !s.Has("rope_theta") && !object.Has("rope_theta"):
+			f.Faults = append(f.Faults, fmt.Sprintf("config.json's rope_scaling replaces the whole of rope_parameters, as in transformers, "+
+				"so rope_theta falls from the model's %g to the default of %g: keep only one of the two objects, with rope_theta in it", other.Theta, r.Theta))
+		case err != nil || !reflect.DeepEqual(other.rotation(f.HeadDim), f.rotation):
 			f.warn("config.json's rope_scaling and rope_parameters disagree: as in transformers, nothing of rope_parameters counts, "+
 				"so rope_type is %s and rope_theta is %g", r.Type, r.Theta)
 		}
+	}
+	if r.Type == "yarn" {
+		// Qwen's way to a long context adds YaRN, and leaves max_position_embeddings as it was.
+		f.MaxPositions = max(f.MaxPositions, int(min(r.Factor*r.OriginalContext, maxLength)))
 	}
 	for _, name := range slices.Sorted(maps.Keys(object)) {
 		if !slices.Contains(ropeKeys, name) && (name != "llama_4_scaling_beta" || !f.family.queryGrowth) {

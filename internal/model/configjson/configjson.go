@@ -66,14 +66,15 @@ func (s Object) Require(requirements ...Requirement) error {
 // Only makes a Requirement.
 func Only(key string, neutral ...string) Requirement { return Requirement{key, neutral} }
 
-// TokenList is a token id or a list of them.
-type TokenList []int32
+// List is a setting that may be one value or a list of them.
+type List[T any] []T
 
-func (l *TokenList) UnmarshalJSON(text []byte) error {
-	if json.Unmarshal(text, (*[]int32)(l)) == nil {
+// UnmarshalJSON takes either form.
+func (l *List[T]) UnmarshalJSON(text []byte) error {
+	if json.Unmarshal(text, (*[]T)(l)) == nil {
 		return nil
 	}
-	*l = make(TokenList, 1)
+	*l = make(List[T], 1)
 	return json.Unmarshal(text, &(*l)[0])
 }
 

@@ -36,9 +36,8 @@ type adapterConfig struct {
 		Count int `json:"nblocks"`
 	} `json:"use_bdlora"`
 
-	// initialize may be nil. randomized says that peft's own was an approximation of it.
+	// initialize may be nil.
 	initialize initializer
-	randomized bool
 	// layers, unless empty, has the base's layer for each of the adapted model's.
 	layers []int
 }
@@ -92,8 +91,11 @@ func parseAdapterConfig(s configjson.Object) (adapterConfig, error) {
 
 func (c *adapterConfig) parseInitializer() error {
 	name, _ := c.Start.(string)
-	var kind string
-	switch kind, _, c.randomized = strings.Cut(strings.ToLower(name), "_niter_"); kind {
+	kind := strings.ToLower(name)
+	if strings.HasPrefix(kind, "pissa_niter_") {
+		return fmt.Errorf("not supported: init_lora_weights %q, which changed the base by a random decomposition that nothing can repeat; %s", name, convertAdvice)
+	}
+	switch kind {
 	case "", "gaussian", "eva", "orthogonal", "mica", "nora": // These leave the base as it is.
 	case "pissa":
 		c.initialize = removePrincipalComponents

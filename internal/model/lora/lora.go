@@ -36,8 +36,6 @@ type Adapter struct {
 	Dir string
 	// Digest covers its configuration and all of its tensors.
 	Digest string
-	// Warnings are for the user.
-	Warnings []string
 
 	config adapterConfig
 	// edits are by the canonical name of their module.
@@ -63,9 +61,6 @@ func Open(ctx context.Context, ref string, progress io.Writer) (*Adapter, error)
 	folder, err := checkpoint.Resolve(ctx, ref, checkpoint.Options{Adapter: true, Progress: progress, CheckConfig: readConfig})
 	if err != nil {
 		return nil, fmt.Errorf("the adapter %w", err)
-	}
-	if a.config.randomized {
-		a.Warnings = append(a.Warnings, fmt.Sprintf("the adapter %s began from a randomized decomposition that nothing can repeat, so the exact one stands in: %s", ref, convertAdvice))
 	}
 	a.Dir = folder.Dir
 	files, err := folder.OpenWeights()

@@ -20,6 +20,9 @@ type Format struct {
 // StoredProfile is empty unless Bora stored the checkpoint.
 func (f Format) StoredProfile() quant.Profile { return f.stored.Profile }
 
+// StoredCalibrated says whether activations chose a stored checkpoint's scales. It is nil if the checkpoint does not say.
+func (f Format) StoredCalibrated() *bool { return f.stored.Calibrated }
+
 // ParseFormat accepts plain floats, FP8 and Bora's own stored format, and names any other.
 func ParseFormat(config *arch.File) (format Format, err error) {
 	err = format.parse(config.Settings, config.Text)

@@ -116,8 +116,10 @@ func (p *published) check() (skipped []string, err error) {
 		if shapes[name] != nil {
 			continue
 		}
-		if layer, _ := p.Config.SplitLayer(name); layer >= 0 && layer < p.Config.Layers {
-			return nil, fmt.Errorf("the tensor %s is not supported: this %s has no place for it", name, p.Config.Architecture)
+		// Within a module that runs, such as the bias of a head, it would have changed the result.
+		module, _, _ := strings.Cut(name, ".")
+		if layer, _ := p.Config.SplitLayer(name); layer >= 0 && layer < p.Config.Layers || shapes[module+".weight"] != nil {
+			return nil, fmt.Errorf("the tensor %s is not supported: this %s has no place for it; if the model runs without it, delete it from the file", name, p.Config.Architecture)
 		}
 		skipped = append(skipped, name)
 	}

@@ -27,6 +27,8 @@ type storedInfo struct {
 	Version    int           `json:"format_version"`
 	Profile    quant.Profile `json:"profile"`
 	Parameters int64         `json:"num_parameters"`
+	// Calibrated is nil in the checkpoints of releases that did not record it.
+	Calibrated *bool `json:"calibrated"`
 }
 
 func parseStoredInfo(version int, object configjson.Object) (info storedInfo, err error) {

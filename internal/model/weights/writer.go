@@ -52,9 +52,9 @@ func (w Writer) AddLinear(l arch.Linear, spec device.LinearSpec) error {
 }
 
 // Commit makes the folder a checkpoint, with the original's config.json marked as stored.
-func (w Writer) Commit(original configjson.Object, profile quant.Profile, parameters int64) error {
+func (w Writer) Commit(original configjson.Object, profile quant.Profile, parameters int64, calibrated bool) error {
 	config := maps.Clone(original)
-	if err := config.Set("quantization_config", storedInfo{storedMethod, storedVersion, profile, parameters}); err != nil {
+	if err := config.Set("quantization_config", storedInfo{storedMethod, storedVersion, profile, parameters, &calibrated}); err != nil {
 		return err
 	}
 	return w.Files.Commit(config)

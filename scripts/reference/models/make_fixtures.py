@@ -1,15 +1,25 @@
 """Makes the small random models and adapters in ../fixtures, and their expected outputs."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from expected import PROSE, ROOT
+from expected import PROSE, ROOT, top_logprobs, write
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from workshop import DECODER, MINISTRAL3_ROPE, VISION, YARN, Workshop, quantize_to_fp8
+from workshop import (
+    DECODER,
+    MINISTRAL3_ROPE,
+    VISION,
+    VOCABULARY,
+    YARN,
+    Workshop,
+    quantize_to_fp8,
+    seed,
+)
 
 SHOP = Workshop(ROOT)
 LLAMA3_ROPE = {
@@ -199,9 +209,41 @@ def make_lora_variants() -> None:
         SHOP.adapter(f"lora-{name}", "llama3-tied-f16-shards", **settings)
 
 
+def record_stretched_context() -> None:
+    """Runs a prompt past max_position_embeddings, which YaRN allows."""
+    seed("yarn-stretched")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        SHOP.fixtures / "qwen3",
+        max_position_embeddings=256,
+        rope_parameters=YARN | {"factor": 4.0, "original_max_position_embeddings": 256},
+    )
+    tokens = [random.randrange(3, VOCABULARY) for _ in range(600)]
+    write(SHOP.expected / "yarn-stretched.json", top_logprobs(model, tokens))
+
+
+def record_suppressed_tokens() -> None:
+    """Notes the tokens that some generation settings rule out. Token 2 ends a reply."""
+    settings = {
+        "suppress_tokens": [9, 5, 500],
+        "bad_words_ids": [[2], [7], [5], [3, 4]],
+    }
+    result = SHOP.load("sliding-window").generate(
+        torch.tensor([[1]]),
+        max_new_tokens=1,
+        output_scores=True,
+        return_dict_in_generate=True,
+        **settings,
+    )
+    impossible = result.scores[0][0].isinf().nonzero().flatten().tolist()
+    expected = {"settings": settings, "impossible": impossible}
+    write(SHOP.expected / "suppressed.json", expected)
+
+
 if __name__ == "__main__":
     make_language_models()
     make_later_families()
     make_classifiers()
     make_adapters()
     make_lora_variants()
+    record_stretched_context()
+    record_suppressed_tokens()

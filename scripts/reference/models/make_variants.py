@@ -75,7 +75,6 @@ def make_configurations() -> None:
             },
         ),
         "rope-dynamic": (UNTIED, {"rope_scaling": {"type": "dynamic", "factor": 4.0}}),
-        "rope-both": (TIED, {"rope_scaling": linear}),
         "rope-both-theta": (TIED, {"rope_scaling": linear, "rope_theta": 500.0}),
         "rope-ministral3-absent": ("ministral3", {"rope_parameters": ...}),
         "rope-ministral3-null": ("ministral3", {"rope_parameters": None}),
@@ -257,6 +256,10 @@ def make_adapters() -> None:
     }
     for name, (base, settings) in variants.items():
         SHOP.adapter(name, base, **settings)
+
+    folder = copy("beside-its-model", UNTIED)
+    shutil.copytree(ROOT / "fixtures/lora-unmerged", folder, dirs_exist_ok=True)
+    SHOP.record(folder.name, SHOP.load(folder.name))
 
 
 def make_trained() -> None:
