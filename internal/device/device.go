@@ -77,6 +77,9 @@ type Runner interface {
 	// AllocatePages sets aside the KV pool, whose pages are 0 to count-1. A page
 	// may hold anything, NaN included, in the slots not yet written.
 	AllocatePages(count int) error
+	// NewHostPool adds up to count pages in the host's memory, once, after AllocatePages.
+	// It returns at once, however many they are.
+	NewHostPool(count int) (HostPool, error)
 
 	// SetAdapter fills a slot, counted from 1, for the steps submitted after it. It
 	// takes an Update for each part of each Adaptable layer, in the order of loading,

@@ -15,6 +15,9 @@ const (
 	largePartOfPages, largePartOfOutputs = 8, 4
 	// patience is how many steps large jobs go without before they stop yielding.
 	patience = 256
+	// A job whose pages come from the host misses the step in flight and the next, and so is
+	// admitted that many steps before there are rows for it.
+	transitSteps = device.MaxInFlight
 )
 
 // add makes a job due after the steps that its prompt could take, so shorter prompts
@@ -72,6 +75,7 @@ func (s *scheduler) age(p *step) {
 func (s *scheduler) admit(promptRows int) {
 	for _, j := range s.running {
 		s.weigh(j)
+		j.inTransit = j.inTransit && !s.pool.usable(j.pages)
 	}
 	slices.SortStableFunc(s.running, s.precedes)
 	for {
@@ -112,11 +116,18 @@ type demand struct{ pages, outputs int }
 // take the jobs that do not yield past half of the pool or of the outputs.
 func (s *scheduler) tryToStart(index, promptRows int, mayFill bool) bool {
 	j := s.waiting[index]
-	place := 0
+	place, rowsNow, rowsSoon := 0, promptRows, (1+transitSteps)*promptRows
 	for ; place < len(s.running) && s.precedes(s.running[place], j) <= 0; place++ {
-		promptRows -= len(s.running[place].prompt) - s.running[place].computed
+		ahead := s.running[place]
+		if rowsSoon -= len(ahead.prompt) - ahead.computed; !ahead.inTransit {
+			rowsNow -= len(ahead.prompt) - ahead.computed
+		}
 	}
-	if promptRows <= 0 {
+	if rowsSoon <= 0 || rowsNow <= 0 && s.limits.HostPages == 0 {
+		return false
+	}
+	matched := s.pool.index.match(j.scope, 0, j.reusable())
+	if rowsNow <= 0 && (len(matched) == 0 || matched[len(matched)-1].page != noPage) {
 		return false
 	}
 	steps := min(len(j.prompt)/(s.limits.Rows-s.limits.Outputs)+j.remainingTokens(), lookahead)
@@ -128,8 +139,8 @@ func (s *scheduler) tryToStart(index, promptRows int, mayFill bool) bool {
 			firm = demand{firm.pages + other.footprint(steps), firm.outputs + other.live}
 		}
 	}
-	matched, prefix, idle := s.pool.match(j.pages, j.scope, j.reusable())
-	free := s.pool.available() - (device.PagesFor(len(j.prompt)) - len(matched) + idle)
+	lacking := func() int { return device.PagesFor(len(j.prompt)) - s.pool.held(matched) }
+	free := s.pool.available() - lacking()
 	switch {
 	case len(s.running) == 0:
 	case mayFill && all.pages <= free && all.outputs <= s.limits.Outputs:
@@ -144,16 +155,20 @@ func (s *scheduler) tryToStart(index, promptRows int, mayFill bool) bool {
 	s.waiting = slices.Delete(s.waiting, index, index+1)
 	s.running = slices.Insert(s.running, place, j)
 	s.takeSlot(j)
-	s.pool.retain(matched)
-	for device.PagesFor(len(j.prompt))-len(matched) > s.pool.available() {
+	for lacking() > s.pool.available() {
 		s.preemptBehind(nil)
 	}
-	j.pages = s.pool.extend(matched, device.PagesFor(len(j.prompt)))
-	j.computed, j.published, j.prefix = len(matched)*pageTokens, len(matched), prefix
+	pages, restored := s.pool.acquire(j.pages, matched)
+	j.pages = s.pool.extend(pages, device.PagesFor(len(j.prompt)))
+	j.computed, j.published, j.prefix, j.inTransit = len(matched)*pageTokens, len(matched), 0, !s.pool.usable(j.pages)
+	if len(matched) > 0 {
+		j.prefix = matched[len(matched)-1].prefix
+	}
 	if !j.everAdmitted {
 		j.everAdmitted, j.cachedTokens = true, j.computed
 		s.promptTokens += int64(len(j.prompt))
 		s.cachedTokens += int64(j.cachedTokens)
+		s.restoredTokens += int64(restored * pageTokens)
 	}
 	return true
 }

@@ -26,6 +26,8 @@ var (
 // Model is a prepared runner with its pages allocated.
 type Model struct {
 	Runner device.Runner
+	// Host is nil unless Limits has HostPages.
+	Host   device.HostPool
 	Limits Limits
 }
 
@@ -51,6 +53,12 @@ type Stats struct {
 	PagesInUse, Pages                           int
 	PromptTokens, CachedTokens, GeneratedTokens int64
 	Preemptions, Steps                          int64
+
+	HostPagesInUse, HostPages int
+	// RestoredTokens are those of CachedTokens that came from the host.
+	RestoredTokens int64
+	// These are when each tier's oldest idle page was last used, or zero if it has none.
+	OldestOnDevice, OldestOnHost time.Time
 }
 
 // Engine runs the requests of many goroutines in shared steps.
@@ -136,6 +144,12 @@ func (e *Engine) turn() (busy bool, err error) {
 		e.mu.Unlock()
 		// After the gauges, so that a caller that has its reply sees its pages freed.
 		l.notifyCallers()
+	}
+	// Only now, so that one model's transfer holds up no step of another's.
+	for _, l := range e.lanes {
+		if !busy && l.scheduler.pool.host.busy() {
+			return true, l.model.Host.Wait()
+		}
 	}
 	return busy, nil
 }

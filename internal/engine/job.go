@@ -34,6 +34,8 @@ type job struct {
 
 	// pages holds the whole prompt while the job runs, and is empty while it waits.
 	pages []int32
+	// inTransit says that transfers to or from the host were still using those pages when last asked.
+	inTransit bool
 	// computed is the number of the prompt's positions that steps have been planned for.
 	computed int
 	// published of the pages have been offered to the prefix cache, and make up prefix.
@@ -68,8 +70,8 @@ type sequence struct {
 	computed int
 	// censored is nil until a Censor holds a token back.
 	censored *censored
-	// kept is what the finished sequence left in the prefix cache.
-	kept []keptPage
+	// cached is what the sequence has in the prefix cache. While it runs, those are its first pages.
+	cached []*cachedPage
 }
 
 // newJob makes a job whose sequences start with the given tokens, and then need

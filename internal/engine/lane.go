@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -73,7 +74,10 @@ func (l *lane) readInbox() {
 // advance submits the next step and collects one: with overlap the step before
 // it, and otherwise the same. It reports whether there was anything to do.
 func (l *lane) advance() (bool, error) {
-	planned := l.scheduler.plan(l.next)
+	planned, err := l.plan()
+	if err != nil {
+		return false, err
+	}
 	if planned {
 		if err := l.submit(l.next); err != nil {
 			return false, err
@@ -93,9 +97,28 @@ func (l *lane) advance() (bool, error) {
 	return true, l.collect(l.next)
 }
 
+// plan fills the next step, and starts the copies that the scheduler has asked for on the way.
+func (l *lane) plan() (planned bool, err error) {
+	pool := l.scheduler.pool
+	pool.now = time.Now()
+	host, tier := l.model.Host, &pool.host
+	if host != nil {
+		tier.ready = host.Grow(pool.hostPagesWanted())
+		if tier.finished, err = host.Finished(); err != nil {
+			return false, err
+		}
+	}
+	planned = l.scheduler.plan(l.next)
+	if len(tier.next) > 0 {
+		err = host.Start(tier.next)
+		tier.next, tier.started = tier.next[:0], tier.started+1
+	}
+	return planned, err
+}
+
 func (l *lane) submit(p *step) error {
 	for _, j := range l.scheduler.running {
-		if j.call.started.IsZero() {
+		if j.call.started.IsZero() && !j.inTransit {
 			j.call.started = time.Now()
 		}
 	}
@@ -189,10 +212,18 @@ func (l *lane) notifyCallers() {
 
 func (l *lane) stats() Stats {
 	s := l.scheduler
+	lastUsed := func(c *cachedPage) time.Time {
+		if c == nil {
+			return time.Time{}
+		}
+		return c.lastUsed
+	}
 	return Stats{
 		Running: len(s.running), Waiting: len(s.waiting),
 		PagesInUse: s.pool.inUse(), Pages: s.pool.size(),
 		PromptTokens: s.promptTokens, CachedTokens: s.cachedTokens, GeneratedTokens: l.generatedTokens,
 		Preemptions: s.preemptions, Steps: int64(s.steps),
+		HostPagesInUse: s.pool.host.inUse(), HostPages: s.limits.HostPages, RestoredTokens: s.restoredTokens,
+		OldestOnDevice: lastUsed(cmp.Or(oldest(&s.pool.saved), oldest(&s.pool.unsaved))), OldestOnHost: lastUsed(oldest(&s.pool.host.idle)),
 	}
 }

@@ -59,7 +59,8 @@ func (p *step) closeGroup(j *job, shared []int32, first int) {
 
 // plan fills p with the next step, and reports whether it has any rows. At most
 // one earlier step may be in flight, and p must be submitted before anything else
-// changes the scheduler, since it refers to the jobs' page tables.
+// changes the scheduler, since it refers to the jobs' page tables. The host tier's next
+// transfer must be started before that, even if there are no rows.
 //
 // Every running sequence gets a row, as far as the outputs go. Prompts, and sequences
 // that are catching up after preemption, share the rows left over, so they never
@@ -73,10 +74,11 @@ func (s *scheduler) plan(p *step) bool {
 	for i := 0; i < len(s.running); i++ {
 		if j := s.running[i]; j.promptDone() {
 			s.planSequences(p, j, &spare)
-		} else if spare.rows > 0 {
+		} else if spare.rows > 0 && !j.inTransit {
 			s.planPrompt(p, j, &spare)
 		}
 	}
+	s.pool.saveAhead()
 	// Only now, so that no prompt finds a page that this same step writes.
 	for _, j := range s.running {
 		s.publish(j)

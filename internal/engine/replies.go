@@ -2,24 +2,36 @@ package engine
 
 import "slices"
 
-// keptPage is a page of a reply, as it was offered to the prefix cache.
-type keptPage struct {
-	id     int32
-	prefix prefixID
+// ownTokens are those of a sequence's own pages, with at most so many of the reply's.
+func (s *sequence) ownTokens(count int) []int32 {
+	return slices.Concat(s.job.prompt[s.job.fullPages()*pageTokens:], s.tokens[:min(count, len(s.tokens))])
 }
 
-// publishReply offers the prefix cache the full pages of a sequence that is about
-// to finish, since the chat's next turn may begin with them.
+// publishReply offers the prefix cache the full pages of a sequence that is about to lose
+// them. It may resume from them, or the chat's next turn may begin with them.
 func (s *scheduler) publishReply(seq *sequence) {
 	j := seq.job
 	if !s.prefixCache || seq.computed == 0 {
 		return
 	}
-	tokens := slices.Concat(j.prompt[j.fullPages()*pageTokens:], seq.tokens[:min(seq.computed, len(seq.tokens))])
-	prefix := j.prefix
+	tokens, prefix := seq.ownTokens(seq.computed), j.prefix
+	seq.cached = seq.cached[:0]
 	for i, id := range seq.pages[:len(tokens)/pageTokens] {
-		prefix = s.pool.publish(id, j.scope, prefix, tokens[i*pageTokens:])
-		seq.kept = append(seq.kept, keptPage{id, prefix})
+		c := s.pool.publish(id, j.scope, prefix, tokens[i*pageTokens:])
+		seq.cached, prefix = append(seq.cached, c), c.prefix
+	}
+}
+
+// resume gives a sequence without pages those of its tokens that are cached. Its last token
+// is computed in any case, for the logits.
+func (s *scheduler) resume(seq *sequence) {
+	j := seq.job
+	if seq.length <= 1 {
+		return
+	}
+	if seq.cached = s.pool.index.match(j.scope, j.prefix, seq.ownTokens(seq.length-1)); len(seq.cached) > 0 {
+		seq.pages, _ = s.pool.acquire(seq.pages, seq.cached)
+		seq.computed = (j.fullPages()+len(seq.cached))*pageTokens - len(j.prompt)
 	}
 }
 
@@ -31,11 +43,10 @@ func (e *Engine) KeepReply(result *Result, candidate int) {
 
 func (s *scheduler) keepOnly(winner *sequence) {
 	for _, seq := range winner.job.sequences {
-		for i, kept := range seq.kept {
+		for i, c := range seq.cached {
 			// Candidates that begin alike share the pages of the first to finish.
-			wanted := i < len(winner.kept) && winner.kept[i].prefix == kept.prefix
-			if page := &s.pool.pages[kept.id]; !wanted && page.prefix == kept.prefix && page.references == 0 {
-				s.pool.evict(kept.id)
+			if i >= len(winner.cached) || winner.cached[i] != c {
+				s.pool.forget(c)
 			}
 		}
 	}

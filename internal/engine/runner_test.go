@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"bora/internal/device"
@@ -69,6 +70,60 @@ type fakeRunner struct {
 	rows     int
 	// onSubmit, unless nil, sees each batch first.
 	onSubmit func(*device.Batch) error
+	host     *fakeHost
+}
+
+// fakeHost makes a transfer's copies at a random later time, and grows a page at a time.
+type fakeHost struct {
+	runner   *fakeRunner
+	random   *rand.Rand
+	pages    [][pageTokens]fakeSlot
+	ready    int
+	underWay [][]device.HostCopy
+	finished int
+}
+
+func (h *fakeHost) Grow(wanted int) int {
+	if h.ready < min(wanted, len(h.pages)) {
+		h.ready++
+	}
+	return h.ready
+}
+
+func (h *fakeHost) Start(transfer []device.HostCopy) error {
+	h.underWay = append(h.underWay, slices.Clone(transfer))
+	return device.CheckTransfer(transfer, len(h.runner.pages), h.ready)
+}
+
+func (h *fakeHost) Finished() (int, error) {
+	for len(h.underWay) > 0 && h.random.IntN(2) == 0 {
+		_ = h.Wait()
+	}
+	return h.finished, nil
+}
+
+func (h *fakeHost) Wait() error {
+	for _, c := range h.underWay[0] {
+		if c.Restore {
+			h.runner.pages[c.Page] = h.pages[c.HostPage]
+		} else {
+			h.pages[c.HostPage] = h.runner.pages[c.Page]
+		}
+	}
+	h.underWay, h.finished = h.underWay[1:], h.finished+1
+	return nil
+}
+
+// checkUnused fails if a transfer that is under way names one of a step's pages.
+func (h *fakeHost) checkUnused(pages []int32) error {
+	for _, transfer := range h.underWay {
+		for _, c := range transfer {
+			if slices.Contains(pages, c.Page) {
+				return fmt.Errorf("page %d is used during the copy %+v", c.Page, c)
+			}
+		}
+	}
+	return nil
 }
 
 func newFakeRunner(limits Limits) *fakeRunner {
@@ -76,7 +131,9 @@ func newFakeRunner(limits Limits) *fakeRunner {
 		Plan: device.Plan{MaxRows: limits.Rows, MaxOutputs: limits.Outputs, MaxContext: 1 << 20}, Pages: limits.Pages,
 		Demands: device.Demands{Tokens: fakeVocabulary, Vocabulary: fakeVocabulary, Adapters: limits.Adapters, Positions: 1 << 20},
 	}
-	return &fakeRunner{validator: validator, adapters: map[int32]uint64{}, pages: make([][pageTokens]fakeSlot, limits.Pages)}
+	f := &fakeRunner{validator: validator, adapters: map[int32]uint64{}, pages: make([][pageTokens]fakeSlot, limits.Pages)}
+	f.host = &fakeHost{runner: f, random: rand.New(rand.NewPCG(uint64(limits.Pages), 0)), pages: make([][pageTokens]fakeSlot, limits.HostPages)}
+	return f
 }
 
 func newFakeClassifier(limits Limits) *fakeRunner {
@@ -132,6 +189,9 @@ func (f *fakeRunner) forward(b *device.Batch) (states []uint64, err error) {
 	for _, group := range b.Groups {
 		for _, span := range group.Spans {
 			table := slices.Concat(group.Shared, span.Pages)
+			if err := f.host.checkUnused(table); err != nil {
+				return nil, err
+			}
 			first, end := int(span.Position), int(span.Position+span.Rows)
 			for i, id := range table {
 				if writer[id] {

@@ -14,6 +14,8 @@ type Limits struct {
 	Outputs int
 	// Pages is the size of the KV pool: at least PagesForContext of the longest sequence.
 	Pages int
+	// HostPages is the size of the prefix cache's host tier, or 0.
+	HostPages int
 	// Adapters is the number of adapters that the runner holds at once.
 	Adapters int
 	// Levels, from the function of that name, are the sizes at which steps are
@@ -44,11 +46,14 @@ type scheduler struct {
 	owed     int
 	repaying bool
 
-	promptTokens, cachedTokens, preemptions int64
+	// restoredTokens are those of cachedTokens that came from the host.
+	promptTokens, cachedTokens, restoredTokens, preemptions int64
 }
 
 func newScheduler(limits Limits, prefixCache bool) *scheduler {
-	return &scheduler{limits: limits, pool: newPagePool(limits.Pages), prefixCache: prefixCache, slots: make([]slot, limits.Adapters)}
+	pool := newPagePool(limits.Pages)
+	pool.host.size = limits.HostPages
+	return &scheduler{limits: limits, pool: pool, prefixCache: prefixCache, slots: make([]slot, limits.Adapters)}
 }
 
 // finish frees a sequence's pages, and after the last sequence its job's. A step
@@ -78,11 +83,17 @@ func (s *scheduler) cancel(j *job) {
 func (s *scheduler) rewind(seq *sequence, tokens int) {
 	seq.rewinds++
 	seq.tokens, seq.length, seq.computed = seq.tokens[:tokens], tokens, min(seq.computed, max(tokens-1, 0))
-	kept := min(len(seq.pages), seq.job.ownPages(tokens))
+	j := seq.job
+	kept := min(len(seq.pages), j.ownPages(tokens))
+	// A page from the cache is never written again, so its tokens are computed into another.
+	if next := (len(j.prompt)+seq.computed)/pageTokens - j.fullPages(); next < len(seq.cached) {
+		kept, seq.cached = min(kept, next), seq.cached[:next]
+		seq.computed = max((j.fullPages()+kept)*pageTokens-len(j.prompt), 0)
+	}
 	s.pool.release(seq.pages[kept:])
 	seq.pages = seq.pages[:kept]
 	// A first token comes from the prompt's last row. Others may share its page if that is full.
-	if j := seq.job; tokens == 0 && j.promptDone() {
+	if tokens == 0 && j.promptDone() {
 		if j.computed--; len(j.prompt)%pageTokens == 0 {
 			s.requeue(j)
 		}
@@ -92,11 +103,17 @@ func (s *scheduler) rewind(seq *sequence, tokens int) {
 // requeue frees all that a running job holds, and has it wait again.
 func (s *scheduler) requeue(j *job) {
 	for i := range j.sequences {
-		s.dropSequence(&j.sequences[i])
+		s.preempt(&j.sequences[i])
 	}
 	s.dropPrompt(j)
 	s.running = slices.DeleteFunc(s.running, func(other *job) bool { return other == j })
 	s.enqueue(j)
+}
+
+// preempt takes a sequence's pages, which it may find in the prefix cache when it goes on.
+func (s *scheduler) preempt(seq *sequence) {
+	s.publishReply(seq)
+	s.dropSequence(seq)
 }
 
 func (s *scheduler) dropSequence(seq *sequence) {
@@ -119,13 +136,16 @@ func (s *scheduler) reserve(seq *sequence) bool {
 			return false
 		}
 	}
+	if len(seq.pages) == 0 {
+		s.resume(seq)
+	}
 	seq.pages = s.pool.extend(seq.pages, count)
-	return true
+	return s.pool.usable(seq.pages)
 }
 
 // preemptBehind frees the last sequence that holds pages or, if the last job has none,
-// that job's prompt, unless seq comes later. Both are recomputed from their tokens,
-// the prompt mostly out of the prefix cache.
+// that job's prompt, unless seq comes later. Both go on from what the prefix
+// cache has kept of them, and recompute the rest from their tokens.
 func (s *scheduler) preemptBehind(seq *sequence) bool {
 	last := s.running[len(s.running)-1]
 	for i := len(last.sequences) - 1; i >= 0; i-- {
@@ -134,7 +154,7 @@ func (s *scheduler) preemptBehind(seq *sequence) bool {
 			return false
 		}
 		if len(victim.pages) > 0 {
-			s.dropSequence(victim)
+			s.preempt(victim)
 			s.preemptions++
 			return true
 		}
@@ -148,7 +168,7 @@ func (s *scheduler) preemptBehind(seq *sequence) bool {
 func (s *scheduler) preemptPaused(j *job) bool {
 	for i := range j.sequences {
 		if victim := &j.sequences[i]; len(victim.tokens) >= j.pause && len(victim.pages) > 0 {
-			s.dropSequence(victim)
+			s.preempt(victim)
 			s.preemptions++
 			return true
 		}
@@ -159,6 +179,6 @@ func (s *scheduler) preemptPaused(j *job) bool {
 // publish offers the prefix cache the prompt pages that planned steps fill.
 func (s *scheduler) publish(j *job) {
 	for ; s.prefixCache && j.published < j.computed/pageTokens; j.published++ {
-		j.prefix = s.pool.publish(j.pages[j.published], j.scope, j.prefix, j.prompt[j.published*pageTokens:])
+		j.prefix = s.pool.publish(j.pages[j.published], j.scope, j.prefix, j.prompt[j.published*pageTokens:]).prefix
 	}
 }

@@ -19,7 +19,7 @@ type rig struct {
 
 func newRig(t testing.TB, limits Limits, prefixCache, overlap bool) *rig {
 	runner := newFakeRunner(limits)
-	return &rig{newLane(Model{Runner: runner, Limits: limits}, prefixCache, overlap), t, runner}
+	return &rig{newLane(Model{Runner: runner, Host: runner.host, Limits: limits}, prefixCache, overlap), t, runner}
 }
 
 func (r *rig) start(request Request) *job {
@@ -34,6 +34,9 @@ func (r *rig) start(request Request) *job {
 func (r *rig) step() bool {
 	r.t.Helper()
 	busy, err := r.advance()
+	if err == nil && !busy && r.scheduler.pool.host.busy() {
+		busy, err = true, r.model.Host.Wait()
+	}
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -49,8 +52,14 @@ func (r *rig) drain() {
 			r.t.Fatal("the jobs never end")
 		}
 	}
-	if stats := r.stats(); stats.Running+stats.Waiting+stats.PagesInUse != 0 {
+	pool := r.scheduler.pool
+	if stats := r.stats(); stats.Running+stats.Waiting+stats.PagesInUse != 0 || stats.HostPagesInUse != pool.host.idle.Len() {
 		r.t.Fatalf("idle with %+v", stats)
+	}
+	for _, c := range pool.index.pages {
+		if c.idleOnDevice == nil && c.idleOnHost == nil {
+			r.t.Fatalf("the index has a page that neither tier would ever evict: %+v", c)
+		}
 	}
 }
 
@@ -103,14 +112,17 @@ func newRequest(seed uint64, promptTokens, candidates, maxTokens int) Request {
 }
 
 func TestRandomArrivalsCancellationsRewindsAndPreemptions(t *testing.T) {
-	var preemptions, cached int64
-	for seed := range uint64(150) {
+	var preemptions, cached, restored int64
+	for seed := range uint64(200) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			outputs := 6 + random.IntN(20)
 			limits := Limits{Rows: outputs + 1 + random.IntN(60), Outputs: outputs, Pages: PagesForContext(100+400) + random.IntN(40)}
 			if seed%3 == 0 {
 				limits.Levels = []int{limits.Rows / 2, limits.Rows}
+			}
+			if seed%5 < 3 {
+				limits.HostPages = 1 + random.IntN(150)
 			}
 			r := newRig(t, limits, seed%4 != 0, seed%2 == 1)
 			var jobs []*job
@@ -145,10 +157,11 @@ func TestRandomArrivalsCancellationsRewindsAndPreemptions(t *testing.T) {
 			r.drain()
 			r.check(jobs...)
 			preemptions, cached = preemptions+r.stats().Preemptions, cached+r.stats().CachedTokens
+			restored += r.stats().RestoredTokens
 		})
 	}
-	if preemptions < 100 || cached < 1000 {
-		t.Errorf("only %d preemptions and %d cached tokens were exercised", preemptions, cached)
+	if preemptions < 100 || cached < 1000 || restored < 1000 {
+		t.Errorf("only %d preemptions, %d cached tokens and %d from the host were exercised", preemptions, cached, restored)
 	}
 }
 
@@ -216,7 +229,7 @@ func TestNextTurnFindsTheWinner(t *testing.T) {
 		first := r.start(request)
 		r.drain()
 		r.scheduler.keepOnly(&first.sequences[2])
-		if idle := r.scheduler.pool.idle; idle != (70+49)/16 {
+		if idle := r.scheduler.pool.idle(); idle != (70+49)/16 {
 			t.Errorf("%d pages are cached, want those of the prompt and the winner", idle)
 		}
 		for candidate, want := range map[int]int{2: 112, 1: 64} {
@@ -243,7 +256,7 @@ func TestWinnerKeepsPagesThatALoserPublished(t *testing.T) {
 	j := r.start(request)
 	r.drain()
 	r.scheduler.keepOnly(&j.sequences[2])
-	if matched, _, _ := r.scheduler.pool.match(nil, j.scope, slices.Concat(j.prompt, j.sequences[2].tokens)); len(matched) != 7 {
+	if matched := r.scheduler.pool.index.match(j.scope, 0, slices.Concat(j.prompt, j.sequences[2].tokens)); len(matched) != 7 {
 		t.Errorf("%d pages of three equal candidates are left, want 7", len(matched))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bora/internal/device"
+	"bora/internal/machine"
 )
 
 const (
@@ -67,9 +68,9 @@ func (a *arena) grow(size int) error {
 	if a.huge && size > arenaChunkBytes/4 {
 		// The end of a large allocation must not bring in a huge page for itself,
 		// since what follows it may be too large to use the rest.
-		adviseHugePages(a.free[:size/hugePageBytes*hugePageBytes])
+		machine.AdviseHugePages(a.free[:size/hugePageBytes*hugePageBytes])
 	} else if a.huge {
-		adviseHugePages(a.free)
+		machine.AdviseHugePages(a.free)
 	}
 	return nil
 }

@@ -23,6 +23,7 @@ import (
 	"strings"
 
 	"bora/internal/device"
+	"bora/internal/machine"
 )
 
 const (
@@ -76,7 +77,7 @@ func Open(threads int) (device.Device, error) {
 		return nil, fmt.Errorf("cannot use %d threads: choose 1 to %d, or 0 for all", threads, maxThreads)
 	}
 	if threads == 0 {
-		threads = min(thisHost.allowedThreads(), maxThreads)
+		threads = min(machine.Threads(), maxThreads)
 	}
 	chosen, err := choosePath(os.Getenv(pathVariable))
 	if err != nil {
@@ -94,12 +95,12 @@ func (p *processor) Info() device.Info {
 	if p.threads == 1 {
 		detail = p.name + ", 1 thread"
 	}
-	return device.Info{Kind: "cpu", Name: processorName(), Detail: detail, StepRows: stepRows}
+	return device.Info{Kind: "cpu", Name: machine.ProcessorName(), Detail: detail, StepRows: stepRows}
 }
 
 // FreeBytes counts what the runners hold as used even before they touch it.
 func (p *processor) FreeBytes() (int64, error) {
-	total, available, err := hostMemory()
+	total, available, err := machine.Memory()
 	return max(0, min(available, total-p.mapped)), err
 }
 

@@ -24,12 +24,13 @@ type runner struct {
 
 	// dense and sparse are the workspace: what every step uses, and what is
 	// sized for the worst step.
-	weights, dense, sparse, pages arena
-	tableBytes                    int64
+	weights, dense, sparse, pages, hostPages arena
+	tableBytes                               int64
 	// pinner holds the Go memory that C keeps pointers to.
 	pinner runtime.Pinner
 
 	step      *C.Step
+	kv        pagePool
 	validator device.Validator
 	adapters  adapters
 	batchBuffers
@@ -43,7 +44,7 @@ func (p *processor) NewRunner(plan device.Plan) (device.Runner, error) {
 	return &runner{
 		processor: p, plan: plan,
 		weights: arena{owner: p, huge: true}, dense: arena{owner: p, huge: true},
-		sparse: arena{owner: p}, pages: arena{owner: p, huge: true},
+		sparse: arena{owner: p}, pages: arena{owner: p, huge: true}, hostPages: arena{owner: p, huge: true},
 	}, nil
 }
 
@@ -126,23 +127,6 @@ func (r *runner) newCache() C.Cache {
 	}
 }
 
-func (r *runner) AllocatePages(count int) error {
-	if r.step == nil || r.pageTokens != nil {
-		return errors.New("pages are allocated once, after Prepare")
-	}
-	if count < 1 {
-		return fmt.Errorf("cannot allocate %d pages", count)
-	}
-	pageData := allocate[byte](&r.pages, count*int(r.step.cache.page_bytes))
-	pageTokens := allocate[[device.PageTokens]int32](&r.pages, count)
-	if err := r.pages.takeError(); err != nil {
-		return errors.Join(err, r.pages.close())
-	}
-	r.pageData, r.pageTokens, r.validator.Pages = pageData, pageTokens, count
-	r.step.cache.pages, r.step.cache.tokens = first[C.uint8_t](pageData), first[C.int32_t](pageTokens)
-	return nil
-}
-
 func (r *runner) Memory() device.Memory {
 	return device.Memory{Weights: r.weights.used + r.tableBytes, Workspace: r.dense.used + r.sparse.used, Pages: r.pages.used}
 }
@@ -150,7 +134,7 @@ func (r *runner) Memory() device.Memory {
 func (r *runner) Close() error {
 	r.step = nil
 	r.pinner.Unpin()
-	return errors.Join(r.weights.close(), r.dense.close(), r.sparse.close(), r.pages.close())
+	return errors.Join(r.weights.close(), r.dense.close(), r.sparse.close(), r.pages.close(), r.hostPages.close())
 }
 
 type tensor struct {

@@ -27,9 +27,6 @@ type batchBuffers struct {
 	// histories is scratch, and settings holds the Go memory that outputs point to.
 	histories []int32
 	settings  runtime.Pinner
-
-	pageData   []byte
-	pageTokens [][device.PageTokens]int32
 }
 
 // results queues the samples of the steps that have run and not been waited for.
@@ -59,7 +56,7 @@ func (r *runner) allocateBatch() {
 
 func (r *runner) Submit(batch *device.Batch) error {
 	switch {
-	case r.step == nil || r.pageTokens == nil:
+	case r.step == nil || r.kv.tokens == nil:
 		return errors.New("a step was submitted before Prepare and AllocatePages")
 	case r.submitted-r.waited == device.MaxInFlight:
 		return fmt.Errorf("more than %d steps are in flight", device.MaxInFlight)
@@ -71,7 +68,9 @@ func (r *runner) Submit(batch *device.Batch) error {
 	r.adapters.setRows(batch)
 	r.setOutputs(batch.Outputs)
 	defer r.settings.Unpin()
-	r.copyPages(batch.Copies)
+	for _, c := range batch.Copies {
+		r.kv.copyPage(c.To, &r.kv, c.From)
+	}
 	r.step.row_count, r.step.output_count = C.int(len(batch.Tokens)), C.int(len(batch.Outputs))
 	C.run(r.kernels, r.step)
 	r.step.number++
@@ -144,14 +143,6 @@ func (r *runner) setOutputs(outputs []device.Output) {
 		if c, protected := &r.outputs[i], params.XTC.Protected; draw.XTCThreshold < 1 {
 			c.protected_tokens, c.protected_count = pin[C.int32_t](&r.settings, protected), C.int(len(protected))
 		}
-	}
-}
-
-func (r *runner) copyPages(copies []device.PageCopy) {
-	size := int(r.step.cache.page_bytes)
-	for _, c := range copies {
-		copy(r.pageData[int(c.To)*size:][:size], r.pageData[int(c.From)*size:])
-		r.pageTokens[c.To] = r.pageTokens[c.From]
 	}
 }
 

@@ -20,6 +20,9 @@
 // Steps with adapters have graphs of their own, so that others launch nothing more.
 // One copy brings back the tokens, logprobs or scores.
 //
+// A KV page is one block, so a host pool moves it with one copy, on a second stream.
+// That stream waits for the steps submitted before a transfer; steps never wait for it.
+//
 // A linear layer is an input kernel (norm, scale, rotation, rounding) and a product
 // with an epilogue. Package tuner chooses among the product's variants. Attention
 // is split over blocks to suit the batch, which is why a row's last bits depend on

@@ -34,7 +34,7 @@ type Options struct {
 	ForceWGMMA, NoWGMMA bool
 }
 
-// gpu is one card. All work on it goes through one stream.
+// gpu is one card. All work on it goes through one stream, but for the copies of host pools.
 type gpu struct {
 	options  Options
 	card     C.bora_card

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"bora/internal/backend"
@@ -48,7 +49,7 @@ func stored(t *testing.T, ref string, profile quant.Profile) string {
 }
 
 func start(t *testing.T, deviceName string, options boot.Options) *boot.Instance {
-	options.Backend.Device, options.KVTokens, options.Logger = deviceName, 2048, slog.New(slog.DiscardHandler)
+	options.Backend.Device, options.KVTokens, options.Logger = deviceName, cmp.Or(options.KVTokens, 2048), slog.New(slog.DiscardHandler)
 	options.SkipDeviceCheck, options.StepTimeout, options.RewardTimeout = true, math.MaxInt64, math.MaxInt64
 	instance, err := boot.Start(t.Context(), options)
 	if err != nil && deviceName == "cuda" && !hasDevice() {
@@ -82,7 +83,39 @@ func overGRPC(t *testing.T, service predict.Service) borav1.InferenceClient {
 	return borav1.NewInferenceClient(connection)
 }
 
-const question = "Why is the sky blue?"
+// liveTurn has two chats take turns in a pool that holds only one, and returns the first
+// one's second turn, whose start has been on the host.
+func liveTurn(t *testing.T, options boot.Options) (*prompt.Conversation, *borav1.PredictResponse) {
+	options.KVTokens = 160
+	instance := start(t, "cuda", options)
+	inference := overGRPC(t, instance)
+	ask := func(c *prompt.Conversation, message string, tokens int32) *borav1.PredictResponse {
+		c.ChatHistory = append(c.ChatHistory, prompt.Turn{Sender: c.UserName, Message: message})
+		sent := &borav1.Conversation{BotName: c.BotName, UserName: c.UserName}
+		for _, turn := range c.ChatHistory {
+			sent.ChatHistory = append(sent.ChatHistory, &borav1.Turn{Sender: turn.Sender, Message: turn.Message})
+		}
+		reply := must(inference.Predict(t.Context(), &borav1.PredictRequest{
+			Input: &borav1.PredictRequest_Conversation{Conversation: sent},
+			GenerationParams: &borav1.GenerationParams{
+				BestOf: new(int32(8)), MaxOutputTokens: &tokens, IgnoreEos: new(true), Logprobs: new(int32(0)), Seed: new(int64(1)),
+			},
+		}))
+		if reply.RankedBy != "classifier" || len(reply.Candidates) != 8 {
+			t.Fatalf("got %v", reply)
+		}
+		return reply
+	}
+	first := &prompt.Conversation{BotName: "Bo", UserName: "Al"}
+	answer := ask(first, "Hello!", 2).Text
+	first.ChatHistory = append(first.ChatHistory, prompt.Turn{Sender: first.BotName, Message: strings.TrimSpace(answer)})
+	ask(&prompt.Conversation{BotName: "Cy", UserName: "Di"}, "Is the ferry late again, or have I come to the wrong side of the river?", 2)
+	reply := ask(first, "Why is the sky blue?", 6)
+	if stats := instance.Stats(); reply.CachedTokens == 0 || stats.RestoredTokens != int64(reply.CachedTokens) {
+		t.Fatalf("%d tokens were cached, and all should have come from the host: %+v", reply.CachedTokens, stats)
+	}
+	return first, reply
+}
 
 // figures are those of a reply's candidates, in order.
 type figures struct{ logprobs, scores []float64 }
@@ -98,7 +131,7 @@ func reported(reply *borav1.PredictResponse) (f figures) {
 }
 
 // forced puts a service through a reply's tokens and texts.
-func forced(t *testing.T, service predict.Service, reply *borav1.PredictResponse) (f figures) {
+func forced(t *testing.T, service predict.Service, conversation *prompt.Conversation, reply *borav1.PredictResponse) (f figures) {
 	input := must(service.Tokenize(t.Context(), predict.Input{Text: &reply.ModelInput}, true))
 	for _, candidate := range reply.Candidates {
 		request := &predict.Request{
@@ -107,7 +140,8 @@ func forced(t *testing.T, service predict.Service, reply *borav1.PredictResponse
 		for _, token := range must(service.Predict(t.Context(), request, nil)).Prompt[len(input):] {
 			f.logprobs = append(f.logprobs, float64(token.Logprob))
 		}
-		chat := &prompt.Chat{Messages: []prompt.Message{{Role: "user", Content: question}, {Role: "assistant", Content: candidate.Text}}}
+		chat := conversation.Chat()
+		chat.Messages = append(chat.Messages, prompt.Message{Role: "assistant", Content: candidate.Text})
 		classes := must(service.Classify(t.Context(), &predict.ClassifyRequest{Inputs: []predict.Input{{Chat: chat}}}))
 		f.scores = append(f.scores, predict.ScoreOf(classes[0].Logits))
 	}
@@ -121,8 +155,8 @@ func meanDistance(a, b []float64) (mean float64) {
 	return mean
 }
 
-// TestWholeJob answers a best-of-8 conversation over gRPC, ranked on the same device, with
-// graphs and overlap on. The CPU is then forced through the same tokens and texts.
+// TestWholeJob answers live best-of-8 conversations over gRPC, ranked on the same device, with graphs,
+// overlap and the host tier on. The CPU is then forced through the last turn's tokens and texts.
 //
 // The least noise flips int8 roundings, so two right back ends differ by about what s0 and the
 // pool's precision cost on those tokens: by √2 times as much, if they had no error in common. The
@@ -134,20 +168,10 @@ func TestWholeJob(t *testing.T) {
 	exact := start(t, "cpu", boot.Options{Model: generator, RewardModel: classifier, Profile: quant.None})
 	for name, options := range map[string]boot.Options{"s0": s0, "q4": q4} {
 		t.Run(name, func(t *testing.T) {
-			reply := must(overGRPC(t, start(t, "cuda", options)).Predict(t.Context(), &borav1.PredictRequest{
-				Input: &borav1.PredictRequest_Conversation{Conversation: &borav1.Conversation{
-					BotName: "Bo", UserName: "Al", ChatHistory: []*borav1.Turn{{Sender: "Al", Message: question}},
-				}},
-				GenerationParams: &borav1.GenerationParams{
-					BestOf: new(int32(8)), MaxOutputTokens: new(int32(6)), IgnoreEos: new(true), Logprobs: new(int32(0)), Seed: new(int64(1)),
-				},
-			}))
-			if reply.RankedBy != "classifier" || len(reply.Candidates) != 8 {
-				t.Fatalf("got %v", reply)
-			}
-			gpu, cpu := reported(reply), forced(t, start(t, "cpu", options), reply)
+			conversation, reply := liveTurn(t, options)
+			gpu, cpu := reported(reply), forced(t, start(t, "cpu", options), conversation, reply)
 			rounded := start(t, "cpu", boot.Options{Model: s0.Model, RewardModel: s0.RewardModel, KV: options.KV})
-			before, after := forced(t, exact, reply), forced(t, rounded, reply)
+			before, after := forced(t, exact, conversation, reply), forced(t, rounded, conversation, reply)
 			check := func(what string, got, want []float64, noise float64) {
 				distance, bound := meanDistance(got, want), math.Sqrt2*noise*(1+3/math.Sqrt(float64(len(got))))
 				t.Logf("%s are %.4f from the CPU's, which rounding moves by %.4f", what, distance, noise)

@@ -44,15 +44,19 @@ type pinned struct {
 	idle  C.bora_event
 }
 
-func (p *pinned) open(bytes int) error {
+func newEvent() (C.bora_event, error) {
+	var event C.bora_event
+	err := check("making an event", C.bora_new_event(&event, 0))
+	return event, err
+}
+
+func (p *pinned) open(bytes int) (err error) {
 	var memory unsafe.Pointer
 	if status := C.bora_allocate_pinned(&memory, C.int64_t(bytes)); status != 0 {
 		return fmt.Errorf("pinning %d bytes of host memory: %s", bytes, C.GoString(C.bora_status_text(status)))
 	}
 	p.bytes = unsafe.Slice((*byte)(memory), bytes)
-	var idle C.bora_event
-	err := check("making an event", C.bora_new_event(&idle, 0))
-	p.idle = idle
+	p.idle, err = newEvent()
 	return err
 }
 

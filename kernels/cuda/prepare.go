@@ -98,7 +98,7 @@ func (r *runner) allocateStep() (err error) {
 	packed, frequencies := workspace(true, layout.Bytes), workspace(a.RopeFrequencies != nil, 4*a.HeadDim/2)
 	r.view = &C.bora_step{
 		layers: C.int(a.Layers), heads: C.int(a.Heads), kv_heads: C.int(a.KVHeads), head_dim: C.int(a.HeadDim),
-		int8_pages: a.KV == device.KVInt8, scale: C.float(a.Scale),
+		int8_pages: a.KV == device.KVInt8, page_stride: C.int(r.pageBytes() / 16), scale: C.float(a.Scale),
 		growth_beta: C.float(a.QueryGrowth.Beta), growth_period: C.int(min(a.QueryGrowth.Period, r.plan.MaxContext)),
 		sampling_blocks: C.int(samplingBlocks), max_context: C.int(r.plan.MaxContext),
 

@@ -39,8 +39,11 @@ type runner struct {
 	reported *tensor
 	flights  [device.MaxInFlight]flight
 	// Set by AllocatePages.
+	pool      unsafe.Pointer
 	packer    *step.Packer
 	validator device.Validator
+	// host is nil until NewHostPool.
+	host *hostPool
 
 	submitted, waited int
 	pass              pass
@@ -95,6 +98,11 @@ func (r *runner) maxRows(extent device.Extent) int {
 	return r.plan.MaxRows
 }
 
+// pageBytes includes a page's token ids, and starts every page on a cache line.
+func (r *runner) pageBytes() int {
+	return alignUp(int(r.plan.Attention.PageBytes())+4*device.PageTokens, 128)
+}
+
 func (r *runner) AllocatePages(count int) error {
 	if r.forward == nil || r.packer != nil {
 		return errors.New("pages are allocated once, after Prepare")
@@ -105,8 +113,7 @@ func (r *runner) AllocatePages(count int) error {
 	if count > math.MaxInt32/device.PageTokens {
 		return fmt.Errorf("a pool of %d pages: %w", count, device.ErrOutOfMemory)
 	}
-	valueBytes := int64(count) * r.plan.Attention.PageBytes()
-	bytes := valueBytes + int64(count)*device.PageTokens*4
+	bytes := int64(count) * int64(r.pageBytes())
 	pool, err := r.own(bytes, &r.memory.Pages)
 	if err != nil {
 		return err
@@ -115,9 +122,8 @@ func (r *runner) AllocatePages(count int) error {
 	if err := r.gpu.fill(pool, 0xff, bytes); err != nil {
 		return err
 	}
-	address := uint64(uintptr(pool))
 	r.validator = device.Validator{Plan: r.plan, Demands: r.shape.Demands, Pages: count}
-	r.packer = step.NewPacker(r.shape, step.Pool{Values: address, Tokens: address + uint64(valueBytes), Pages: count})
+	r.pool, r.packer = pool, step.NewPacker(r.shape, uint64(uintptr(pool)))
 	return r.gpu.synchronize()
 }
 
@@ -130,6 +136,7 @@ func (r *runner) Close() error {
 	err := r.gpu.enter()
 	// A fault has been reported by the call that met it, or is of no interest any more.
 	_ = r.gpu.synchronize()
+	err = errors.Join(err, r.host.close())
 	r.freeGraphs()
 	r.adapters.close()
 	for i := range r.flights {

@@ -47,11 +47,11 @@ func Standard() []Check {
 		},
 		quantizeChecks(), productChecks(), adapterChecks(), attentionChecks(), sampleChecks(),
 		[]Check{
-			{"steps/two-in-flight", checkStepsInFlight},
+			{"steps/two-in-flight", func(dev device.Device) error { return checkStepsInFlight(dev, false) }},
 			{"steps/invalid", checkInvalidBatch},
 			{"steps/two-runners", checkTwoRunners},
 		},
-		Short(),
+		HostPools(), Short(),
 	)
 }
 

@@ -26,6 +26,7 @@ type fault struct {
 	read      func(values []float32)
 	samples   func([]device.Sample)
 	updates   func([]device.Update)
+	transfer  func([]device.HostCopy)
 	quantized func(*quant.Matrix, error) (*quant.Matrix, error)
 }
 
@@ -163,6 +164,8 @@ func faults() []fault {
 				b.Tokens[i] = max(token, device.Sampled(0))
 			}
 		}},
+		{name: "a transfer's copies are made backward", caughtBy: "host/kv-int8", transfer: slices.Reverse[[]device.HostCopy]},
+		{name: "pages stay where they were", caughtBy: "host/two-in-flight", transfer: func(t []device.HostCopy) { clear(t) }},
 		{name: "the last bit depends on the batch", caughtBy: "repeatability/s0", read: func(values []float32) {
 			if len(values) > 1<<15 {
 				values[0] = math.Nextafter32(values[0], 0)

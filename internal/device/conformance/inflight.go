@@ -9,11 +9,12 @@ import (
 // checkStepsInFlight generates with the next step always submitted before the last
 // is waited for. The model is a table of each token's logits, so the reference
 // knows every token beforehand, and penalties show whether the pages learnt them too.
-func checkStepsInFlight(dev device.Device) error {
+func checkStepsInFlight(dev device.Device, viaHost bool) error {
 	const vocabulary = 48
 	source := newRandom(vocabulary)
 	table := floatsOf(source.between(vocabulary*vocabulary, -2, 2), vocabulary, device.F16)
 	s, draws := generationScript(table.Float32s(), vocabulary, source)
+	s.viaHost = viaHost
 	return withRig(dev, s, noAttention, func(r *rig) error {
 		embedded, logits := r.tensor(device.PerToken, vocabulary), r.tensor(device.PerOutput, vocabulary)
 		loaded := r.table(table)

@@ -20,7 +20,11 @@ type rig struct {
 	plan   device.Plan
 	// pageOf scatters the script's pages over the pool.
 	pageOf []int
-	err    error
+	// host is nil unless the script is viaHost. So many transfers have been started on it.
+	host      device.HostPool
+	viaHost   bool
+	transfers int
+	err       error
 }
 
 // withRig calls body with a new runner, and closes it.
@@ -30,7 +34,7 @@ func withRig(dev device.Device, s *script, attention device.Attention, body func
 	if err != nil {
 		return fmt.Errorf("NewRunner: %w", err)
 	}
-	r := &rig{runner: runner, plan: plan, pageOf: newRandom(s.pages).Perm(s.pages)}
+	r := &rig{runner: runner, plan: plan, viaHost: s.viaHost, pageOf: newRandom(s.pages).Perm(s.pages)}
 	err = body(r)
 	// After a failed call, wrong values are only its symptom.
 	return errors.Join(cmp.Or(r.err, err), describe(runner.Close(), "Close"))
@@ -73,6 +77,9 @@ func (r *rig) linear(spec device.LinearSpec) (layer device.Linear) {
 func (r *rig) prepare(forward func(device.Ops)) error {
 	r.try("Prepare", func() error { return r.runner.Prepare(forward) })
 	r.try("AllocatePages", func() error { return r.runner.AllocatePages(len(r.pageOf)) })
+	if r.viaHost {
+		r.try("NewHostPool", r.openHostPool)
+	}
 	return r.err
 }
 
@@ -96,6 +103,9 @@ func (r *rig) read(tensor device.Tensor, rows int) []float32 {
 func (r *rig) submit(batch *device.Batch) {
 	placed := r.place(batch)
 	r.try("Submit", func() error { return r.runner.Submit(placed) })
+	if r.viaHost {
+		r.try("moving pages through the host", r.moveThroughHost)
+	}
 	for _, g := range placed.Groups {
 		for _, span := range g.Spans {
 			clear(span.Pages)

@@ -15,6 +15,8 @@ type script struct {
 	steps    []*step
 	// tokens holds the token of every row of every step. A row's id is its index here.
 	tokens []int32
+	// viaHost sends every page to the host and back after each step.
+	viaHost bool
 
 	pages   int
 	copies  []device.PageCopy

@@ -58,6 +58,21 @@ func (r faultyRunner) SetAdapter(slot int, updates []device.Update) error {
 	return r.Runner.SetAdapter(slot, updates)
 }
 
+func (r faultyRunner) NewHostPool(count int) (device.HostPool, error) {
+	host, err := r.Runner.NewHostPool(count)
+	return faultyHostPool{host, r.fault}, err
+}
+
+type faultyHostPool struct {
+	device.HostPool
+	*fault
+}
+
+func (h faultyHostPool) Start(transfer []device.HostCopy) error {
+	alter(h.transfer, transfer)
+	return h.HostPool.Start(transfer)
+}
+
 func (r faultyRunner) Submit(batch *device.Batch) error {
 	alter(r.batch, batch)
 	return r.Runner.Submit(batch)

@@ -112,12 +112,24 @@ cudaError_t cudaMallocHost(void** memory, size_t bytes) {
 }
 
 cudaError_t cudaFreeHost(void* memory) {
+  if (memory == nullptr) return cudaSuccess;
+  if (const cudaError_t error = cudaHostUnregister(memory)) return error;
+  free(memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned) {
   const std::lock_guard lock(host_mutex);
   if (any_capture_on_this_thread()) return refuse_in_capture();
-  if (memory == nullptr) return cudaSuccess;
+  pinned[static_cast<char*>(memory)] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void* memory) {
+  const std::lock_guard lock(host_mutex);
+  if (any_capture_on_this_thread()) return refuse_in_capture();
   drain_all_streams();
   if (pinned.erase(static_cast<char*>(memory)) == 0)
     return refuse(cudaErrorInvalidValue, "not pinned memory");
-  free(memory);
   return cudaSuccess;
 }

@@ -1,5 +1,7 @@
 // Streams, events and graphs. Work runs as late as CUDA allows, when the host waits for it, so a
 // pinned buffer that is reused or read too early gives wrong results. A fault sticks to its stream.
+// An event that is only polled happens at the second poll after the other streams have come as far
+// as it needs them to.
 #include <algorithm>
 #include <chrono>
 #include <deque>
@@ -8,6 +10,7 @@
 #include <memory>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "state.h"
 
@@ -30,6 +33,8 @@ struct CUgraphExec_st : CUgraph_st {};
 struct CUstream_st {
   std::deque<Work> queue;
   uint64_t finished = 0;
+  // By place in the stream, how much of another stream's work must have finished first.
+  std::map<uint64_t, std::pair<cudaStream_t, uint64_t>> waits;
   std::string fault;
   std::unique_ptr<CUgraph_st> capture;
   std::thread::id capturing_thread;
@@ -40,6 +45,7 @@ struct CUevent_st {
   cudaStream_t stream = nullptr;
   // The event has happened once its stream has finished this much work.
   uint64_t position = 0;
+  bool polled = false;
   std::shared_ptr<Clock::time_point> time = std::make_shared<Clock::time_point>();
 };
 
@@ -75,6 +81,10 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
 
 void run_until(cudaStream_t stream, uint64_t position = UINT64_MAX) {
   for (; !stream->queue.empty() && stream->finished < position; ++stream->finished) {
+    if (const auto wait = stream->waits.extract(stream->finished)) {
+      const auto [other, needed] = wait.mapped();
+      if (streams.count(other) != 0) run_until(other, needed);
+    }
     if (stream->fault.empty()) stream->fault = stream->queue.front()();
     stream->queue.pop_front();
   }
@@ -219,10 +229,34 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (const cudaError_t error = status_outside_capture(stream)) return error;
   event->stream = stream;
   event->position = stream->finished + stream->queue.size() + 1;
+  event->polled = false;
   return enqueue(stream, [time = event->time]() -> std::string {
     *time = Clock::now();
     return "";
   });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  const std::lock_guard lock(host_mutex);
+  if (const cudaError_t error = status_outside_capture(stream)) return error;
+  if (event->stream == nullptr) return cudaSuccess;
+  stream->waits[stream->finished + stream->queue.size()] = {event->stream, event->position};
+  return enqueue(stream, [] { return std::string(); });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::lock_guard lock(host_mutex);
+  if (event->stream == nullptr) return cudaSuccess;
+  if (event->stream->finished < event->position) {
+    for (const auto& [place, wait] : event->stream->waits) {
+      // Recording an event takes no time, so a stream with only that left has come far enough.
+      if (place < event->position && wait.first->finished + 1 < wait.second)
+        return cudaErrorNotReady;
+    }
+    if (!std::exchange(event->polled, true)) return cudaErrorNotReady;
+    run_until(event->stream, event->position);
+  }
+  return status_of(event->stream);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {

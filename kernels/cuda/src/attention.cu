@@ -75,8 +75,8 @@ class PageLoader {
                                         int kv_head)
       : item_(item),
         words_(step.words),
-        pool_(layer_pages(step, layer) + kv_head * kChunks + threadIdx.x),
-        page_stride_(step.kv_heads * kChunks) {
+        pool_(page_layer(step, 0, layer) + kv_head * kChunks + threadIdx.x),
+        page_stride_(step.page_stride) {
     fetch_entries();
   }
 

@@ -11,14 +11,12 @@ __global__ void copy_pages_kernel(bora_step step) {
   if (static_cast<int>(blockIdx.x) >= step.header->copies) return;
   const bora_page_copy copy = step.copies[blockIdx.x];
   const size_t vectors = page_chunks(step);
-  uint4* pages = layer_pages(step, blockIdx.y);
-  const uint4* __restrict__ from = pages + copy.from * vectors;
-  uint4* __restrict__ to = pages + copy.to * vectors;
+  const uint4* __restrict__ from = page_layer(step, copy.from, blockIdx.y);
+  uint4* __restrict__ to = page_layer(step, copy.to, blockIdx.y);
 #pragma unroll 4
   for (size_t i = threadIdx.x; i < vectors; i += kThreads) to[i] = from[i];
   if (blockIdx.y == 0 && threadIdx.x < kPageTokens) {
-    int32_t* tokens = pool_tokens(step) + threadIdx.x;
-    tokens[copy.to * kPageTokens] = tokens[copy.from * kPageTokens];
+    page_tokens(step, copy.to)[threadIdx.x] = page_tokens(step, copy.from)[threadIdx.x];
   }
 }
 
@@ -29,7 +27,7 @@ __global__ void begin_rows_kernel(bora_step step) {
   if (threadIdx.x == 0) {
     const int32_t token = row.token >= 0 ? row.token : step.results[-1 - row.token].chosen.token;
     step.tokens[blockIdx.x] = token;
-    pool_tokens(step)[row.pool_slot] = token;
+    page_tokens(step, row.pool_slot / kPageTokens)[row.pool_slot % kPageTokens] = token;
   }
   float sine = 0, cosine = 1;
   // The fast sine would be wrong by whole radians at the far positions.
@@ -188,8 +186,8 @@ __global__ void __launch_bounds__(kThreads)
   const int pool_slot = step.rows[row].pool_slot, slot = pool_slot % kPageTokens;
   const int kv_head = head - step.heads - (is_value ? step.kv_heads : 0);
   constexpr int kSlotChunks = slot_chunks(kDim, kInt8);
-  uint4* page = layer_pages(step, layer.index) + pool_slot / kPageTokens * page_chunks(step) +
-                kv_head * head_chunks(kDim, kInt8);
+  uint4* page =
+      page_layer(step, pool_slot / kPageTokens, layer.index) + kv_head * head_chunks(kDim, kInt8);
   uint2* dst =
       reinterpret_cast<uint2*>(page + is_value * kSlotChunks / 2 + chunk_index(slot, part / 2)) +
       part % 2;

@@ -24,7 +24,8 @@ __device__ __forceinline__ int listed_slot(const bora_row& row, int position) {
                            : row.own_entry * kPageTokens + position - shared;
 }
 
-// The pool is [layer][page][KV head], and a head's part of a page is its keys, its values and, in
+// A page is [layer][KV head] and then its token ids, int32 [slot]. It is one block so that it goes
+// to the host and back in one large copy. A head's part of a page is its keys, its values and, in
 // int8, their scales. Keys and values are stored in 16-byte chunks, with the same chunk of all
 // slots side by side. So a page goes to shared memory as it is, and there each matrix of an
 // ldmatrix is 128 consecutive bytes: no bank conflicts, and no swizzled addresses to keep in
@@ -59,13 +60,14 @@ __device__ __forceinline__ size_t page_chunks(const bora_step& step) {
   return step.kv_heads * head_chunks(step.head_dim, step.int8_pages);
 }
 
-__device__ __forceinline__ uint4* layer_pages(const bora_step& step, int layer) {
-  return reinterpret_cast<uint4*>(step.header->pool) +
-         page_chunks(step) * step.header->pages * layer;
+// Where a layer begins in a page.
+__device__ __forceinline__ uint4* page_layer(const bora_step& step, uint32_t page, int layer) {
+  return reinterpret_cast<uint4*>(step.header->pool) + size_t{page} * step.page_stride +
+         page_chunks(step) * layer;
 }
 
-__device__ __forceinline__ int32_t* pool_tokens(const bora_step& step) {
-  return reinterpret_cast<int32_t*>(step.header->pool_tokens);
+__device__ __forceinline__ int32_t* page_tokens(const bora_step& step, uint32_t page) {
+  return reinterpret_cast<int32_t*>(page_layer(step, page, step.layers));
 }
 
 }  // namespace bora

@@ -37,7 +37,7 @@ __device__ __forceinline__ void tally(uint32_t* words, float* scores, int vocabu
 
 __device__ __forceinline__ int token_at(const bora_step& step, const bora_row& row, int position) {
   const uint32_t page = entry_page(step.words[listed_slot(row, position) / kPageTokens]);
-  return pool_tokens(step)[page * kPageTokens + position % kPageTokens];
+  return page_tokens(step, page)[position % kPageTokens];
 }
 
 __device__ __forceinline__ bool has_penalties(const bora_output& output) {

@@ -8,6 +8,7 @@
 #include "launch.cuh"
 
 static_assert(BORA_OUT_OF_MEMORY == int{cudaErrorMemoryAllocation});
+static_assert(BORA_NOT_READY == int{cudaErrorNotReady});
 
 bora_status bora::reserve_shared(const void* kernel, size_t bytes) {
   if (bytes <= 48 * 1024) return cudaSuccess;
@@ -52,6 +53,10 @@ bora_status bora_open_card(int index, bora_card* card, bora_stream* stream) {
   card->shared_bytes_per_multiprocessor = static_cast<int>(properties.sharedMemPerMultiprocessor);
   card->l2_bytes = properties.l2CacheSize;
   card->total_bytes = static_cast<int64_t>(properties.totalGlobalMem);
+  return bora_new_stream(stream);
+}
+
+bora_status bora_new_stream(bora_stream* stream) {
   return cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
 }
 
@@ -78,6 +83,10 @@ bora_status bora_allocate_pinned(void** memory, int64_t bytes) {
   return cudaMallocHost(memory, bytes);
 }
 bora_status bora_free_pinned(void* memory) { return cudaFreeHost(memory); }
+bora_status bora_pin(void* memory, int64_t bytes) {
+  return cudaHostRegister(memory, bytes, cudaHostRegisterDefault);
+}
+bora_status bora_unpin(void* memory) { return cudaHostUnregister(memory); }
 
 bora_status bora_upload(void* device, const void* host, int64_t bytes, bora_stream stream) {
   return cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream);
@@ -105,6 +114,10 @@ bora_status bora_record(bora_event event, bora_stream stream) {
   return cudaEventRecord(event, stream);
 }
 bora_status bora_await(bora_event event) { return cudaEventSynchronize(event); }
+bora_status bora_poll(bora_event event) { return cudaEventQuery(event); }
+bora_status bora_follow(bora_stream stream, bora_event event) {
+  return cudaStreamWaitEvent(stream, event, cudaEventWaitDefault);
+}
 
 bora_status bora_elapsed(float* milliseconds, bora_event start, bora_event end) {
   return cudaEventElapsedTime(milliseconds, start, end);

@@ -11,7 +11,7 @@ extern "C" {
 
 // A cudaError_t: 0 is success.
 typedef int bora_status;
-enum { BORA_OUT_OF_MEMORY = 2 };
+enum { BORA_OUT_OF_MEMORY = 2, BORA_NOT_READY = 600 };
 
 // These are the runtime's own handles.
 typedef struct CUstream_st* bora_stream;
@@ -35,6 +35,7 @@ bora_status bora_count_cards(int* count, bora_card* card);
 bora_status bora_open_card(int index, bora_card* card, bora_stream* stream);
 // Makes the card current on the calling thread.
 bora_status bora_select_card(int index);
+bora_status bora_new_stream(bora_stream* stream);
 bora_status bora_close_stream(bora_stream stream);
 bora_status bora_synchronize(bora_stream stream);
 
@@ -43,6 +44,9 @@ bora_status bora_allocate(void** memory, int64_t bytes);
 bora_status bora_free(void* memory);
 bora_status bora_allocate_pinned(void** memory, int64_t bytes);
 bora_status bora_free_pinned(void* memory);
+// Page-locks memory that the caller has mapped. One copy must stay within one such block.
+bora_status bora_pin(void* memory, int64_t bytes);
+bora_status bora_unpin(void* memory);
 
 // All four are ordered on the stream. Pinned memory is in use until the stream gets there.
 bora_status bora_upload(void* device, const void* host, int64_t bytes, bora_stream stream);
@@ -54,6 +58,10 @@ bora_status bora_new_event(bora_event* event, int timed);
 bora_status bora_free_event(bora_event event);
 bora_status bora_record(bora_event event, bora_stream stream);
 bora_status bora_await(bora_event event);
+// Returns BORA_NOT_READY until the event has happened.
+bora_status bora_poll(bora_event event);
+// Makes the stream's later work wait for the event as it was last recorded.
+bora_status bora_follow(bora_stream stream, bora_event event);
 bora_status bora_elapsed(float* milliseconds, bora_event start, bora_event end);
 
 bora_status bora_begin_capture(bora_stream stream);

@@ -22,10 +22,9 @@ typedef struct {
 } bora_counts;
 
 typedef struct {
-  // The device addresses of the KV pool, which pages.cuh lays out, and of its token ids, int32
-  // [page][slot].
-  uint64_t pool, pool_tokens;
-  int32_t pages, rows, outputs, copies;
+  // The device address of the KV pool, which pages.cuh lays out.
+  uint64_t pool;
+  int32_t rows, outputs, copies;
   // By extent.
   int32_t items[2], merges[2];
   bora_counts counts[BORA_SCHEDULES];
@@ -74,6 +73,8 @@ typedef struct {
 typedef struct {
   int layers, heads, kv_heads, head_dim;
   bool int8_pages;
+  // The 16-byte chunks from one page of the pool to the next.
+  int page_stride;
   float scale;
   // As in device.QueryGrowth.
   float growth_beta;

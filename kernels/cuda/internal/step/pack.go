@@ -9,12 +9,6 @@ import (
 
 const pageTokens = device.PageTokens
 
-// Pool is the KV pool's device addresses and its number of pages.
-type Pool struct {
-	Values, Tokens uint64
-	Pages          int
-}
-
 // Packed sums up a packed step.
 type Packed struct {
 	Header
@@ -28,7 +22,7 @@ type Packed struct {
 type Packer struct {
 	shape   Shape
 	layout  Layout
-	pool    Pool
+	pool    uint64
 	windows map[Schedule]int32
 	// groupEnds holds the row after each group's last.
 	groupEnds []int32
@@ -42,8 +36,8 @@ type Packer struct {
 	words   []uint32
 }
 
-// NewPacker returns a packer for steps of this shape.
-func NewPacker(shape Shape, pool Pool) *Packer {
+// NewPacker returns a packer for steps of this shape, over the KV pool at a device address.
+func NewPacker(shape Shape, pool uint64) *Packer {
 	return &Packer{
 		shape: shape, layout: shape.Layout(), pool: pool, windows: shape.windows(),
 		groupEnds: make([]int32, 0, shape.Plan.MaxRows),
@@ -74,8 +68,7 @@ func (p *Packer) Pack(buffer []byte, batch *device.Batch) Packed {
 	}
 
 	header := Header{
-		Pool: p.pool.Values, PoolTokens: p.pool.Tokens, Pages: int32(p.pool.Pages),
-		Rows: int32(len(p.rows)), Outputs: int32(len(p.outputs)), Copies: int32(len(batch.Copies)),
+		Pool: p.pool, Rows: int32(len(p.rows)), Outputs: int32(len(p.outputs)), Copies: int32(len(batch.Copies)),
 	}
 	for schedule, window := range p.windows {
 		counts, extent := p.packAttention(buffer, schedule, window), schedule.extent()

@@ -17,9 +17,9 @@ const TileRows = 64
 
 // Header holds a step's counts, and the pool, which graphs are captured without.
 type Header struct {
-	// Pool and PoolTokens are device addresses.
-	Pool, PoolTokens             uint64
-	Pages, Rows, Outputs, Copies int32
+	// Pool is a device address.
+	Pool                  uint64
+	Rows, Outputs, Copies int32
 	// Items and Merges size the grids. For each device.Extent, they are the most
 	// that one of its schedules has.
 	Items, Merges [2]int32

@@ -24,7 +24,7 @@ func mistralShape() Shape {
 	}
 }
 
-var testPool = Pool{Pages: 1 << 20}
+const testPool, testPages = 0, 1 << 20
 
 // builder makes a batch in which no two sequences own the same page.
 type builder struct {
@@ -74,7 +74,7 @@ func decoding(requests int) *builder {
 func pack(t *testing.T, shape Shape, b *builder) (packed Packed, buffer []byte) {
 	t.Helper()
 	buffer = make([]byte, shape.Layout().Bytes)
-	validator := device.Validator{Plan: shape.Plan, Demands: shape.Demands, Pages: testPool.Pages}
+	validator := device.Validator{Plan: shape.Plan, Demands: shape.Demands, Pages: testPages}
 	if err := validator.Accept(&b.Batch); err != nil {
 		t.Fatal(err)
 	}
@@ -180,7 +180,7 @@ func fullLoad(t testing.TB, promptRows int32, samplers bool) func() {
 		b.addSpan(0, promptRows)
 	}
 	packer, buffer := NewPacker(shape, testPool), make([]byte, shape.Layout().Bytes)
-	validator := device.Validator{Plan: shape.Plan, Demands: shape.Demands, Pages: testPool.Pages}
+	validator := device.Validator{Plan: shape.Plan, Demands: shape.Demands, Pages: testPages}
 	return func() {
 		if err := validator.Accept(&b.Batch); err != nil {
 			t.Fatal(err)

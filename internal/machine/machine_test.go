@@ -1,4 +1,4 @@
-package cpu
+package machine
 
 import (
 	"testing"
@@ -24,8 +24,8 @@ func TestContainerLimits(t *testing.T) {
 		"v2 without": {map[string]string{self: "0::/", mount + "cpu.max": "max 100000", mount + "memory.max": "max"}, 8, 1000 << 10, 600 << 10},
 		"v2": {map[string]string{
 			self: "0::/", mount + "cpu.max": "250000 100000",
-			mount + "memory.max": "5000", mount + "memory.stat": "anon_thp 7\nanon 1000\nfile 3000",
-		}, 2, 5000, 4000},
+			mount + "memory.max": "5000", mount + "memory.stat": "anon_thp 7\nanon 1000\nfile 3000\nshmem 500",
+		}, 2, 5000, 3500},
 		"v2 parent":     {map[string]string{self: "0::/a/b", mount + "a/b/cpu.max": "600000 100000", mount + "a/cpu.max": "300000 100000"}, 3, 1000 << 10, 600 << 10},
 		"under a core":  {map[string]string{self: "0::/", mount + "cpu.max": "20000 100000"}, 1, 1000 << 10, 600 << 10},
 		"over the mask": {map[string]string{self: "0::/", mount + "cpu.max": "2000000 100000"}, 8, 1000 << 10, 600 << 10},

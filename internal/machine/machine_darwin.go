@@ -1,4 +1,4 @@
-package cpu
+package machine
 
 import (
 	"cmp"
@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// hostMemory returns the machine's bytes, and the share of them that macOS
+// Memory returns the machine's bytes, and the share of them that macOS
 // counts as free when it judges memory pressure.
-func hostMemory() (total, available int64, err error) {
+func Memory() (total, available int64, err error) {
 	size, sizeErr := unix.SysctlUint64("hw.memsize")
 	percent, levelErr := unix.SysctlUint32("kern.memorystatus_level")
 	if err := errors.Join(sizeErr, levelErr); err != nil {
@@ -20,7 +20,8 @@ func hostMemory() (total, available int64, err error) {
 	return int64(size), int64(size) / 100 * int64(percent), nil
 }
 
-func processorName() string {
+// ProcessorName is the product's name.
+func ProcessorName() string {
 	name, _ := unix.Sysctl("machdep.cpu.brand_string")
 	return cmp.Or(name, runtime.GOARCH+" processor")
 }

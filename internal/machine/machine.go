@@ -1,6 +1,9 @@
-package cpu
+// Package machine says what the process may use of the machine that it runs on, within
+// its container's limits. Any goroutine may call it.
+package machine
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -19,6 +22,9 @@ type host struct {
 }
 
 var thisHost = host{root: os.DirFS("/"), cpus: runtime.NumCPU()}
+
+// Threads is the number of threads that the process's affinity and CPU quota keep busy.
+func Threads() int { return thisHost.allowedThreads() }
 
 // read returns nothing for a file that this kernel does not have.
 func (h host) read(name string) string {
@@ -94,7 +100,9 @@ func (h host) memory() (total, available int64, err error) {
 		limit := number(h.read(folder+"/memory.max")+h.read(folder+"/memory.limit_in_bytes"), 0)
 		if limit > 0 {
 			stat := folder + "/memory.stat"
-			used := number(h.field(stat, "anon "), 0) + number(h.field(stat, "total_rss "), 0)
+			// Shared memory, which includes a model in a tmpfs, cannot be dropped as cached files can.
+			used := number(h.field(stat, "anon "), 0) + number(cmp.Or(h.field(stat, "total_shmem "), h.field(stat, "shmem ")), 0) +
+				number(h.field(stat, "total_rss "), 0)
 			total, available = min(total, limit), min(available, limit-used)
 		}
 	}
