@@ -47,6 +47,8 @@ type Options struct {
 	Threads int
 	// MaxContext is the most tokens in a prompt and its reply, and KVTokens the size of the KV pool.
 	MaxContext, KVTokens int
+	// KVHostTokens is the size of the prefix cache's host tier. It is nil for the default, since 0 is off.
+	KVHostTokens *int
 	// Config is a JSON or YAML file of default settings, in place of the model's bora_config.json.
 	Config string
 	// RewardModel ranks the candidates: a sequence classifier, or a scoring service's URL.
@@ -80,7 +82,7 @@ func Open(ctx context.Context, ref string, options Options) (*Model, error) {
 
 func (o Options) forServing(ref string) (options boot.Options, err error) {
 	options = boot.Options{
-		Model: ref, RewardModel: o.RewardModel, MaxContext: o.MaxContext, KVTokens: o.KVTokens, Logger: o.Logger,
+		Model: ref, RewardModel: o.RewardModel, MaxContext: o.MaxContext, KVTokens: o.KVTokens, KVHostTokens: o.KVHostTokens, Logger: o.Logger,
 		Backend:           backend.Options{Device: cmp.Or(o.Device, "auto"), Threads: o.Threads},
 		Adapters:          boot.AdapterOptions{BaseNames: []string{ref}},
 		UseStoredSettings: o.Config == "",

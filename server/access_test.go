@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
+	"bora/internal/engine"
 	"bora/internal/predict"
 	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
@@ -110,7 +111,10 @@ func TestMetrics(t *testing.T) {
 	h.model.set(func() {
 		h.model.fallback = "late"
 		h.model.stats = predict.Stats{
-			Running: 3, Waiting: 4, PagesInUse: 10, Pages: 40, PromptTokens: 500, CachedTokens: 200, GeneratedTokens: 70, Preemptions: 6,
+			Stats: engine.Stats{
+				Running: 3, Waiting: 4, PagesInUse: 10, Pages: 40, PromptTokens: 500, CachedTokens: 200, GeneratedTokens: 70, Preemptions: 6,
+				HostPages: 90, HostPagesInUse: 80, RestoredTokens: 160, OldestOnHost: time.Now().Add(-1000 * time.Second),
+			},
 			GPU: &predict.GPUStats{MemoryUsed: 1000, MemoryTotal: 4000, PowerWatts: 250.5, Utilization: 0.75},
 		}
 	})
@@ -123,6 +127,8 @@ func TestMetrics(t *testing.T) {
 		`bora_errors_total{code="InvalidArgument"} 1`, `bora_errors_total{code="Internal"} 0`,
 		"bora_queue_seconds_sum 0.002", "bora_time_to_first_token_seconds_sum 0.03", "bora_request_seconds_sum 0.4",
 		"bora_prompt_tokens_total 500", "bora_cached_tokens_total 200", "bora_generated_tokens_total 70",
+		`bora_prefix_cache_hit_tokens_total{tier="device"} 40`, `bora_prefix_cache_hit_tokens_total{tier="host"} 160`,
+		`bora_prefix_cache_idle_seconds{tier="device"} 0`, `bora_prefix_cache_idle_seconds{tier="host"} 10`, "bora_kv_host_pages 90", "bora_kv_host_pages_in_use 80",
 		"bora_preemptions_total 6", "bora_ranking_fallbacks_total 1",
 		`vllm:num_requests_running{model_name="org/model"} 3`, `vllm:num_requests_waiting{model_name="org/model"} 4`,
 		`vllm:kv_cache_usage_perc{model_name="org/model"} 0.25`,

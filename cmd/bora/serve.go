@@ -32,6 +32,7 @@ type serveFlags struct {
 	profile, config, logFormat, logLevel string
 	loras                                []string
 	grace                                time.Duration
+	hostTokens                           func()
 }
 
 func newServeCommand() *cobra.Command {
@@ -73,6 +74,7 @@ func newServeCommand() *cobra.Command {
 	flags.IntVar(&m.Backend.Threads, "threads", 0, "CPU threads (default: as many as the process may use)")
 	flags.IntVar(&m.MaxContext, "max-context", 0, "the most tokens in a prompt and its reply (default: the least of the model's, 32768 and the KV pool)")
 	flags.IntVar(&m.KVTokens, "kv-tokens", 0, "the KV pool's size in tokens (default: a GPU's free memory, or 32768 on the CPU)")
+	f.hostTokens = whenGiven(flags, flags.Int, &m.KVHostTokens, "kv-host-tokens", "the prefix cache's second tier, in host memory; 0 is off (default: on a GPU, half of the memory that the process may still use)")
 	flags.Var(&m.KV, "kv-cache", "the KV pool's precision (default: int8 for s0 and q4 on a GPU, unless the keys have a bias; else 16)")
 	flags.IntVar(&m.StepRows, "step-rows", 0, "the most tokens in a step (default: by device)")
 	flags.IntVar(&m.MaxCandidates, "max-candidates", 0, "the most candidates that run at once (default: 1024, or as many as a step's rows allow)")
@@ -118,6 +120,7 @@ func (f *serveFlags) resolve(log io.Writer) (err error) {
 		return err
 	}
 	f.model.Progress = log
+	f.hostTokens()
 	// The back ends log through the default.
 	slog.SetDefault(f.model.Logger)
 	f.server.Logger, f.server.Version, f.server.APIKey = f.model.Logger, version, os.Getenv("BORA_API_KEY")

@@ -46,7 +46,9 @@ type Options struct {
 	RewardTimeout  time.Duration
 
 	MaxContext, KVTokens, StepRows, MaxCandidates, MaxQueue int
-	StepTimeout                                             time.Duration
+	// KVHostTokens is nil for the default, since 0 switches the host tier off.
+	KVHostTokens *int
+	StepTimeout  time.Duration
 	// Overlap is auto, on or off. auto is on for a device that runs asynchronously.
 	Overlap                    string
 	NoPrefixCache, NoLevelling bool

@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,16 @@ func (l *loader) load(ctx context.Context, instance *Instance) error {
 	if err != nil {
 		return err
 	}
+	var tenants []tenant
+	if config.Generator.Runner != nil {
+		tenants = append(tenants, tenant{&config.Generator, *cmp.Or(options.Info.Defaults.MaxInputTokens, &options.Info.MaxContext)})
+	}
+	if config.Classifier != nil {
+		tenants = append(tenants, tenant{config.Classifier, cmp.Or(options.Reward.MaxInputTokens, options.Info.MaxContext)})
+	}
+	if err := l.addHostTier(tenants); err != nil {
+		return err
+	}
 	options.Engine = engine.New(config)
 	instance.Service, instance.engine = predict.New(options), options.Engine
 	if instance.adapters, err = l.listAdapters(options, modules); err != nil {
@@ -122,6 +133,11 @@ func (l *loader) openDevice() (err error) {
 	}
 	if err := conformance.Run(l.device, cases); err != nil {
 		return fmt.Errorf("%s gives wrong answers, so nothing is served; `bora doctor` says more: %w", info.Name, err)
+	}
+	if l.wantsHostTier() {
+		if err := conformance.Run(l.device, conformance.HostPools()); err != nil {
+			return fmt.Errorf("%s does not get its KV pages back from the host; --kv-host-tokens 0 serves without that tier: %w", info.Name, err)
+		}
 	}
 	l.Logger.Info("device checked", "kind", info.Kind, "name", info.Name, "detail", info.Detail, "took", time.Since(started).Round(time.Millisecond))
 	return nil

@@ -33,6 +33,9 @@ func (o *Options) check() error {
 			return fmt.Errorf("%s is %d: it must be at least %d", flag.name, flag.value, flag.least)
 		}
 	}
+	if tokens := o.KVHostTokens; tokens != nil && (*tokens < 0 || *tokens > 0 && o.NoPrefixCache) {
+		return fmt.Errorf("--kv-host-tokens is %d: it must not be negative, and must be 0 with --no-prefix-cache", *tokens)
+	}
 	if o.RewardTimeout < 0 || o.StepTimeout < 0 {
 		return fmt.Errorf("--reward-timeout and --step-timeout must not be negative, but are %v and %v", o.RewardTimeout, o.StepTimeout)
 	}

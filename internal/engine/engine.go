@@ -49,7 +49,8 @@ type Config struct {
 
 // Stats are the gauges and running totals of the generator, or of a classifier alone.
 type Stats struct {
-	Running, Waiting                            int
+	Running, Waiting int
+	// PagesInUse leaves out pages that only the prefix cache holds.
 	PagesInUse, Pages                           int
 	PromptTokens, CachedTokens, GeneratedTokens int64
 	Preemptions, Steps                          int64

@@ -57,7 +57,7 @@ func TestCostsFromADoctorsReport(t *testing.T) {
 			doctor.Timing{Name: name, Rows: 100, Seconds: 2}, doctor.Timing{Name: name, Rows: 200, Seconds: 9, Unused: true})
 	}
 	c := measuredCosts(t, report, load24B)
-	if got := c.layers(200); got != 40*4*3 || c.head(100) != 2 || math.Abs(c.perKey*1e12-163840) > 1e-6 {
+	if got := c.layers(200); got != 40*4*3 || c.head(100) != 2 || math.Abs(c.perKey*1e12-84480) > 1e-6 {
 		t.Errorf("200 rows take %g s, the head %g and a key %g", got, c.head(100), c.perKey)
 	}
 }

@@ -20,7 +20,11 @@ var doctorReport = flag.String("doctor", "", "a `file` from bora doctor --json, 
 const (
 	mistralLayers, mistralHidden, mistralVocabulary = 40, 5120, 131072
 	mistralQueries, mistralKeys                     = 4096, 1024
+	// In int8, each head of 128 has a scale of 4 bytes.
+	kvBytesPerToken = mistralLayers * 2 * (mistralKeys + mistralKeys/128*4)
 )
+
+const targetLatency = 3.7
 
 // load is one of the two headline jobs.
 type load struct {
@@ -62,7 +66,7 @@ func (r rates) costs(l load, tile float64) costs {
 	return costs{
 		layers:  product(float64(mistralLayers*mistralHidden*(2*mistralQueries+2*mistralKeys+3*l.inner)), l.bitsPerWeight),
 		head:    product(mistralVocabulary*mistralHidden, 8),
-		perKey:  mistralLayers * 2 * mistralKeys * 2 / r.bytes,
+		perKey:  kvBytesPerToken / r.bytes,
 		perPair: mistralLayers * 4 * mistralQueries / (r.operations / 2),
 	}
 }
@@ -134,8 +138,9 @@ func (c costs) limit(l load) float64 {
 type virtualCard struct {
 	countingRunner
 	costs
-	now  float64
-	ends []float64
+	hostPages int
+	now       float64
+	ends      []float64
 }
 
 func (v *virtualCard) Submit(b *device.Batch) error {
@@ -144,21 +149,24 @@ func (v *virtualCard) Submit(b *device.Batch) error {
 }
 
 func (v *virtualCard) Wait() ([]device.Sample, error) {
-	v.now, v.ends = v.ends[0], v.ends[1:]
+	v.now, v.ends = max(v.now, v.ends[0]), v.ends[1:]
 	return v.countingRunner.Wait()
 }
 
-// meanLatency is that of clients who start together and each send a best-of-8 request
-// as soon as they have their last reply, as `bora profile` does. Their first is a warm-up.
+// meanLatency is closedLoopLatency without a prefix cache.
 func meanLatency(t testing.TB, c costs, l load, levelled bool, clients int) float64 {
-	const rounds = 5
 	limits := Limits{Rows: 2048, Outputs: 1024, Pages: 130 * clients}
 	if levelled {
 		limits.Levels = c.levels()
 	}
 	card := &virtualCard{costs: c}
-	r := &rig{lane: newLane(Model{Runner: card, Limits: limits}, false, true), t: t}
-	request := newRequest(1, l.promptTokens, 8, 64)
+	return closedLoopLatency(&rig{lane: newLane(Model{Runner: card, Limits: limits}, false, true), t: t}, card, l, clients)
+}
+
+// closedLoopLatency is that of clients who start together and each send a new best-of-8 request
+// as soon as they have their last reply, as `bora profile` does. Their first is a warm-up.
+func closedLoopLatency(r *rig, card *virtualCard, l load, clients int) float64 {
+	const rounds = 5
 	jobs, sent := make([]*job, clients), make([]float64, clients)
 	var total float64
 	for finished := 0; finished < rounds*clients; r.step() {
@@ -167,29 +175,34 @@ func meanLatency(t testing.TB, c costs, l load, levelled bool, clients int) floa
 				continue
 			}
 			if j != nil {
+				r.scheduler.keepOnly(&j.sequences[0])
 				if finished++; finished > clients && finished <= rounds*clients {
 					total += card.now - sent[i]
 				}
 			}
-			jobs[i], sent[i] = r.start(request), card.now
+			jobs[i], sent[i] = r.start(newRequest(uint64(finished*clients+i), l.promptTokens, 8, 64)), card.now
 		}
 	}
 	return total / float64((rounds-1)*clients)
 }
 
-// simulatedThroughput is throughput_3p7s, between the two numbers of clients around that latency.
-func simulatedThroughput(t testing.TB, c costs, l load, levelled bool) float64 {
-	const target = 3.7
+// clientsAtTarget is the number of clients at the target latency, between two multiples of unit around it.
+func clientsAtTarget(unit int, latencyOf func(clients int) float64) float64 {
 	low, high, lowLatency, highLatency := 0, 256, 0.0, math.Inf(1)
 	for high-low > 1 {
 		middle := min((low+high)/2, 2*low+16)
-		if latency := meanLatency(t, c, l, levelled, middle); latency < target {
+		if latency := latencyOf(unit * middle); latency < targetLatency {
 			low, lowLatency = middle, latency
 		} else {
 			high, highLatency = middle, latency
 		}
 	}
-	return (float64(low) + (target-lowLatency)/(highLatency-lowLatency)) / target
+	return float64(unit) * (float64(low) + (targetLatency-lowLatency)/(highLatency-lowLatency))
+}
+
+// simulatedThroughput is throughput_3p7s.
+func simulatedThroughput(t testing.TB, c costs, l load, levelled bool) float64 {
+	return clientsAtTarget(1, func(clients int) float64 { return meanLatency(t, c, l, levelled, clients) }) / targetLatency
 }
 
 type table struct {

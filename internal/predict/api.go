@@ -8,6 +8,7 @@ import (
 	"errors"
 	"time"
 
+	"bora/internal/engine"
 	"bora/internal/prompt"
 )
 
@@ -214,13 +215,7 @@ type Info struct {
 
 // Stats are the engine's gauges and running totals.
 type Stats struct {
-	Running, Waiting int
-	// PagesInUse leaves out pages that only the prefix cache holds.
-	PagesInUse, Pages int
-
-	PromptTokens, CachedTokens, GeneratedTokens int64
-	Preemptions, Steps                          int64
-
+	engine.Stats
 	// Stopped says that the engine serves no more requests.
 	Stopped bool
 	// GPU is nil unless the device reports on itself.

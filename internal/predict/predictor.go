@@ -204,12 +204,7 @@ func (p *predictor) TokenBytes(id int32) []byte {
 func (p *predictor) Info() Info { return p.Options.Info }
 
 func (p *predictor) Stats() Stats {
-	s := p.Engine.Stats()
-	stats := Stats{
-		Running: s.Running, Waiting: s.Waiting, PagesInUse: s.PagesInUse, Pages: s.Pages,
-		PromptTokens: s.PromptTokens, CachedTokens: s.CachedTokens, GeneratedTokens: s.GeneratedTokens,
-		Preemptions: s.Preemptions, Steps: s.Steps, Stopped: p.Engine.Err() != nil,
-	}
+	stats := Stats{Stats: p.Engine.Stats(), Stopped: p.Engine.Err() != nil}
 	if p.GPU != nil {
 		stats.GPU = p.GPU()
 	}

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"strings"
@@ -101,6 +102,17 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("bora_kv_pages_in_use", "KV pages that requests hold, leaving out those only in the prefix cache.", float64(stats.PagesInUse))
 	counter("bora_prompt_tokens_total", "Prompt tokens, cached ones included.", float64(stats.PromptTokens))
 	counter("bora_cached_tokens_total", "Prompt tokens found in the prefix cache.", float64(stats.CachedTokens))
+	gauge("bora_kv_host_pages", "KV pages that the prefix cache's host tier may grow to.", float64(stats.HostPages))
+	gauge("bora_kv_host_pages_in_use", "KV pages that the host tier holds.", float64(stats.HostPagesInUse))
+	for _, tier := range []struct {
+		name   string
+		hits   int64
+		oldest time.Time
+	}{{"device", stats.CachedTokens - stats.RestoredTokens, stats.OldestOnDevice}, {"host", stats.RestoredTokens, stats.OldestOnHost}} {
+		labels, now := prometheus.Labels{"tier": tier.name}, time.Now()
+		emit(prometheus.CounterValue, labels)("bora_prefix_cache_hit_tokens_total", "Prompt tokens found in a tier of the prefix cache.", float64(tier.hits))
+		emit(prometheus.GaugeValue, labels)("bora_prefix_cache_idle_seconds", "Time since the last use of the oldest page that a tier still keeps.", now.Sub(cmp.Or(tier.oldest, now)).Seconds())
+	}
 	counter("bora_generated_tokens_total", "Tokens sampled, over all candidates.", float64(stats.GeneratedTokens))
 	counter("bora_preemptions_total", "Times that a request gave up its KV pages to be resumed later.", float64(stats.Preemptions))
 	counter("bora_steps_total", "Forward passes.", float64(stats.Steps))
