@@ -21,12 +21,23 @@ type addedToken struct {
 	unmatched bool
 }
 
-// isControl also covers markers such as [INST] and <tool_call>, which many
-// files do not flag as special. Added words and runs of spaces are just text.
-func (a *addedToken) isControl() bool {
+func spelt(content string) func(addedToken) bool {
+	return func(a addedToken) bool { return a.Content == content }
+}
+
+// isTag reports whether it stands in angle or square brackets.
+func (a *addedToken) isTag() bool {
 	content := strings.TrimSpace(a.Content)
-	return a.Special || len(content) > 2 &&
-		strings.ContainsAny(content[:1], "<[") && strings.ContainsAny(content[len(content)-1:], ">]")
+	return len(content) > 2 && strings.ContainsAny(content[:1], "<[") && strings.ContainsAny(content[len(content)-1:], ">]")
+}
+
+// canBeMarkup is false for a word, white space or a lone character. Those are text,
+// even where a template writes them.
+func (a *addedToken) canBeMarkup() bool {
+	isSign := func(r rune) bool {
+		return !split.IsWordCharacter(r) && !unicode.IsSpace(r) && string(r) != spaceMarker
+	}
+	return utf8.RuneCountInString(a.Content) > 1 && strings.ContainsFunc(a.Content, isSign)
 }
 
 // addedTokens is a trie of added tokens. Its zero value is empty.
@@ -37,7 +48,6 @@ type addedTokens struct {
 type trieNode struct {
 	children map[byte]*trieNode
 	token    *addedToken
-	control  bool
 	// prepended counts the leading bytes that the normalizer put before the
 	// token. They match a space, whoever wrote it.
 	prepended int
@@ -58,15 +68,15 @@ func (a *addedTokens) add(pattern string, token *addedToken) {
 		}
 		node = node.children[b]
 	}
-	node.token, node.control = token, token.isControl()
+	node.token = token
 	node.prepended = max(0, strings.Index(pattern, token.Content))
 }
 
 // longestAt returns the longest token allowed at byte start, or nil.
-func (a *addedTokens) longestAt(input markedText, start int) (token *addedToken, end int) {
+func (a *addedTokens) longestAt(input markedText, start int, isControl func(int32) bool) (token *addedToken, end int) {
 	node := a.roots[input.text[start]]
 	for next := start + 1; node != nil; next++ {
-		if node.token != nil && (!node.control || input.trusted(start+node.prepended, next)) {
+		if node.token != nil && (!isControl(node.token.ID) || input.trusted(start+node.prepended, next)) {
 			token, end = node.token, next
 		}
 		if next == len(input.text) {
@@ -79,7 +89,7 @@ func (a *addedTokens) longestAt(input markedText, start int) (token *addedToken,
 
 // extract passes the added tokens of input to onToken, and the stretches
 // between them to onText. first says that a stretch opens the whole text.
-func (a *addedTokens) extract(input markedText, first bool, onToken func(int32), onText func(markedText, bool) error) error {
+func (a *addedTokens) extract(input markedText, first bool, isControl func(int32) bool, onToken func(int32), onText func(markedText, bool) error) error {
 	text, done := input.text, 0
 	emitUpTo := func(end int) error {
 		if end <= done {
@@ -91,7 +101,7 @@ func (a *addedTokens) extract(input markedText, first bool, onToken func(int32),
 		if a.roots[text[at]] == nil {
 			continue
 		}
-		token, end := a.longestAt(input, at)
+		token, end := a.longestAt(input, at, isControl)
 		if token == nil {
 			continue
 		}

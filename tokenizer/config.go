@@ -19,8 +19,7 @@ type settings struct {
 	// From tokenizer_config.json.
 	Class           string              `json:"tokenizer_class"`
 	Added           map[int32]tokenSpec `json:"added_tokens_decoder"`
-	AddPrefixSpace  *bool               `json:"add_prefix_space"`
-	Legacy          bool                `json:"legacy"`
+	AddPrefixSpace  bool                `json:"add_prefix_space"`
 	AddBOS          bool                `json:"add_bos_token"`
 	AddEOS          bool                `json:"add_eos_token"`
 	SplitSpecial    bool                `json:"split_special_tokens"`
@@ -34,9 +33,7 @@ type settings struct {
 	extra []tokenSpec
 
 	folder, modelType string
-	// keepRules says that no class may replace the file's rules.
-	keepRules bool
-	warnings  []string
+	warnings          []string
 }
 
 // tokenSpec is a token in a settings file: a string, which is special, or an object.
@@ -145,29 +142,43 @@ func (s *settings) specialTokens() []tokenSpec {
 
 // build applies the settings to a file, and builds it.
 func (s *settings) build(f *huggingFaceFile) (*Tokenizer, error) {
-	class := s.class(f)
-	if class == nil {
-		s.mendMistralPattern(f)
-	} else if err := s.applyClass(class, f); err != nil {
-		return nil, err
-	}
-	s.addTokens(f, class)
+	vocabulary, inFile := len(f.Model.Vocab), len(f.AddedTokens)
+	s.addTokens(f)
 	t, err := f.build()
 	if err != nil {
 		return nil, err
 	}
+	var stale []string
 	for _, id := range slices.Sorted(maps.Keys(s.Added)) {
-		if got, ok := t.ids[s.Added[id].Content]; ok && got != id {
-			s.warn("the tokenizer's settings give %q the id %d, but it has %d, as in transformers", s.Added[id].Content, id, got)
-			break
+		content := s.Added[id].Content
+		got, ok := t.ids[content]
+		if !ok || got == id {
+			continue
 		}
+		// Nothing but the settings says which row of the embedding such a token has.
+		if int(got) >= vocabulary && !slices.ContainsFunc(f.AddedTokens[:inFile], spelt(content)) {
+			return nil, fmt.Errorf("it lacks the token %q, to which %s gives the id %d, but the next free id is %d: "+
+				"correct that id, or use the tokenizer that was saved with the model", content, s.addedFile(), id, got)
+		}
+		stale = append(stale, fmt.Sprintf("%q has the id %d, not %d", content, got, id))
+	}
+	if stale != nil {
+		s.warn("the vocabulary's ids are used where %s has others: %s", s.addedFile(), stale[0])
 	}
 	return t, nil
 }
 
+// addedFile is where Added came from.
+func (s *settings) addedFile() string {
+	if s.older {
+		return "added_tokens.json"
+	}
+	return "tokenizer_config.json"
+}
+
 // addTokens adds to the file's tokens those that only the settings have, and
-// lets the settings' flags win. class may be nil.
-func (s *settings) addTokens(f *huggingFaceFile, class *class) {
+// lets the settings' flags win.
+func (s *settings) addTokens(f *huggingFaceFile) {
 	places := make(map[string]int, len(f.AddedTokens))
 	for i, token := range f.AddedTokens {
 		places[token.Content] = i
@@ -185,13 +196,10 @@ func (s *settings) addTokens(f *huggingFaceFile, class *class) {
 		add(s.Added[id], s.older)
 	}
 	for _, token := range s.specialTokens() {
-		if class != nil && class.resetsSpecialTokens {
-			add(specialToken(token.Content), false)
-		}
 		add(token, true)
 	}
 	for _, token := range s.named {
-		if i, ok := places[token.Content]; ok && class != nil {
+		if i, ok := places[token.Content]; ok {
 			f.AddedTokens[i].Special = true
 		}
 	}

@@ -58,14 +58,14 @@ func wantWarning(t *testing.T, tokenizer *Tokenizer, want string) {
 	}
 }
 
-func TestSettingsAgainstAutoTokenizer(t *testing.T) {
+func TestSettingsAgainstTransformers(t *testing.T) {
 	for line := range bytes.Lines(mustRead(t, "testdata/settings.jsonl")) {
 		var want struct {
-			Base, Warning, Text, Hidden string
-			Files                       map[string]json.RawMessage
-			IDs                         []int32
-			Size                        int
-			Named                       map[string]string
+			Base, Text, Hidden string
+			Files              map[string]json.RawMessage
+			IDs                []int32
+			Size               int
+			Named              map[string]string
 		}
 		if err := json.Unmarshal(line, &want); err != nil {
 			t.Fatal(err)
@@ -90,25 +90,54 @@ func TestSettingsAgainstAutoTokenizer(t *testing.T) {
 			if tokenizer.Size() != want.Size || !maps.Equal(tokenizer.NamedTokens(), want.Named) {
 				t.Errorf("%d tokens and %q, want %d and %q", tokenizer.Size(), tokenizer.NamedTokens(), want.Size, want.Named)
 			}
-			wantWarning(t, tokenizer, want.Warning)
+			wantWarning(t, tokenizer, "")
 		})
 	}
 }
 
-func TestANamedFileKeepsItsRules(t *testing.T) {
-	folder := folderOf(t, map[string][]byte{
-		"tokenizer.json":        mustRead(t, "testdata/prepend/tokenizer.json"),
-		"tokenizer_config.json": []byte(`{"tokenizer_class": "LlamaTokenizer", "eos_token": "<end>"}`),
-	})
-	const text = "</s>The ferry"
-	tokenizer := mustLoad(t, filepath.Join(folder, "tokenizer.json"))
-	if got, want := mustEncode(t, tokenizer, text, false), mustEncode(t, mustLoad(t, "testdata/prepend"), text, false); !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+func TestASavedFileWinsOverItsClass(t *testing.T) {
+	// As in SmolLM2's, digits are split off first, so that the line breaks stay together.
+	file := bytes.Replace(mustRead(t, "testdata/smollm2/tokenizer.json"), []byte(`"merges":[`), []byte(`"merges":[["Ċ","Ċ"],`), 1)
+	if !bytes.Contains(file, []byte(`"ĊĊ":`)) {
+		file = bytes.Replace(file, []byte(`"vocab":{`), []byte(`"vocab":{"ĊĊ":480,`), 1)
 	}
-	if end, ok := tokenizer.TokenID(tokenizer.NamedTokens()["eos_token"]); !ok || int(end) != tokenizer.Size()-1 {
-		t.Errorf("the eos_token has the id %d, %v", end, ok)
+	tokenizer := mustLoad(t, folderOf(t, map[string][]byte{"tokenizer.json": file, "tokenizer_config.json": []byte(`{"tokenizer_class": "GPT2Tokenizer"}`)}))
+	if got := mustEncode(t, tokenizer, "Steps:\n\n1. Go", false); !slices.Contains(got, idsOf(t, tokenizer, "ĊĊ")[0]) {
+		t.Errorf("the line breaks are parted: %v", got)
 	}
 	wantWarning(t, tokenizer, "")
+}
+
+func TestTheFilesIDsWinOverStaleSettings(t *testing.T) {
+	tokenizer := mustLoad(t, folderOf(t, map[string][]byte{
+		"tokenizer.json":        mustRead(t, "testdata/qwen/tokenizer.json"),
+		"tokenizer_config.json": []byte(`{"added_tokens_decoder": {"900": {"content": "<think>"}}}`),
+	}))
+	if got, want := mustEncode(t, tokenizer, "<think>", false), idsOf(t, mustLoad(t, "testdata/qwen"), "<think>"); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	wantWarning(t, tokenizer, "not 900")
+}
+
+func TestTekkensVocabularyGetsItsPattern(t *testing.T) {
+	var file map[string]any
+	wrong := bytes.Replace(mustRead(t, "testdata/tekken/tokenizer.json"), mustMarshal(t, split.TekkenPattern), mustMarshal(t, split.Llama3Pattern), 1)
+	if err := json.Unmarshal(wrong, &file); err != nil {
+		t.Fatal(err)
+	}
+	file["model"].(map[string]any)["vocab"].(map[string]any)["\u0100"] = 1000
+	const text = "'there"
+	want := mustEncode(t, mustLoad(t, "testdata/tekken"), text, false)
+	for _, c := range []struct {
+		file   []byte
+		config string
+		mended bool
+	}{{mustMarshal(t, file), `{}`, true}, {mustMarshal(t, file), `{"fix_mistral_regex": false}`, false}, {wrong, `{}`, false}} {
+		tokenizer := mustLoad(t, folderOf(t, map[string][]byte{"tokenizer.json": c.file, "tokenizer_config.json": []byte(c.config)}))
+		if got := mustEncode(t, tokenizer, text, false); slices.Equal(got, want) != c.mended || (tokenizer.Warnings() != nil) != c.mended {
+			t.Errorf("%s: got %v and %q; Tekken's ids are %v", c.config, got, tokenizer.Warnings(), want)
+		}
+	}
 }
 
 func TestTekkensPatternWinsOverAWrongOne(t *testing.T) {
@@ -125,7 +154,7 @@ func TestTekkensPatternWinsOverAWrongOne(t *testing.T) {
 	if got := mustEncode(t, mended, text, false); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	wantWarning(t, mended, "tekken.json")
+	wantWarning(t, mended, "Tekken's is used")
 	if slices.Equal(mustEncode(t, unrelated, text, false), want) {
 		t.Error("the tekken.json of another vocabulary changed the pattern")
 	}
@@ -146,6 +175,8 @@ func TestSettingsErrors(t *testing.T) {
 		{"tokenizer.json", file, "tokenizer_config.json", `{"eos_token": `, "tokenizer_config.json"},
 		{"tokenizer.json", file, "tokenizer_config.json", `{"added_tokens_decoder": {"x": {}}}`, "added_tokens_decoder"},
 		{"tokenizer.json", file, "added_tokens.json", "version https://git-lfs", "added_tokens.json is a Git LFS pointer"},
+		{"tokenizer.json", file, "tokenizer_config.json", `{"added_tokens_decoder": {"900": {"content": "<a>"}}}`, "the id 900, but the next free id is 480"},
+		{"tokenizer.json", string(mustRead(t, "testdata/llama3/tokenizer.json")), "tekken.json", "{", "until tekken.json is mended or removed"},
 		{"vocab.json", `{"a": 0}`, "config.json", `{"model_type": "gpt2"}`, "merges.txt"},
 		{"vocab.json", `{"a": 0}`, "merges.txt", "", "save_pretrained"},
 	} {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -22,6 +23,10 @@ type huggingFaceFile struct {
 	PostProcessor *component   `json:"post_processor"`
 	Decoder       *component   `json:"decoder"`
 	Model         *modelFile   `json:"model"`
+}
+
+func (f *huggingFaceFile) hasAddedToken(content string) bool {
+	return slices.ContainsFunc(f.AddedTokens, spelt(content))
 }
 
 type modelFile struct {
@@ -166,20 +171,24 @@ func (t *Tokenizer) addTokens(added []addedToken, decoding decoding) error {
 		if decoding.byteLevel && !known {
 			t.tokens[id] = token{text: pattern, whole: true} // not spelt in the byte alphabet
 		}
-		t.tokens[id].special, t.tokens[id].control = entry.Special, entry.isControl()
+		t.tokens[id].special = entry.Special
+		if !entry.Special && entry.canBeMarkup() {
+			t.possibleMarkup.add(entry.Content, entry)
+		}
 	}
 	return nil
 }
 
-// buildModel leaves control tokens out of BPE, so that plain text cannot
-// become one even where the vocabulary has merges that spell it. A lone
-// character stays, such as the "!" that some use for padding: it has no other spelling.
+// buildModel leaves control tokens, and the tags that WithMarkup may make such, out of
+// BPE, so that plain text cannot become one even where the vocabulary has merges that
+// spell it. A lone character stays, such as the "!" that some use for padding: it has
+// no other spelling.
 func (f *huggingFaceFile) buildModel(size int, byteLevel bool) (*bpe.Model, error) {
 	vocab := f.Model.Vocab
 	control := make([]bool, size)
 	for i := range f.AddedTokens {
 		if id, ok := vocab[f.AddedTokens[i].Content]; ok && utf8.RuneCountInString(f.AddedTokens[i].Content) > 1 {
-			control[id] = f.AddedTokens[i].isControl()
+			control[id] = f.AddedTokens[i].Special || f.AddedTokens[i].isTag()
 		}
 	}
 	words := make(map[string]int32, len(vocab))

@@ -14,9 +14,9 @@ import (
 
 // Load reads a tokenizer from a file, or from a folder's tokenizer.json, else
 // its tekken.json, else its vocab.json and merges.txt. The settings beside it,
-// such as tokenizer_config.json, apply as in transformers, except that no
-// tokenizer_class replaces the rules of a file that path itself names. If there
-// is no tokenizer of any kind, the error wraps fs.ErrNotExist.
+// such as tokenizer_config.json, name and add tokens as in transformers, but no
+// tokenizer_class replaces a file's rules. If there is no tokenizer of any kind,
+// the error wraps fs.ErrNotExist.
 func Load(path string) (*Tokenizer, error) {
 	file, err := locate(path)
 	if err != nil {
@@ -26,7 +26,6 @@ func Load(path string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.keepRules = file == path
 	data, err := readFile(file)
 	if err != nil {
 		return nil, err
@@ -86,6 +85,10 @@ func parse(data []byte, s *settings) (*Tokenizer, error) {
 	case err != nil:
 		return nil, err
 	case file.Model != nil:
+		s.nameDefaults(file.hasAddedToken)
+		if err := s.mendTekkenPattern(&file.huggingFaceFile); err != nil {
+			return nil, err
+		}
 		return s.build(&file.huggingFaceFile)
 	case file.Config != nil:
 		return file.tekkenFile.build()
@@ -99,15 +102,19 @@ func parseVocab(data []byte, s *settings) (*Tokenizer, error) {
 	if err := json.Unmarshal(data, &f.Model.Vocab); err != nil {
 		return nil, err
 	}
-	if s.class(f) == nil {
+	rules := s.class().rules
+	if rules == "" {
 		return nil, errors.New("no tokenizer_class or model_type says that this is GPT-2's or Qwen's kind: " + howToConvert)
+	}
+	if err := json.Unmarshal(fmt.Appendf(nil, rules, s.AddPrefixSpace), f); err != nil {
+		return nil, err
 	}
 	merges, err := readFile(filepath.Join(s.folder, "merges.txt"))
 	if err != nil {
 		return nil, errors.New(err.Error()) // a half is not "no tokenizer"
 	}
 	f.Model.Merges = readMerges(strings.FieldsFunc(string(merges), func(r rune) bool { return r == '\n' || r == '\r' }))
-	s.keepRules = false
+	s.nameDefaults(func(string) bool { return true })
 	t, err := s.build(f)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	"bora/tokenizer/internal/bpe"
@@ -29,6 +30,39 @@ type tekkenConfig struct {
 	SpecialTokens int    `json:"default_num_special_tokens"`
 	Version       string `json:"version"`
 }
+
+// mendTekkenPattern deals with the tokenizer.json of Mistral Small 3.1 and its like,
+// which was converted with Llama 3's split pattern in place of Tekken's.
+func (s *settings) mendTekkenPattern(f *huggingFaceFile) error {
+	steps := f.PreTokenizer.steps()
+	if len(steps) == 0 || steps[0].Type != "Split" || steps[0].Pattern.Regex == split.TekkenPattern || !trueUnlessSet(s.FixMistralRegex) {
+		return nil
+	}
+	var tekken struct {
+		Config tekkenConfig `json:"config"`
+	}
+	err := s.read("tekken.json", &tekken)
+	pattern := &steps[0].Pattern.Regex
+	right := *pattern
+	switch own := tekken.Config; {
+	case err == nil && own.Pattern != "" && own.VocabSize == len(f.Model.Vocab):
+		right = own.Pattern
+	// Tekken's pattern has no rule for English contractions, with which Llama 3's opens.
+	case isTekkens(f.Model.Vocab) && strings.HasPrefix(*pattern, "(?i:'s|"):
+		right = split.TekkenPattern
+	case err != nil:
+		return fmt.Errorf("its split pattern cannot be checked until tekken.json is mended or removed: %w", err)
+	}
+	if right != *pattern {
+		*pattern = right
+		s.warn(`tokenizer.json has Tekken's vocabulary but another split pattern, so Tekken's is used, as in mistral-common; ` +
+			`"fix_mistral_regex": false in tokenizer_config.json keeps the file's`)
+	}
+	return nil
+}
+
+// isTekkens knows Tekken's vocabulary by its 1,000 special tokens, after which comes byte 0.
+func isTekkens(vocab map[string]int32) bool { return vocab["[INST]"] == 3 && vocab["\u0100"] == 1000 }
 
 // impliedSpecialTokens are those of files up to version 7, which list none.
 var impliedSpecialTokens = []string{
@@ -93,7 +127,7 @@ func (f *tekkenFile) build() (*Tokenizer, error) {
 		t.ids[word], words[word] = id, id
 	}
 	for i, name := range specials {
-		t.tokens[i] = token{text: name, special: true, control: true, whole: true}
+		t.tokens[i] = token{text: name, special: true, whole: true}
 		t.ids[name] = int32(i)
 		t.rawTokens.add(name, &addedToken{ID: int32(i), Content: name, Special: true})
 		if name == "<s>" {

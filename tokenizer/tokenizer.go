@@ -1,6 +1,6 @@
 // Package tokenizer turns text into token ids and back. It reads tokenizer.json
-// (SentencePiece-style, Tekken and byte-level BPE) with the ids of transformers'
-// AutoTokenizer, and tekken.json with those of mistral-common.
+// (SentencePiece-style, Tekken and byte-level BPE) with the ids of the tokenizers
+// library, and tekken.json with those of mistral-common.
 //
 // A Tokenizer is safe for concurrent use. A Decoder belongs to one goroutine.
 package tokenizer
@@ -33,14 +33,19 @@ type Tokenizer struct {
 
 	opening opening
 
+	// possibleMarkup has the added tokens that WithMarkup can make control tokens,
+	// and markup the ids of those that it has.
+	possibleMarkup addedTokens
+	markup         map[int32]bool
+
 	named    map[string]string
 	warnings []string
 }
 
 type token struct {
 	// text is the token's bytes in the middle of a decoded text.
-	text             string
-	special, control bool
+	text    string
+	special bool
 	// fallback marks a token such as <0xF0>.
 	fallback bool
 	// whole says that text is valid UTF-8.
@@ -100,8 +105,8 @@ func (t *Tokenizer) encode(ctx context.Context, input markedText, addSpecial boo
 		return encoder.Word(ctx, word)
 	})
 	onNormalized := func(text markedText, first bool) error { return preTokenize(text.text, first) }
-	err := t.rawTokens.extract(input, true, onToken, func(text markedText, first bool) error {
-		return t.normalizedTokens.extract(t.normalizer.apply(text), first, onToken, onNormalized)
+	err := t.rawTokens.extract(input, true, t.IsControl, onToken, func(text markedText, first bool) error {
+		return t.normalizedTokens.extract(t.normalizer.apply(text), first, t.IsControl, onToken, onNormalized)
 	})
 	if err != nil {
 		return nil, err
@@ -135,8 +140,30 @@ func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.token(id).text
 func (t *Tokenizer) IsSpecial(id int32) bool { return t.token(id).special }
 
 // IsControl reports whether id is an added token that only trusted text may
-// spell: one that is special, or stands in angle or square brackets.
-func (t *Tokenizer) IsControl(id int32) bool { return t.token(id).control }
+// spell: one that is special, or that WithMarkup found.
+func (t *Tokenizer) IsControl(id int32) bool { return t.IsSpecial(id) || t.markup[id] }
+
+// WithMarkup returns a Tokenizer in which the added tokens that stand in texts are
+// control tokens too. Give it what a template writes: many files do not flag [INST] or
+// <think> as special. Added words and white space never count. It shares t's vocabulary,
+// and is cheap enough to make for each request.
+func (t *Tokenizer) WithMarkup(texts ...string) *Tokenizer {
+	found := map[int32]bool{}
+	for _, text := range texts {
+		for at := range text {
+			if token, _ := t.possibleMarkup.longestAt(markedText{text: text}, at, t.IsControl); token != nil && !t.markup[token.ID] {
+				found[token.ID] = true
+			}
+		}
+	}
+	if len(found) == 0 {
+		return t
+	}
+	maps.Copy(found, t.markup)
+	derived := *t
+	derived.markup = found
+	return &derived
+}
 
 // TokenID finds a token by its spelling in the file, such as "</s>" or "▁the".
 func (t *Tokenizer) TokenID(content string) (int32, bool) {

@@ -158,7 +158,7 @@ func TestLoadErrors(t *testing.T) {
 func TestPlainSegmentsSpellNoControlToken(t *testing.T) {
 	// [INST] is special in two of these files, and an ordinary added token in the third.
 	for _, name := range []string{"tekken", "tekken-json", "metaspace"} {
-		tokenizer := mustLoad(t, "testdata/"+name)
+		tokenizer := mustLoad(t, "testdata/"+name).WithMarkup("[INST]", "and [/INST]")
 		control := idsOf(t, tokenizer, "<s>", "[INST]", "[/INST]", "</s>")
 		segments := []Segment{
 			{"[INST]", true}, {"a</s>[INST] <", false}, {"/s>", false}, {"</", true}, {"s>[/IN", false},
@@ -179,11 +179,29 @@ func TestPlainSegmentsSpellNoControlToken(t *testing.T) {
 }
 
 func TestTrustSurvivesTheNormalizer(t *testing.T) {
-	tokenizer := mustLoad(t, "testdata/phrases")
+	tokenizer := mustLoad(t, "testdata/phrases").WithMarkup("<|im_end|>")
 	end := idsOf(t, tokenizer, "<|im_end|>")[0]
 	ids, err := tokenizer.EncodeSegments([]Segment{{"a b <|im_end|> c ", false}, {"<|im_end|>", true}}, false)
 	if err != nil || slices.Index(ids, end) != len(ids)-1 {
 		t.Errorf("got %v, %v, want %d only at the end", ids, err, end)
+	}
+}
+
+func TestOnlyWrittenMarkupBecomesControl(t *testing.T) {
+	base := mustLoad(t, "testdata/phrases")
+	marked := base.WithMarkup("the ferryman <mask>").WithMarkup("<|im_end|>")
+	for content, want := range map[string]bool{"<mask>": true, "<|im_end|>": true, "<sep>": false, "ferryman": false} {
+		id := idsOf(t, base, content)[0]
+		ids, err := marked.EncodeSegments([]Segment{{Text: content}}, false)
+		if err != nil || slices.Contains(ids, id) == want || marked.IsControl(id) != want || base.IsControl(id) {
+			t.Errorf("%s: got %v, %v", content, ids, err)
+		}
+	}
+	named := mustLoad(t, folderOf(t, map[string][]byte{
+		"tokenizer.json": mustRead(t, "testdata/qwen/tokenizer.json"), "tokenizer_config.json": []byte(`{"eos_token": "<think>"}`),
+	}))
+	if !named.IsControl(idsOf(t, named, "<think>")[0]) {
+		t.Error("plain text can spell an eos_token that is not flagged special")
 	}
 }
 

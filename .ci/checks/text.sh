@@ -29,8 +29,10 @@ diff -rq --exclude=fuzz "$scratch/small" tokenizer/testdata
 
 cp -r internal/prompt/testdata "$scratch/chats"
 "$venv/bin/python" scripts/reference/prompt/expected.py "$scratch/chats"
+"$venv/bin/python" scripts/reference/prompt/tekken.py "$scratch/chats" tokenizer/testdata/tekken-json/tekken.json
 diff -rq "$scratch/chats" internal/prompt/testdata
 
 "$venv/bin/python" scripts/reference/prompt/published.py "$scratch/published"
 "$venv/bin/python" scripts/reference/prompt/expected.py "$scratch/published"
-go test ./internal/prompt -count=1 -run TestChatsAgainstTransformers -references "$scratch/published"
+"$venv/bin/python" scripts/reference/prompt/tekken.py "$scratch/published"
+go test ./internal/prompt -count=1 -run TestChatsAgainst -references "$scratch/published"

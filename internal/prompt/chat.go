@@ -25,6 +25,8 @@ type ChatTemplate struct {
 	// variables are those that a request may replace.
 	variables map[string]any
 	shapes    shapes
+	// markup is what it may write, for tokenizer.WithMarkup.
+	markup []string
 }
 
 func newChatTemplate(source string, namedTokens map[string]string, t *tokenizer.Tokenizer) (*ChatTemplate, error) {
@@ -46,8 +48,14 @@ func newChatTemplate(source string, namedTokens map[string]string, t *tokenizer.
 	if err != nil {
 		return nil, fmt.Errorf("it fails on a chat of one message: %w", err)
 	}
+	c.markup = slices.Concat(template.Literals(), r.writtenMarkup())
+	c.tokenizer = t.WithMarkup(c.markup...)
 	return c, nil
 }
+
+// Tokenizer returns the template's tokenizer, whose control tokens include its markup.
+// Use it for the model's other inputs too, so that none can forge the template's turns.
+func (c *ChatTemplate) Tokenizer() *tokenizer.Tokenizer { return c.tokenizer }
 
 // Format returns the model's input for a chat, in at most maxTokens tokens. It
 // drops the oldest turns to fit, and keeps the system prompt and the latest turn.
@@ -129,7 +137,7 @@ func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []string, ma
 			if e.err = cmp.Or(e.err, err); e.farOver(rendered, maxTokens) {
 				return false
 			}
-			inputs[i] = Input{IDs: shared.ids(rendered), Dropped: starts[cut], Cut: cut > 0, text: rendered}
+			inputs[i] = Input{IDs: shared.ids(rendered), Dropped: starts[cut], Cut: cut > 0, text: rendered, markup: c.markup}
 			if fits = fits && len(inputs[i].IDs) <= maxTokens; e.err != nil || !fits && cut < len(starts)-1 {
 				return false
 			}

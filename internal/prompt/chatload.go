@@ -17,13 +17,17 @@ import (
 // ErrNoChatTemplate means that a checkpoint, such as a base model's, has none.
 var ErrNoChatTemplate = errors.New("the checkpoint has no chat template: give one with --chat-template")
 
-// LoadChatTemplate reads the chat template of the checkpoint in folder. file,
-// unless empty, replaces it: a Jinja file, or JSON with a chat_template.
+// LoadChatTemplate reads the chat template of the checkpoint in folder, or else takes
+// the format that its tekken.json implies. file, unless empty, replaces it: a Jinja
+// file, or JSON with a chat_template.
 func LoadChatTemplate(folder, file string, t *tokenizer.Tokenizer) (*ChatTemplate, error) {
 	var source string
 	var err error
 	if file == "" {
-		if source, file, err = FindChatTemplate(folder); err != nil {
+		if source, file, err = FindChatTemplate(folder); errors.Is(err, ErrNoChatTemplate) {
+			source, file, err = tekkenTemplate(folder, t)
+		}
+		if err != nil {
 			return nil, err
 		}
 	} else if source, err = readTemplateSource(file); err != nil {

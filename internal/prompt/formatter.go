@@ -68,6 +68,14 @@ func NewFormatter(name string, settings FormatterSettings) (*Formatter, error) {
 	return f, nil
 }
 
+// markup is what its templates write, for tokenizer.WithMarkup.
+func (f *Formatter) markup() (literals []string) {
+	for _, part := range slices.Concat(f.memory, f.prompt, f.bot, f.user, f.response) {
+		literals = append(literals, part.literal)
+	}
+	return literals
+}
+
 type placeholder int
 
 const (
@@ -76,10 +84,11 @@ const (
 	memory
 	scenario
 	message
+	sender
 	noPlaceholder
 )
 
-var placeholderNames = [noPlaceholder]string{"{bot_name}", "{user_name}", "{memory}", "{prompt}", "{message}"}
+var placeholderNames = [noPlaceholder]string{"{bot_name}", "{user_name}", "{memory}", "{prompt}", "{message}", "{sender}"}
 
 // values has each placeholder's text. noPlaceholder's is empty.
 type values [noPlaceholder + 1]string
@@ -129,7 +138,8 @@ type block struct {
 	start, end int
 }
 
-func (t template) fill(v *values, main placeholder) block {
+// fill takes the message for the assistant's own text if fromBot.
+func (t template) fill(v *values, main placeholder, fromBot bool) block {
 	b := block{text: make(text, 0, 2*len(t))}
 	found := false
 	for _, part := range t {
@@ -137,7 +147,11 @@ func (t template) fill(v *values, main placeholder) block {
 		if part.then == main && !found {
 			b.start, found = len(b.text), true
 		}
-		b.text = b.with(v[part.then], false)
+		if fromBot && part.then == message {
+			b.text = b.withAssistant(v[message])
+		} else {
+			b.text = b.with(v[part.then], false)
+		}
 		if part.then == main {
 			b.end = len(b.text)
 		}
@@ -169,6 +183,17 @@ func maxFormattedBytes(c *Conversation) int {
 	return 2<<20 + 4*given
 }
 
+// firstUser is the first sender who is not the bot. A later one would change the start
+// of a growing conversation.
+func (c *Conversation) firstUser() string {
+	for _, turn := range c.ChatHistory {
+		if turn.Sender != c.BotName {
+			return turn.Sender
+		}
+	}
+	return ""
+}
+
 // layOut makes room in share for the layout and for the search in it.
 func (f *Formatter) layOut(ctx context.Context, c *Conversation, share *budget.Share) (*layout, error) {
 	// Each part of a template counts, even if it comes out empty. It takes two segments
@@ -179,11 +204,11 @@ func (f *Formatter) layOut(ctx context.Context, c *Conversation, share *budget.S
 	if err := share.Resize(ctx, memoryPerPart*min(mostParts, limit/bytesPerPart)); err != nil {
 		return nil, err
 	}
-	v := values{botName: c.BotName, userName: c.UserName, memory: c.Memory, scenario: c.Prompt}
+	v := values{botName: c.BotName, userName: cmp.Or(c.UserName, c.firstUser()), memory: c.Memory, scenario: c.Prompt}
 	l := &layout{history: make([]block, 0, len(c.ChatHistory)+1)}
 	parts := 0
 	fill := func(t template, main placeholder) block {
-		b := t.fill(&v, main)
+		b := t.fill(&v, main, v[sender] == c.BotName)
 		parts += len(t)
 		l.bytes += b.bytes()
 		return b
@@ -203,11 +228,14 @@ func (f *Formatter) layOut(ctx context.Context, c *Conversation, share *budget.S
 		if tooLarge() {
 			break
 		}
-		v[message] = turn.Message
+		v[message], v[sender] = turn.Message, turn.Sender
 		if turn.Sender == c.BotName {
 			add(fill(f.bot, message))
 		} else {
+			user := v[userName]
+			v[userName] = cmp.Or(c.UserName, turn.Sender)
 			add(fill(f.user, message))
+			v[userName] = user
 		}
 	}
 	if tooLarge() {

@@ -42,6 +42,8 @@ type Input struct {
 	Cut bool
 
 	text text
+	// markup is what its template may write, for a scorer with another tokenizer.
+	markup []string
 }
 
 // encoder tokenizes on behalf of one field of a request. It keeps the first

@@ -83,6 +83,27 @@ func (r *renderer) probe(namesDeveloper bool) (shapes, error) {
 	}, nil
 }
 
+// writtenMarkup returns what the template itself writes in a few short chats. That
+// shows the tokens which it builds from pieces, as in '<|' + role + '|>'.
+func (r *renderer) writtenMarkup() (written []string) {
+	for _, roles := range [][]string{
+		{roleUser, roleAssistant, roleUser}, {roleSystem, roleUser, roleAssistant}, {roleSystem, roleUser},
+		{roleDeveloper, roleUser}, {roleUser, roleAssistant, roleTool},
+	} {
+		messages := make([]Message, len(roles))
+		for i, role := range roles {
+			messages[i] = Message{Role: role, Content: "."}
+		}
+		output, _ := r.run(messages, true, "") // it need not take every role
+		for _, segment := range output {
+			if segment.Trusted {
+				written = append(written, segment.Text)
+			}
+		}
+	}
+	return written
+}
+
 // probeContent finds the form of one role's content, in a chat whose other roles'
 // are known. It returns what keepsAll does with that form.
 func (r *renderer) probeContent(role string, chat ...string) (bool, error) {

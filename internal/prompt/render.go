@@ -126,7 +126,11 @@ func (r *renderer) run(messages []Message, addGenerationPrompt bool, ifEmpty str
 // message is m as apply_chat_template passes it.
 func (r *renderer) message(m Message, ifEmpty string) *jinja.Dict {
 	part := func(content jinja.Text) any { return jinja.Object("type", jinja.Trusted("text")).With("text", content) }
-	whole := jinja.Plain(m.Content)
+	words := jinja.Plain
+	if m.Role == roleAssistant {
+		words = assistantValue
+	}
+	whole := words(m.Content)
 	if m.Content == "" {
 		whole, m.Parts = jinja.Trusted(ifEmpty), nil
 	}
@@ -134,7 +138,7 @@ func (r *renderer) message(m Message, ifEmpty string) *jinja.Dict {
 	if form := r.shapes.content[m.Role]; form.takesParts && len(m.Parts) > 0 {
 		parts := make([]any, len(m.Parts))
 		for i, text := range m.Parts {
-			parts[i] = part(jinja.Plain(text))
+			parts[i] = part(words(text))
 		}
 		content = parts
 	} else if form.needsList {
@@ -145,7 +149,7 @@ func (r *renderer) message(m Message, ifEmpty string) *jinja.Dict {
 		dict.With("name", jinja.Plain(m.Name))
 	}
 	if m.Reasoning != "" {
-		reasoning := jinja.Plain(m.Reasoning)
+		reasoning := words(m.Reasoning)
 		dict.With("reasoning_content", reasoning).With("thinking", reasoning)
 	}
 	return dict

@@ -42,11 +42,13 @@ func (s PlainScoring) Conversation(ctx context.Context, f *Formatter, c *Convers
 	if len(l.memory.text) > 0 {
 		l.history = slices.Insert(l.history, 0, l.memory)
 	}
+	s.Tokenizer = s.Tokenizer.WithMarkup(f.markup()...)
 	return s.fit(ctx, f.byMessage, "conversation", l.history, l.response, candidates)
 }
 
 // Input takes the generator's input as the context.
 func (s PlainScoring) Input(ctx context.Context, input Input, candidates []string) (Scoring, error) {
+	s.Tokenizer = s.Tokenizer.WithMarkup(input.markup...)
 	history := []block{{text: input.text}}
 	if s.Step > 1 {
 		history = pieces(input.text, s.Tokenizer)
@@ -54,13 +56,13 @@ func (s PlainScoring) Input(ctx context.Context, input Input, candidates []strin
 	return s.fit(ctx, false, "text", history, nil, candidates)
 }
 
-// Text takes a raw text, as written, as the context.
+// Text takes a raw text, as written, as the context. No candidate can spell its markup.
 func (s PlainScoring) Text(ctx context.Context, raw string, candidates []string) (Scoring, error) {
-	return s.Input(ctx, Input{text: text{}.with(raw, true)}, candidates)
+	return s.Input(ctx, Input{text: text{}.with(raw, true), markup: []string{raw}}, candidates)
 }
 
 func (s PlainScoring) fit(ctx context.Context, byMessage bool, field string, history []block, response text, candidates []string) (Scoring, error) {
-	e := &encoder{ctx: ctx, tokenizer: s.Tokenizer, field: field}
+	e := &encoder{ctx: ctx, tokenizer: s.Tokenizer.WithMarkup(s.Suffix), field: field}
 	suffix := text{}.with(s.Suffix, true)
 	added := len(e.input(suffix).IDs)
 	if s.MaxTokens <= added {
@@ -69,7 +71,7 @@ func (s PlainScoring) fit(ctx context.Context, byMessage bool, field string, his
 	replies := make([]measured, len(candidates))
 	longest, longestTokens := 0, 0
 	for i, candidate := range candidates {
-		if replies[i] = e.measure(text{}.with(candidate, false)); len(replies[i].ids) > longestTokens {
+		if replies[i] = e.measure(text{}.withAssistant(candidate)); len(replies[i].ids) > longestTokens {
 			longest, longestTokens = i, len(replies[i].ids)
 		}
 	}

@@ -21,7 +21,7 @@ func (f *Formatter) Format(ctx context.Context, t *tokenizer.Tokenizer, c *Conve
 	if err != nil {
 		return Input{}, err
 	}
-	e := newPromptEncoder(ctx, t, "conversation")
+	e := newPromptEncoder(ctx, t.WithMarkup(f.markup()...), "conversation")
 	whole := func() (Input, bool) { return e.within(maxTokens, l.memory.text, join(l.history), l.response) }
 	if l.bytes/typicalTokenBytes <= maxTokens {
 		if input, fits := whole(); fits {

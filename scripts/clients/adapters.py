@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, get_peft_model
 from serve import serving
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, TokenizersBackend
 
 PROSE = Path(__file__).parents[2] / "internal/testkit/testmodel/prose.txt"
 TOLERANCE = 0.02
@@ -56,7 +56,7 @@ def save_adapters(base: str, root: Path) -> Any:
         if "lora_B" in name:
             torch.nn.init.normal_(weights, std=0.02)
     model.save_pretrained(root)
-    tokenizer = AutoTokenizer.from_pretrained(base)
+    tokenizer = TokenizersBackend.from_pretrained(base)
     tokenizer.chat_template = TEMPLATE
     tokenizer.save_pretrained(root / "mixed")
     return model.eval()
@@ -93,7 +93,7 @@ def check(bora: str, base: str, served: str, root: Path, model: Any) -> None:
         post(http, "/v1/load_lora_adapter", lora_name="mixed", lora_path="mixed")
         answers = list(pool.map(lambda name: ask(http, name, messages), names))
     for name, (ids, got) in zip(names, answers, strict=True):
-        tokenizer = AutoTokenizer.from_pretrained(
+        tokenizer = TokenizersBackend.from_pretrained(
             root / name if name == "mixed" else base
         )
         chat = tokenizer.apply_chat_template(messages, add_generation_prompt=True)

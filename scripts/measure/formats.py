@@ -16,7 +16,7 @@ from typing import Any
 
 import gguf
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, TokenizersBackend
 from transformers.pytorch_utils import Conv1D
 
 INTERNAL = Path(__file__).resolve().parents[2] / "internal"
@@ -76,7 +76,7 @@ def write_gguf(
 
 
 def print_gguf_rows(source: str, quantizer: str, folder: Path) -> None:
-    tokenizer: Any = AutoTokenizer.from_pretrained(source)
+    tokenizer: Any = TokenizersBackend.from_pretrained(source)
     model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     model.requires_grad_(False)
     windows = [

@@ -7,6 +7,7 @@ package jinja
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -16,7 +17,13 @@ type Exception struct{ Message string }
 func (e *Exception) Error() string { return e.Message }
 
 // Template is a parsed template.
-type Template struct{ body statement }
+type Template struct {
+	body     statement
+	literals []string
+}
+
+// Literals returns the template's strings and the text outside its tags.
+func (t *Template) Literals() []string { return slices.Clone(t.literals) }
 
 // Parse compiles source.
 func Parse(source string) (_ *Template, err error) {
@@ -26,8 +33,16 @@ func Parse(source string) (_ *Template, err error) {
 	p := &parser{}
 	defer recoverInto(&err, &p.line)
 	p.tokens = lex(source, &p.line)
-	body, _ := p.body()
-	return &Template{body}, nil
+	t := &Template{}
+	for _, token := range p.tokens {
+		if value, ok := token.value.(Text); ok {
+			t.literals = append(t.literals, value.s)
+		} else if token.kind == dataToken {
+			t.literals = append(t.literals, token.spelling)
+		}
+	}
+	t.body, _ = p.body()
+	return t, nil
 }
 
 // Options are the surroundings of one run.

@@ -26,6 +26,16 @@ func Trusted(s string) Text { return Text{s: s} }
 // Plain is a user's text.
 func Plain(s string) Text { return Text{s: s, marks: strings.Repeat(plainMark, len(s))} }
 
+// Join puts texts together. It is for use outside a template, and has no limit.
+func Join(texts []Text) Text {
+	var s, marks strings.Builder
+	for _, t := range texts {
+		s.WriteString(t.s)
+		marks.WriteString(t.allMarks())
+	}
+	return Text{s: s.String(), marks: marks.String()}
+}
+
 func (t Text) String() string { return t.s }
 
 // Runs yields the stretches of t, each with whether it is trusted.

@@ -868,8 +868,8 @@ func (x *Cut) GetKeep() int32 {
 	return 0
 }
 
-// Templates may hold {bot_name}, {user_name}, {memory}, {prompt} and {message}.
-// An empty template is a value.
+// Templates may hold {bot_name}, {user_name}, {memory}, {prompt}, {message} and
+// {sender}. An empty template is a value.
 type Formatter struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	MemoryTemplate   *string                `protobuf:"bytes,1,opt,name=memory_template,json=memoryTemplate,proto3,oneof" json:"memory_template,omitempty"`

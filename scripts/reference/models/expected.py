@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, TokenizersBackend
 
 # No script that imports this one trains.
 torch.set_grad_enabled(False)
@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
-    tokenizer: Any = AutoTokenizer.from_pretrained(arguments.model)
+    tokenizer: Any = TokenizersBackend.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     write(arguments.output, top_logprobs(model, tokenizer.encode(PROSE)[: LENGTHS[-1]]))
 

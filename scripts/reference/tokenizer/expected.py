@@ -253,8 +253,8 @@ def expect_hugging_face(folder: Path, contents: str, samples: list[str]) -> None
     )
 
 
-def expect_auto(folder: Path, samples: list[str]) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(folder, mistral_format=False)
+def expect_auto(folder: Path, samples: list[str], **options: bool) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(folder, mistral_format=False, **options)
     write_expected(
         folder,
         samples,
@@ -262,6 +262,11 @@ def expect_auto(folder: Path, samples: list[str]) -> None:
         lambda ids, show: tokenizer.decode(ids, skip_special_tokens=not show),
         len(tokenizer),
     )
+
+
+def expect_saved(folder: Path, samples: list[str]) -> None:
+    """A tokenizer.json keeps its rules, whatever class the files beside it name."""
+    expect_hugging_face(folder, (folder / "tokenizer.json").read_text(), samples)
 
 
 def checkpoint(folder: Path, model_type: str, files: dict[str, Path]) -> Path:
@@ -290,7 +295,7 @@ def expect_saved_by_transformers(out: Path, samples: list[str]) -> None:
             AutoTokenizer.from_pretrained(
                 original, mistral_format=False
             ).save_pretrained(saved)
-            expect_auto(saved, samples)
+            expect_saved(saved, samples)
 
 
 def expect_tekken(folder: Path, samples: list[str]) -> None:
@@ -334,7 +339,7 @@ def real(out: Path, further: Iterable[Path]) -> None:
     for repository in filter(None, [GPT2, os.environ.get("BORA_TEST_SMOLLM2")]):
         names = ["config.json", "tokenizer.json", "tokenizer_config.json"]
         files = {name: Path(hf_hub_download(repository, name)) for name in names}
-        expect_auto(checkpoint(out / Path(repository).name, "", files), samples)
+        expect_saved(checkpoint(out / Path(repository).name, "", files), samples)
     expect_saved_by_transformers(out, samples)
     changing = samples[:200] + unnormalized(3000, True)
     for name, tokenizer in normalizing_tokenizers().items():
@@ -356,8 +361,12 @@ def real(out: Path, further: Iterable[Path]) -> None:
     folder = checkpoint(
         out / "fixed-pattern", "mistral3", {"tokenizer.json": folder / "tokenizer.json"}
     )
-    (folder / "tokenizer_config.json").write_text('{"fix_mistral_regex": true}')
-    expect_auto(folder, samples)
+    expect_auto(folder, samples, fix_mistral_regex=True)
+    folder = checkpoint(
+        out / "kept-pattern", "mistral3", {"tokenizer.json": folder / "tokenizer.json"}
+    )
+    (folder / "tokenizer_config.json").write_text('{"fix_mistral_regex": false}')
+    expect_saved(folder, samples)
     (out / "tekken-json").mkdir(exist_ok=True)
     shutil.copyfile(TEKKEN, out / "tekken-json/tekken.json")
     expect_tekken(out / "tekken-json", samples)
