@@ -31,7 +31,8 @@ func (s *session) chatRequest(chat *traffic.Chat, workload Workload, truncateSte
 // turnShape finds how many words make a turn of the size asked for.
 func (s *session) turnShape(ctx context.Context, turnTokens int) (traffic.Shape, error) {
 	probe := s.workload
-	probe.BestOf, probe.OutputTokens = 1, 1
+	// A small window must not cut the chats that are measured.
+	probe.BestOf, probe.InputTokens, probe.OutputTokens = 1, max(probe.InputTokens, 1024), 1
 	cost, err := traffic.MeasureCost(func(chat *traffic.Chat) (int, error) {
 		reply, err := s.send(ctx, s.chatRequest(chat, probe, new(0)))
 		return reply.PromptTokens, err

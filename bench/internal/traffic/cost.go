@@ -35,7 +35,7 @@ func MeasureCost(count func(*Chat) (int, error)) (Cost, error) {
 	}
 	oneWord, threeMessages, manyWords := tokens[0], tokens[1], tokens[2]
 	if manyWords <= oneWord {
-		return Cost{}, errors.New("a longer message did not make a longer prompt: raise input_tokens")
+		return Cost{}, errors.New("a longer message did not make a longer prompt: the server's context is too small")
 	}
 	word := (manyWords - oneWord) / extraWords
 	return Cost{frame: oneWord - word, templates: threeMessages - oneWord - 2*word, word: word}, nil
