@@ -16,7 +16,7 @@ from playwright.sync_api import Page, sync_playwright
 
 
 def write_report(bora: str, folder: Path) -> Path:
-    """Plots two crowded runs of one model: chats, and another system's means alone."""
+    """Plots crowded runs of one model: growing chats, live ones, and another system's means alone."""
     means = [
         {"batch_size": size, "throughput": size / mean, "latency_mean": mean}
         for size in (1, 10, 11, 12, 13, 14, 40)
@@ -37,6 +37,13 @@ def write_report(bora: str, folder: Path) -> Path:
             "latencies": chats,
         },
         {"model": "chat", "label": "chat", "latencies": means},
+        {
+            "model": "chat",
+            "settings": {"turns": 3, "think": 30},
+            "latencies": [
+                row | full | {"batch_size": 30 * row["batch_size"]} for row in means
+            ],
+        },
     ]
     (folder / "runs.json").write_text(json.dumps(runs))
     report = folder / "report.html"
@@ -50,7 +57,9 @@ def check(page: Page) -> None:
     text = page.inner_text("body")
     assert "0.000" not in text and "–" in text, "a missing percentile is not marked"
     assert "window full" in text and "73%" in text, "the chats' results are missing"
-    assert len(set(page.locator("h2").all_inner_texts())) == 2, "the runs have one name"
+    # 450 chats reach 3.7 s, and 450 / 33.7 = 13.35.
+    assert "13.35\t450" in text, "the live chats' results are missing"
+    assert len(set(page.locator("h2").all_inner_texts())) == 3, "runs share a name"
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), (
         "too wide"
     )
