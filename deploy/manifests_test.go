@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"bora/internal/checkpoint"
+	"bora/internal/config"
 	"bora/internal/testkit/kubetest"
 )
 
@@ -37,13 +38,46 @@ func readFile(t *testing.T, path string) []byte {
 	return data
 }
 
-func decode[T any](t *testing.T, path string) T {
+// manifests returns a file's documents. A service's file has its ConfigMap first.
+func manifests(t *testing.T, path string) (first, last []byte) {
+	t.Helper()
+	documents := bytes.Split(readFile(t, path), []byte("\n---\n"))
+	return documents[0], documents[len(documents)-1]
+}
+
+func parse[T any](t *testing.T, manifest []byte) T {
 	t.Helper()
 	var value T
-	if err := yaml.Unmarshal(readFile(t, path), &value); err != nil {
-		t.Fatalf("%s: %v", path, err)
+	if err := yaml.Unmarshal(manifest, &value); err != nil {
+		t.Fatalf("%v, in:\n%s", err, manifest)
 	}
 	return value
+}
+
+// decode reads a file's last document.
+func decode[T any](t *testing.T, path string) T {
+	t.Helper()
+	_, manifest := manifests(t, path)
+	return parse[T](t, manifest)
+}
+
+// mountedConfig follows a service's --config through its mount and volume to its ConfigMap.
+func mountedConfig(t *testing.T, serviceFile string) (path, text string) {
+	t.Helper()
+	first, last := manifests(t, serviceFile)
+	configMap := parse[struct {
+		Metadata struct{ Name string }
+		Data     map[string]string
+	}](t, first)
+	predictor := parse[inferenceService](t, last).Spec.Predictor
+	path = predictor.Model.Args[slices.Index(predictor.Model.Args, "--config")+1]
+	mount, volume := predictor.Model.Mounts[0], predictor.Volumes[0]
+	text = configMap.Data[filepath.Base(path)]
+	if text == "" || mount["mountPath"] != filepath.Dir(path) || mount["name"] != volume["name"] ||
+		volume["configMap"].(object)["name"] != configMap.Metadata.Name {
+		t.Fatalf("%s: nothing is mounted at %s", serviceFile, path)
+	}
+	return path, text
 }
 
 type servingRuntime[Container any] struct {
@@ -75,11 +109,13 @@ type inferenceService struct {
 			Timeout      int
 			Grace        *int   `yaml:"terminationGracePeriodSeconds"`
 			NodeSelector object `yaml:"nodeSelector"`
+			Volumes      []object
 			Model        struct {
 				Runtime   string
 				URI       string                `yaml:"storageUri"`
 				Format    struct{ Name string } `yaml:"modelFormat"`
 				Args      []string
+				Mounts    []object `yaml:"volumeMounts"`
 				Resources object
 			}
 		}
@@ -116,6 +152,20 @@ func TestServicesFitTheRuntimeAndKnative(t *testing.T) {
 		grace, err := time.ParseDuration(model.Args[slices.Index(model.Args, "--grace")+1])
 		if err != nil || proxyDrain+grace >= time.Duration(predictor.Timeout)*time.Second {
 			t.Errorf("%s: a timeout of %d s kills the pod before --grace %v is over (%v)", path, predictor.Timeout, grace, err)
+		}
+	}
+}
+
+func TestServicesStepTheirWindows(t *testing.T) {
+	for i, meanWindow := range []int{1024, 1280} {
+		_, text := mountedConfig(t, serviceFiles[i])
+		var settings config.Settings
+		if err := config.Decode([]byte(text), &settings); err != nil {
+			t.Fatal(err)
+		}
+		limit, step := *settings.GenerationParams.MaxInputTokens, *settings.Formatter.TruncateStep
+		if step == 0 || limit-step/2 != meanWindow {
+			t.Errorf("%s: a limit of %d and a step of %d do not give a mean window of %d", serviceFiles[i], limit, step, meanWindow)
 		}
 	}
 }
@@ -159,9 +209,10 @@ func TestManifestsOnAnAPIServer(t *testing.T) {
 			{kubetest.ServingRuntimes, runtimeFile, "containerPort: 8080", "containerPort: http", "containerPort"},
 			{kubetest.InferenceServices, serviceFiles[0], "scaleMetric: concurrency", "scaleMetric: tokens", "scaleMetric"},
 			{kubetest.InferenceServices, serviceFiles[0], "timeout:", "timeoutSeconds:", "timeoutSeconds"},
-			{kubetest.InferenceServices, serviceFiles[1], "memory: 32Gi", "memory: 32 GB", "memory"},
+			{kubetest.InferenceServices, serviceFiles[1], "memory: 160Gi", "memory: 160 GB", "memory"},
 		} {
-			manifest := bytes.Replace(readFile(t, c.path), []byte(c.right), []byte(c.wrong), 1)
+			_, manifest := manifests(t, c.path)
+			manifest = bytes.Replace(manifest, []byte(c.right), []byte(c.wrong), 1)
 			if err := cluster.Create(c.collection, manifest); err == nil || !strings.Contains(err.Error(), c.named) {
 				t.Errorf("%q: got %v, want a refusal that names %s", c.wrong, err, c.named)
 			}
@@ -173,7 +224,11 @@ func TestManifestsOnAnAPIServer(t *testing.T) {
 			t.Error(err)
 		}
 		for _, path := range serviceFiles {
-			if err := cluster.Create(kubetest.InferenceServices, readFile(t, path)); err != nil {
+			configMap, service := manifests(t, path)
+			if err := cluster.Create("/api/v1/namespaces/default/configmaps", configMap); err != nil {
+				t.Error(err)
+			}
+			if err := cluster.Create(kubetest.InferenceServices, service); err != nil {
 				t.Error(err)
 			}
 		}
@@ -190,12 +245,16 @@ func TestManifestsOnAnAPIServer(t *testing.T) {
 			container, initializer := runtime.Containers[0], decode[storageContainer[object]](t, storageFile).Spec.Container
 			initializer["image"] = "kserve/storage-initializer"
 			container["resources"] = service.Spec.Predictor.Model.Resources
+			for _, mount := range service.Spec.Predictor.Model.Mounts {
+				container["volumeMounts"] = append(container["volumeMounts"].([]any), mount)
+			}
 			maps.Copy(initializer, overrides)
 			pod, err := yaml.Marshal(object{
 				"apiVersion": "v1", "kind": "Pod", "metadata": object{"name": name},
 				"spec": object{
 					"containers": []object{container}, "initContainers": []object{initializer},
-					"volumes": runtime.Volumes, "nodeSelector": service.Spec.Predictor.NodeSelector,
+					"volumes":      slices.Concat(runtime.Volumes, service.Spec.Predictor.Volumes),
+					"nodeSelector": service.Spec.Predictor.NodeSelector,
 				},
 			})
 			if err != nil {

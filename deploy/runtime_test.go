@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -40,7 +41,14 @@ func TestBinaryServesAsTheRuntimeStartsIt(t *testing.T) {
 		service := decode[inferenceService](t, path)
 		t.Run(service.Metadata.Name, func(t *testing.T) {
 			address := freeAddress(t)
-			server := startServer(t, binary, slices.Concat(runtime.Args, service.Spec.Predictor.Model.Args), service.Metadata.Name, address)
+			arguments := slices.Concat(runtime.Args, service.Spec.Predictor.Model.Args)
+			mounted, text := mountedConfig(t, path)
+			standIn := filepath.Join(t.TempDir(), filepath.Base(mounted))
+			if err := os.WriteFile(standIn, []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			arguments[slices.Index(arguments, mounted)] = standIn
+			server := startServer(t, binary, arguments, service.Metadata.Name, address)
 			root := "http://" + address
 			awaitOK(t, root+runtime.Liveness.HTTPGet.Path)
 			awaitOK(t, root+runtime.Readiness.HTTPGet.Path)

@@ -1,3 +1,16 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mistral-small-24b-settings
+data:
+  # A window that moves in steps lets most turns find their history in the prefix cache.
+  # The limit is half a step above the mean window, which is 1,024 tokens.
+  settings.yaml: |
+    generation_params:
+      max_input_tokens: 1216
+    formatter:
+      truncate_step: 384
+---
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
@@ -14,13 +27,17 @@ spec:
     minReplicas: 1
     maxReplicas: 4
     scaleMetric: concurrency
-    # A starting point: use the batch size at which `bora profile` reaches your latency.
+    # A starting point: use the requests/s that `bora profile` finds at your latency, times that latency.
     scaleTarget: 16
     # Knative makes this the pod's grace period too, so it must outlast --grace.
     timeout: 90
     nodeSelector:
       nvidia.com/gpu.product: NVIDIA-A100-SXM4-80GB
     storageContainerName: bora
+    volumes:
+      - name: settings
+        configMap:
+          name: mistral-small-24b-settings
     model:
       runtime: bora
       modelFormat:
@@ -31,12 +48,21 @@ spec:
         - s0
         - --grace
         - 30s
+        - --config
+        - /etc/bora/settings.yaml
+      volumeMounts:
+        - name: settings
+          mountPath: /etc/bora
+          readOnly: true
+      # Half of the free memory becomes the prefix cache's host tier, which keeps idle chats. A
+      # 1,024-token chat takes 87 MB at int8 KV, so this holds about 550. At 13 requests/s there
+      # are 440 live chats, and the windows that they have left behind need room too.
       resources:
         requests:
           cpu: "4"
-          memory: 32Gi
+          memory: 96Gi
           nvidia.com/gpu: "1"
         limits:
           cpu: "8"
-          memory: 32Gi
+          memory: 96Gi
           nvidia.com/gpu: "1"
