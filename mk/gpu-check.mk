@@ -14,4 +14,4 @@ gpu-check: $(GPU_CHECK_BACKEND)
 	tar -C build -czf $(GPU_CHECK_PACK) gpu-check
 	@test $$(find build/gpu-check -type f -exec cat {} + | wc -c) -lt $(GPU_CHECK_MAX_BYTES) || \
 		{ echo "$(GPU_CHECK_PACK) unpacks to over $(GPU_CHECK_MAX_BYTES) bytes" >&2; exit 1; }
-	@echo "On the machine with the card: tar xzf $(notdir $(GPU_CHECK_PACK)) && python3 gpu-check/gpu_check.py --run 1 RESULTS_FOLDER, then --run 2"
+	@echo "On the machine with the card: tar xzf $(notdir $(GPU_CHECK_PACK)) && python3 gpu-check/gpu_check.py --run 1 RESULTS_FOLDER, then --run 2 and --run 3"

@@ -26,7 +26,7 @@ result() {
 }
 status() { result "$1/results.json" "$2" status; }
 
-for run in 1 2; do
+for run in 1 2 3; do
   OUT=whole rehearse --run $run --seconds 3000 || {
     cat whole/log-$run.txt
     exit 1
@@ -37,6 +37,10 @@ for feature in levelling int8-kv wgmma int8-copy 16-bit graphs; do
   for side in on off; do
     result whole/results-1.json compare-$feature comparison $side | grep -q '^[0-9]'
   done
+done
+for model in 24b 12b; do
+  result whole/results-3.json live-$model-tier-on hit_tokens_total host | grep -q '^[1-9]'
+  result whole/results-3.json live-$model-tier-off hit_tokens_total host | grep -q '^0'
 done
 
 echo "A stage that fails, or runs out of time, fails the run but does not end it:"

@@ -38,11 +38,16 @@ def print_profile(name: str, stage: dict[str, Any]) -> None:
         for size in stage.get(walk, {}).get("latencies", []):
             print(
                 f"  batch {size['batch_size']}: {size['latency_mean']:.2f} s,",
-                f"{size['throughput']:.2f} requests/s",
+                f"{size['throughput']:.2f} requests/s,",
+                f"{size['cache_hit_rate']:.0%} cached",
             )
     if "batches" in stage:
         figure = stage["batches"]["throughput_3p7s"]
         print("  throughput_3p7s:", figure or "outside these sizes")
+    if hits := stage.get("hit_tokens_total"):
+        print(
+            f"  cached tokens: {hits['device']:.0f} from the device, {hits['host']:.0f} from the host"
+        )
 
 
 def print_comparisons(stages: dict[str, Any]) -> None:
@@ -58,6 +63,6 @@ def print_comparisons(stages: dict[str, Any]) -> None:
 def print_figures(stages: dict[str, Any]) -> None:
     print_kernels(stages)
     for name, stage in stages.items():
-        if name.startswith("profile-") and "start" in stage:
+        if name.startswith(("profile-", "live-")) and "start" in stage:
             print_profile(name, stage)
     print_comparisons(stages)

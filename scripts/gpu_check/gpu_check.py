@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks and measures Bora on a card, with no network, in two runs of under 9 minutes.
+"""Checks and measures Bora on a card, with no network, in three runs of under 9 minutes.
 
 Needs the `bora` binary beside it, CUDA, PyTorch and transformers. Writes results.json and log.txt.
 Each stage is a process of its own with a time limit, so that a crash or a hang costs only that
@@ -21,6 +21,7 @@ from typing import Any
 
 from figures import print_figures
 from stages import RUNS, STAGES, with_needs
+from stages.live import REAL_THINK
 from stages.run import SKIPPED, Run, read_results
 
 RESULTS_VERSION = 1
@@ -99,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
     choice.add_argument(
         "--run",
         choices=list(RUNS),
-        help="1 measures the server, and 2 checks and times the kernels (default: both)",
+        help="1 measures the server, 2 checks and times the kernels, and 3 measures live chats (default: all)",
     )
     choice.add_argument(
         "--stage",
@@ -110,7 +111,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--seconds",
         type=float,
-        help=f"the time for all chosen stages (default: {RUN_SECONDS}, or twice that for both runs)",
+        help=f"the time for all chosen stages (default: {RUN_SECONDS}, or three times that for all runs)",
+    )
+    parser.add_argument(
+        "--think",
+        type=float,
+        default=5,
+        help=f"a live chat's mean pause; below {REAL_THINK} s the caches shrink to match (default: %(default)s)",
     )
     parser.add_argument(
         "--tiny",
@@ -118,14 +125,18 @@ def parse_arguments() -> argparse.Namespace:
         help="rehearse without a card; the times mean nothing",
     )
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if not 0 < arguments.think <= REAL_THINK:
+        parser.error(f"--think must be above 0 and at most {REAL_THINK}")
+    return arguments
 
 
 def main() -> int:
     arguments = parse_arguments()
     if arguments.child:
         name, folder = arguments.child
-        STAGES[name].work(Run(arguments.tiny, arguments.device, Path(folder), name))
+        run = Run(arguments.tiny, arguments.device, arguments.think, Path(folder), name)
+        STAGES[name].work(run)
         return 0
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
@@ -135,7 +146,7 @@ def main() -> int:
     if seconds is None:
         seconds = RUN_SECONDS * (1 if chosen else len(RUNS))
     scale = seconds / sum(STAGES[name].seconds for name in names)
-    # Both runs may be given one folder.
+    # All runs may be given one folder.
     suffix = f"-{arguments.run}" if arguments.run else ""
     results_path = arguments.out / f"results{suffix}.json"
     log_path = arguments.out / f"log{suffix}.txt"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from . import doctor, logits, machine, profiles, pytorch
+from . import doctor, live, logits, machine, profiles, pytorch
 from .run import Run
 
 
@@ -19,6 +19,15 @@ class Stage:
 def headline(seconds: int, model: profiles.Headline) -> dict[str, Stage]:
     work = partial(profiles.unranked, headline=model)
     return {model.stage: Stage(seconds, work, ("wgmma",))}
+
+
+def live_chats(model: profiles.Headline) -> dict[str, Stage]:
+    room = live.room_stage(model)
+    stages = {room: Stage(45, partial(live.measure_room, headline=model), ("wgmma",))}
+    for side, tier in (("on", True), ("off", False)):
+        work = partial(live.measure_chats, headline=model, tier=tier)
+        stages[f"live-{model.name}-tier-{side}"] = Stage(92, work, ("wgmma", room))
+    return stages
 
 
 # Nothing before the headlines tunes, so they start as on a new machine.
@@ -51,9 +60,11 @@ KERNELS = {
     "products-none": Stage(25, partial(doctor.products, profile="none")),
 }
 
+LIVE = live_chats(profiles.SMALL_24B) | live_chats(profiles.NEMO_12B)
+
 # The first nvidia-smi waits for the driver to start.
-STAGES = {"machine": Stage(15, machine.describe), **SERVING, **KERNELS}
-RUNS = {"1": ["machine", *SERVING], "2": ["machine", *KERNELS]}
+STAGES = {"machine": Stage(15, machine.describe), **SERVING, **KERNELS, **LIVE}
+RUNS = {"1": ["machine", *SERVING], "2": ["machine", *KERNELS], "3": ["machine", *LIVE]}
 
 
 def with_needs(chosen: Iterable[str]) -> list[str]:

@@ -15,12 +15,17 @@ LATENCY = 3.7  # In seconds: where throughput is read.
 
 @dataclass(frozen=True)
 class Headline:
-    stage: str
+    name: str
     shape: str
     profile: str
     input_tokens: int
     # The requests a second that the sizes are spread around, before Hopper and from it on.
     targets: tuple[float, float]
+    live_targets: tuple[float, float]
+
+    @property
+    def stage(self) -> str:
+        return f"profile-{self.name}"
 
     def sizes(self, run: Run) -> list[int]:
         if run.tiny:
@@ -37,27 +42,40 @@ class Headline:
         return int(nearest["batch_size"])
 
 
-SMALL_24B = Headline("profile-24b", "mistral-small-24b", "s0", 1024, (6.4, 16))
-NEMO_12B = Headline("profile-12b", "mistral-nemo-12b", "q4", 1280, (10, 25))
+SMALL_24B = Headline("24b", "mistral-small-24b", "s0", 1024, (6.4, 16), (13, 34))
+NEMO_12B = Headline("12b", "mistral-nemo-12b", "q4", 1280, (10, 25), (20, 50))
+
+
+def served_model(run: Run, headline: Headline) -> tuple[str, list[str]]:
+    """Returns the headline's model or a rehearsal's stand-in, and the flags that it needs."""
+    if not run.tiny:
+        return f"synthetic:{headline.shape}", []
+    flags = ["--kv-tokens", "1024", "--calibrate", "off"]
+    return models.write_tiny_generator(run.folder / "tiny"), flags
+
+
+def workload_flags(best_of: int, input_tokens: int, output_tokens: int) -> list[str]:
+    return [
+        f"--best-of-n={best_of}",
+        f"--input-tokens={input_tokens}",
+        f"--output-tokens={output_tokens}",
+    ]
 
 
 def measure(
     run: Run, headline: Headline, walks: dict[str, list[int]], *flags: str
 ) -> None:
     """Starts the headline's model, and saves a summary of each walk through batch sizes."""
-    model, tokens = f"synthetic:{headline.shape}", (8, headline.input_tokens, 64)
-    if run.tiny:
-        model, tokens = models.write_tiny_generator(run.folder / "tiny"), (2, 20, 2)
-        flags += ("--kv-tokens", "1024", "--calibrate", "off")
+    model, needed = served_model(run, headline)
+    flags += tuple(needed)
+    tokens = (2, 20, 2) if run.tiny else (8, headline.input_tokens, 64)
     # The same at every size and in every stage, so that their figures compare.
     samples = headline.sizes(run)[-1]
     with serving(run, model, headline.profile, *flags) as server:
         start: dict[str, Any] = {"model": model, "profile": headline.profile}
         start |= {"flags": flags, "wgmma_passed": wgmma_passed(run)}
         run.save("start", start | {"seconds": server.start_seconds.copy()})
-        profile = [BORA, "profile", "--addr", server.address]
-        for flag, count in zip(("best_of_n", "input_tokens", "output_tokens"), tokens):
-            profile.append(f"--{flag}={count}")
+        profile = [BORA, "profile", "--addr", server.address, *workload_flags(*tokens)]
         for name, sizes in walks.items():
             walk = ["--batches", ",".join(map(str, sizes))]
             walk += ["--samples", str(3 if sizes == [1] else samples)]

@@ -25,6 +25,8 @@ def read_results(folder: Path) -> dict[str, Any]:
 class Run:
     tiny: bool
     device: str
+    # The mean pause of a live chat, in seconds.
+    think: float
     scratch: Path
     stage: str
 

@@ -32,6 +32,13 @@ class Server:
     start_seconds: dict[str, float]
 
 
+def read_metrics(server: Server) -> dict[str, float]:
+    """Returns each series by its name, which includes its labels."""
+    lines = call(f"http://{server.address}/metrics").decode().splitlines()
+    samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+    return {series: float(value) for series, value in samples}
+
+
 def follow_log(lines: Iterable[str], start_seconds: dict[str, float]) -> None:
     """Notes a server's phases, and passes on all but the thousands of lines about good requests."""
     for line in lines:
