@@ -104,4 +104,4 @@ def measure_chats(run: Run, headline: Headline, tier: bool) -> None:
         metrics = read_metrics(server)
     for name in ("hit_tokens_total", "idle_seconds"):
         series = f'bora_prefix_cache_{name}{{tier="%s"}}'
-        run.save(name, {t: metrics.get(series % t, 0) for t in ("device", "host")})
+        run.save(name, {t: metrics[series % t] for t in ("device", "host")})
