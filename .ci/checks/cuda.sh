@@ -23,7 +23,8 @@ for architecture in sm_80 sm_89 sm_90; do
 done
 
 nvcc -std=c++20 -Ikernels/cuda/src kernels/cuda/src/hopper/launchcheck.cc "$library" -o "$scratch/launchcheck" \
-  -Xlinker --wrap=cudaGetDriverEntryPoint,--wrap=cudaGetDriverEntryPointByVersion,--wrap=cudaLaunchKernelExC
+  -Xlinker --wrap=cudaGetDriverEntryPoint,--wrap=cudaGetDriverEntryPointByVersion,--wrap=cudaLaunchKernelExC \
+  -Xlinker --wrap=cudaMemsetAsync
 "$scratch/launchcheck"
 
 # go-nvml's link flags let any missing symbol pass, not only NVML's. One of libcuda's, which CUTLASS

@@ -20,7 +20,10 @@ type Options struct {
 	Threads int
 	// NoGraphs makes the GPU launch every kernel instead of replaying graphs.
 	NoGraphs bool
-	// NoTuning makes the GPU use its default products: nothing is timed, and no choice is read or saved.
+	// NoTiming makes the GPU use its default products: nothing is timed, and no choice
+	// is read or saved. Any variant can still be forced.
+	NoTiming bool
+	// NoTuning does the same, and never loads cuBLASLt.
 	NoTuning bool
 	// NoInt8Copy keeps the GPU from holding q4 weights also as int8.
 	NoInt8Copy bool

@@ -61,6 +61,8 @@ type Plan struct {
 	// Brief says that the runner will run only a step or two, so that timing its
 	// kernels or recording graphs would not pay.
 	Brief bool
+	// Untuned says that the runner's speed does not matter, so that it keeps its default kernels.
+	Untuned bool
 }
 
 // Runner holds one model's weights, activations and KV pages, and runs its

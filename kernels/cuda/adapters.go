@@ -38,8 +38,6 @@ type adapters struct {
 type adaptedLayer struct {
 	// input is the layer's norm before float16 weights. A needs no rotation that way.
 	input *linear
-	// bare is the layer with no activation, whose columns are in the order of its weights.
-	bare *linear
 	// arguments and buffers live here so that a step allocates nothing.
 	arguments *C.bora_adapted
 	buffers   *C.bora_product_buffers
@@ -88,10 +86,7 @@ func (r *runner) prepareAdapters(calls []applyCall) error {
 		if l.adapted == nil {
 			continue
 		}
-		bare, arguments := *l.layer, a.common
-		bare.activation, bare.channels = C.BORA_ACTIVATION_IDENTITY, bare.padded_channels
-		l.adapted.bare = &linear{runner: r, profile: l.profile, layer: &bare, int8Copy: l.int8Copy}
-		own := l.adapted.arguments
+		own, arguments := l.adapted.arguments, a.common
 		arguments.first_part, arguments.parts, arguments.part_rows = own.first_part, own.parts, own.part_rows
 		*own = arguments
 		// CUDA loads a kernel at its first launch. No tile is in use yet.
@@ -200,23 +195,23 @@ func (r *runner) uploadAdapterTiles(batch *device.Batch) (adapted bool, err erro
 	return true, check("uploading a step's adapters", C.bora_upload(a.tiles[device.PerToken], addressOf(source), C.int64_t(len(source)), r.gpu.stream))
 }
 
-// applyAdapted leaves the products' kernels as they are. Where those would round or
-// activate their results, they write them bare, and expanding finishes them.
+// applyAdapted runs the same product as a step without adapters, and then redoes the end
+// of the adapted rows alone. Where the product rounds or activates its results, it also
+// leaves those rows bare for that.
 func (p *pass) applyAdapted(dst, src *tensor, l *linear, rows int) {
 	w, a, tiles := &p.products.workspace, l.adapted, step.MaxAdapterTiles(rows, p.plan.Adapters.Count)
 	scratch := unsafe.Pointer(a.arguments.halves)
-	a.arguments.tiles, a.arguments.product = (*C.bora_adapter_tile)(p.adapters.tiles[src.extent]), nil
-	*a.buffers = C.bora_product_buffers{input: src.memory, input_type: C.int(src.dtype), activations: scratch, token_scales: a.arguments.token_scales}
-	p.fail(check("normalizing an adapter's input", C.bora_product_input(a.input.layer, a.buffers, C.int(rows), p.gpu.stream)))
-	p.fail(l.shrink(tiles))
-
-	multiplied := l
 	if w.connect(dst, src); l.layer.activation != C.BORA_ACTIVATION_IDENTITY || dst.dtype != device.F32 {
-		multiplied, a.arguments.product = a.bare, (*C.float)(scratch)
-		w.buffers.output, w.buffers.output_type = scratch, C.int(device.F32)
+		w.buffers.bare = (*C.float)(scratch)
 	}
+	a.arguments.tiles = (*C.bora_adapter_tile)(p.adapters.tiles[src.extent])
+	a.arguments.product, a.arguments.product_scales = w.buffers.bare, w.buffers.token_scales
+	*a.buffers = C.bora_product_buffers{input: src.memory, input_type: C.int(src.dtype), activations: scratch, token_scales: a.arguments.token_scales}
+
 	p.fail(w.quantizeInput(l, rows))
-	p.fail(w.multiply(multiplied, l.shape.Bucket(rows).Current(), rows))
+	p.fail(check("normalizing an adapter's input", C.bora_tiles_input(a.input.layer, a.buffers, a.arguments.tiles, C.int(tiles), p.gpu.stream)))
+	p.fail(l.shrink(tiles))
+	p.fail(w.multiply(l, l.shape.Bucket(rows).Current(), rows))
 	p.fail(l.expandUpdates(dst, tiles))
 }
 

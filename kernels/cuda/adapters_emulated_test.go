@@ -3,13 +3,16 @@
 package cuda
 
 import (
+	"slices"
 	"testing"
+	"unsafe"
 
 	"bora/internal/device"
 	"bora/internal/device/conformance/conformancetest"
 	"bora/internal/model"
 	"bora/internal/testkit/testmodel"
 	"bora/kernels/cuda/internal/emulation"
+	"bora/quant"
 	"bora/sampler"
 )
 
@@ -76,6 +79,85 @@ func TestOnlyStepsWithAdaptersPayForThem(t *testing.T) {
 	// Each of two layers' four products gains an input, a shrinking and an expansion.
 	if mixed := a.count("", 1, 0, 2); mixed.Launches != plain.Launches+2*4*3 || mixed.GraphLaunches != 1 || mixed.Allocations != 0 {
 		t.Errorf("a mixed step does %+v, and one of the base %+v", mixed, plain)
+	}
+}
+
+// adaptedGateUp is a layer with 16-bit results, of the kind that an adapter costs most.
+type adaptedGateUp struct {
+	loadedLayer
+	t    *testing.T
+	rows int
+}
+
+func newAdaptedGateUp(t *testing.T, g *gpu, rows, channels, cols int) adaptedGateUp {
+	const rank = 8
+	r := must(g.NewRunner(device.Plan{
+		MaxRows: rows, MaxContext: rows, Attention: device.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadDim: 64},
+		Adapters: device.AdapterSlots{Count: 1, MaxRank: rank},
+	}))
+	t.Cleanup(func() { r.Close() })
+	spec := device.LinearSpec{Floats: syntheticFloats(channels, cols, 1), Profile: quant.S0, Activation: device.SwiGLU, Adaptable: []int{channels / 2, channels / 2}}
+	l := loadedLayer{must(r.LoadLinear(spec)).(*linear), must(r.NewTensor(device.PerToken, cols)), must(r.NewTensor(device.PerToken, channels/2))}
+	l.dst.(*tensor).dtype = device.BF16
+	succeed(t, r.Prepare(func(ops device.Ops) { ops.Apply(l.dst, l.src, l.linear) }))
+	succeed(t, r.AllocatePages(rows))
+	succeed(t, l.src.Write(syntheticFloats(rows, cols, 2).Float32s()))
+	update := must(device.NewUpdate(syntheticFloats(rank, cols, 3).Float32s(), syntheticFloats(channels/2, rank, 4).Float32s(), rank, 100))
+	succeed(t, r.SetAdapter(1, []device.Update{update, update}))
+	succeed(t, g.synchronize())
+	return adaptedGateUp{l, t, rows}
+}
+
+// step gives row 1 an adapter, and returns the result and the bytes that the kernels moved, in all and in the adapters' scratch.
+func (a adaptedGateUp) step(adapter int32) (result []float32, all int64, scratch emulation.Traffic) {
+	r, batch := a.runner, &device.Batch{Tokens: make([]int32, a.rows)}
+	for row := range int32(a.rows) {
+		batch.Groups = append(batch.Groups, device.Group{Spans: []device.Span{{Rows: 1, Pages: []int32{row}}}})
+	}
+	batch.Groups[1].Adapter = adapter
+	emulation.Count("", func() {
+		succeed(a.t, r.Submit(batch))
+		must(r.Wait())
+	})
+	for _, memory := range r.allocations {
+		traffic := emulation.TrafficOf(memory)
+		all += 32*traffic.SectorsRead + traffic.BytesWritten
+	}
+	scratch, result = emulation.TrafficOf(unsafe.Pointer(r.adapters.common.halves)), make([]float32, a.rows*a.width())
+	succeed(a.t, a.dst.Read(result))
+	return result, all, scratch
+}
+
+func TestOneAdaptedRowCostsTheOtherRowsNothing(t *testing.T) {
+	const rows, channels, cols = 128, 288, 512
+	g := openGPU(t, Options{})
+	// One multiprocessor leaves a last wave to split.
+	g.card.multiprocessors = 1
+	a := newAdaptedGateUp(t, g, rows, channels, cols)
+	var first []float32
+	for _, variant := range []string{"tile128x128", "tile128x128/split2", "tile128x128/tail", "cublaslt0"} {
+		succeed(t, a.Force(variant))
+		base, baseBytes, _ := a.step(0)
+		mixed, mixedBytes, scratch := a.step(1)
+		t.Logf("%s: %d bytes, and with one adapted row %d: %.1f%% more", variant, baseBytes, mixedBytes, 100*float64(mixedBytes-baseBytes)/float64(baseBytes))
+		// The row's input as two float16 halves, and its product as float32.
+		if want := int64(4*cols + 4*channels); scratch.BytesWritten != want {
+			t.Errorf("%s: %d bytes are written for adapters, want %d", variant, scratch.BytesWritten, want)
+		}
+		// That is what writing every row's product as float32 would add by itself.
+		if mixedBytes-baseBytes > rows*channels*4 {
+			t.Errorf("%s: one adapted row adds %d bytes to %d", variant, mixedBytes-baseBytes, baseBytes)
+		}
+		for row := range rows {
+			if same := slices.Equal(base[row*a.width():][:a.width()], mixed[row*a.width():][:a.width()]); same == (row == 1) {
+				t.Errorf("%s: row %d is the base's: %t", variant, row, same)
+			}
+		}
+		if first == nil {
+			first = mixed
+		} else if !slices.Equal(mixed, first) {
+			t.Errorf("%s gives other bits than the first variant", variant)
+		}
 	}
 }
 

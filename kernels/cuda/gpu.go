@@ -21,7 +21,10 @@ type Options struct {
 	Index int
 	// NoGraphs launches every kernel of every step instead of replaying graphs.
 	NoGraphs bool
-	// NoTuning uses the default products: nothing is timed, and no choice is read or saved.
+	// NoTiming uses the default products: nothing is timed, and no choice is read or
+	// saved. Any variant can still be forced.
+	NoTiming bool
+	// NoTuning does the same, and never loads cuBLASLt.
 	NoTuning bool
 	// NoInt8Copy holds q4 weights only as q4, however much memory is free.
 	NoInt8Copy bool
@@ -46,7 +49,7 @@ type gpu struct {
 
 // Open opens a card for the calling goroutine, which must be locked to its thread.
 func Open(options Options) (device.Device, error) {
-	g := &gpu{options: options}
+	g := &gpu{options: options, products: deviceProducts{settled: options.NoTuning}}
 	var count C.int
 	status := C.bora_count_cards(&count, &g.card)
 	if err := explainDriver(int(g.card.driver_version), int(g.card.runtime_version)); err != nil {

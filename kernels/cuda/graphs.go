@@ -131,10 +131,23 @@ func (g *gpu) capture(queue func() error) (C.bora_graph, error) {
 	return graph, err
 }
 
+func (r *runner) recordsGraphs() bool { return !r.gpu.options.NoGraphs && !r.plan.Brief }
+
+// graphRows returns the most rows at which an operation of the trunk, or of the crown, is replayed.
+func (r *runner) graphRows(inTrunk bool) int {
+	switch {
+	case !r.recordsGraphs():
+		return 0
+	case inTrunk:
+		return r.plan.MaxRows
+	}
+	return maxGraphRows
+}
+
 // captureGraphs replaces the runner's graphs, if it has any. No step may be in flight.
 func (r *runner) captureGraphs(forward func(device.Ops)) error {
 	r.freeGraphs()
-	if r.gpu.options.NoGraphs || r.plan.Brief {
+	if !r.recordsGraphs() {
 		return nil
 	}
 	err := cmp.Or(r.captureDecodes(forward, false), r.captureTrunks(forward, false))
@@ -165,9 +178,6 @@ func (r *runner) captureTrunks(forward func(device.Ops), adapted bool) error {
 	kept := r.graphsFor(adapted)
 	for rows := 0; rows < r.plan.MaxRows; {
 		rows = r.productRows(rows + 1)
-		if !r.productsCapturable(device.PerToken, rows) {
-			continue
-		}
 		recorded := part{pass: new(r.bucket(rows))}
 		recorded.adapted = adapted
 		graph, err := r.gpu.capture(func() error {

@@ -12,16 +12,22 @@ import (
 	"time"
 	"unsafe"
 
+	"bora/internal/device"
 	"bora/kernels/cuda/internal/tuner"
 	"bora/quant"
 )
 
 const (
 	probePeriod = C.BORA_PROBE_PERIOD
-	// halfTolerance is how far a product under none may be from the plain one, as a
-	// share of the largest value. Integer products must have the same bits.
+	// halfTolerance is how far a product under none may be from the plain one before either is
+	// rounded to the output's type, as a share of the largest value. They add in different orders.
 	halfTolerance = 1e-3
 )
+
+// outputRounding is the most that rounding to a type moves a value, as a share of the result:
+// half a step, so 2^-p with p significant bits. Two values that all but agree may round
+// to neighbours, so each element is allowed this much of both, on top of halfTolerance.
+var outputRounding = map[device.DType]float32{device.F32: 0x1p-24, device.F16: 0x1p-11, device.BF16: 0x1p-8}
 
 // productBench is the tuner.Bench of one shape. It works in scratch memory, and its
 // input is a probe, whose rows repeat.
@@ -96,6 +102,7 @@ func (b *productBench) expect() error {
 		check("the plain product", C.bora_product_finish(l.layer, &w.buffers, probePeriod, 1, 0, b.gpu.stream)))
 }
 
+// Verify launches a variant and, if steps would, also replays it.
 func (b *productBench) Verify(c *tuner.Variant) error {
 	if b.expected == nil {
 		if err := b.expect(); err != nil {
@@ -105,30 +112,67 @@ func (b *productBench) Verify(c *tuner.Variant) error {
 	if err := b.load(c); err != nil {
 		return err
 	}
+	multiply := func() error { return b.workspace.multiply(b.layers[0], c, c.Rows) }
+	err := b.compare(c, multiply)
+	if err == nil && b.shape.Replayed(c) {
+		err = b.withGraph(multiply, func(replay func() error) error { return b.compare(c, replay) })
+	}
+	return b.judge(err)
+}
+
+// judge tells a variant's own failure from a fault. CUDA refuses a launch or a capture and
+// carries on, but after a fault every call fails, so the card is asked which it was.
+func (b *productBench) judge(err error) error {
+	if err == nil || errors.Is(err, device.ErrOutOfMemory) {
+		return err
+	}
+	if fault := check("running on the GPU", C.bora_recover(b.gpu.stream)); fault != nil {
+		return fault
+	}
+	return fmt.Errorf("%w: %w", tuner.ErrUnfit, err)
+}
+
+// compare holds what multiply queues to the expected rows. Integer products must have the same bits.
+func (b *productBench) compare(c *tuner.Variant, multiply func() error) error {
+	var tolerance, rounding float32
+	if b.shape.Profile == quant.None {
+		tolerance, rounding = halfTolerance, outputRounding[b.output.dtype]
+	}
 	// What an earlier variant left behind must not pass for this one's work.
 	var used tuner.Workspace
 	used.Cover(b.shape.Shape, c)
 	peaks := make([]float32, 2)
-	if err := errors.Join(
+	if err := cmp.Or(
 		b.gpu.zero(b.workspace.parts[tuner.SumsPart], used[tuner.SumsPart]),
 		b.gpu.zero(b.workspace.parts[tuner.ExpandedPart], used[tuner.ExpandedPart]),
 		b.gpu.zero(b.output.memory, b.output.bytes(c.Rows)),
 		b.gpu.zero(b.peaks, 8),
-		b.workspace.multiply(b.layers[0], c, c.Rows),
+		multiply(),
 		check("comparing products", C.bora_compare_probe(b.output.memory, b.expected, C.int(b.output.dtype),
-			C.int(c.Rows), C.int(b.output.width), (*C.float)(b.peaks), b.gpu.stream)),
+			C.int(c.Rows), C.int(b.output.width), C.float(rounding), (*C.float)(b.peaks), b.gpu.stream)),
 		b.gpu.download(asBytes(peaks), b.peaks),
 	); err != nil {
 		return err
 	}
-	if difference, largest := peaks[0], peaks[1]; difference != 0 && !(b.shape.Profile == quant.None && difference <= halfTolerance*largest) {
-		return fmt.Errorf("%w: its result differs from the plain product's by %g, among values of up to %g", tuner.ErrUnfit, difference, largest)
+	if difference, largest := peaks[0], peaks[1]; difference != 0 && !(difference <= tolerance*largest) {
+		return fmt.Errorf("its result differs from the plain product's by %g, among values of up to %g", difference, largest)
 	}
 	return nil
 }
 
+// withGraph records what queue puts on the stream, and lets use replay it.
+func (b *productBench) withGraph(queue func() error, use func(replay func() error) error) error {
+	graph, err := b.gpu.capture(queue)
+	if err != nil {
+		return err
+	}
+	defer C.bora_free_graph(graph)
+	return use(func() error { return check("replaying products", C.bora_replay(graph, b.gpu.stream)) })
+}
+
 func (b *productBench) TimeProduct(c *tuner.Variant, rows, repeats int) (time.Duration, error) {
-	return b.time(c, repeats, func(l *linear) error { return b.workspace.multiply(l, c, rows) })
+	took, err := b.time(c, repeats, func(l *linear) error { return b.workspace.multiply(l, c, rows) })
+	return took, b.judge(err)
 }
 
 func (b *productBench) TimeInput(rows, repeats int) (time.Duration, error) {
@@ -159,8 +203,8 @@ func (b *productBench) timeLibrary(c tuner.Variant) (time.Duration, error) {
 }
 
 // time is the only way in which a product is timed, and gives work a cold layer at each
-// repeat. Our kernels at few rows run in a graph, or the host's launches would be the limit.
-func (b *productBench) time(c *tuner.Variant, repeats int, work func(*linear) error) (time.Duration, error) {
+// repeat. It replays a graph where steps do, since a launch costs each variant differently.
+func (b *productBench) time(c *tuner.Variant, repeats int, work func(*linear) error) (mean time.Duration, err error) {
 	if b.cold == nil {
 		if err := b.outgrowCache(); err != nil {
 			return 0, err
@@ -169,22 +213,23 @@ func (b *productBench) time(c *tuner.Variant, repeats int, work func(*linear) er
 	if err := b.load(c); err != nil {
 		return 0, err
 	}
-	next := func() error { return work(b.cold()) }
-	if c.Rows > tuner.FewRows || c.Kernel == tuner.Library {
-		return b.gpu.time(repeats, next)
-	}
-	graph, err := b.gpu.capture(func() (err error) {
+	all := func() (err error) {
 		for i := 0; i < repeats && err == nil; i++ {
-			err = next()
+			err = work(b.cold())
 		}
 		return err
-	})
-	if err != nil {
-		return 0, err
 	}
-	defer C.bora_free_graph(graph)
-	total, err := b.gpu.time(1, func() error { return check("replaying products", C.bora_replay(graph, b.gpu.stream)) })
-	return total / time.Duration(repeats), err
+	measure := func(run func() error) error {
+		total, err := b.gpu.time(1, run)
+		mean = total / time.Duration(repeats)
+		return err
+	}
+	if b.shape.Replayed(c) {
+		err = b.withGraph(all, measure)
+	} else {
+		err = measure(all)
+	}
+	return mean, err
 }
 
 // outgrowCache sets cold to take the layers in turn or, if the L2 cache could hold

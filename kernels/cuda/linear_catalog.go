@@ -21,7 +21,7 @@ func (g *gpu) catalog() *tuner.Catalog {
 		Tiles: tiles(), Library: g.products.algorithms,
 	}
 	if g.offersWGMMA() {
-		c.WGMMA = wgmmaTiles
+		c.WGMMA = wgmmaTiles(c.Multiprocessors)
 	}
 	return c
 }
@@ -55,17 +55,20 @@ func (g *gpu) store() tuner.Store {
 
 var _ device.WGMMAGate = (*gpu)(nil)
 
-// wgmmaTiles is empty in a build without CUTLASS. Tests replace it.
-var wgmmaTiles = func() (names []string) {
+// wgmmaTiles lists none in a build without CUTLASS. Tests replace it.
+var wgmmaTiles = func(multiprocessors int) (all []tuner.WGMMATile) {
 	for index := range C.bora_wgmma_tile_count() {
-		names = append(names, C.GoString(C.bora_wgmma_tile_at(index).name))
+		all = append(all, tuner.WGMMATile{
+			Name:           C.GoString(C.bora_wgmma_tile_at(index).name),
+			WorkspaceBytes: int64(C.bora_wgmma_workspace_bytes(index, C.int(multiprocessors))),
+		})
 	}
-	return names
-}()
+	return all
+}
 
 func (g *gpu) HasWGMMA() bool {
 	// Code for sm_90a runs on no other card, not even a later one.
-	return len(wgmmaTiles) > 0 && g.card.major == 9 && g.card.minor == 0
+	return len(wgmmaTiles(1)) > 0 && g.card.major == 9 && g.card.minor == 0
 }
 
 func (g *gpu) OfferWGMMA(offered bool) {
@@ -78,12 +81,14 @@ func (g *gpu) offersWGMMA() bool {
 	return g.HasWGMMA() && !g.options.NoWGMMA && (g.options.ForceWGMMA || g.store().PassedWGMMA())
 }
 
-// explainCatalog logs, once, what the tuner has to do without.
-func (g *gpu) explainCatalog() {
-	if g.products.explained {
+// announceTuning logs, once, the way round the tuner and what it has to do without.
+func (g *gpu) announceTuning() {
+	if g.products.announced {
 		return
 	}
-	g.products.explained = true
+	g.products.announced = true
+	// A crash or a hang in a library leaves no error that could say this.
+	slog.Info("tuning the matrix products; if the start ends or hangs here, try --no-tuning")
 	if g.products.library() == nil {
 		slog.Info("cuBLASLt was not found on the library path, so its matrix products are not used")
 	}
@@ -101,16 +106,17 @@ type planKey struct{ channels, cols, rows int }
 // deviceProducts is what a device's runners share: cuBLASLt, which is loaded
 // only when it is first wanted, and its plans.
 type deviceProducts struct {
-	triedLibrary, explained bool
-	blas                    *C.bora_blas
+	// settled says that the library has been looked for, or must not be.
+	settled, announced bool
+	blas               *C.bora_blas
 	// A plan is nil if the library has no algorithm for its size.
 	plans map[planKey]*C.bora_blas_plan
 }
 
-// library returns nil if cuBLASLt is not installed.
+// library returns nil if cuBLASLt is not installed, or is not to be loaded.
 func (d *deviceProducts) library() *C.bora_blas {
-	if !d.triedLibrary {
-		d.triedLibrary, d.blas, d.plans = true, C.bora_blas_open(), map[planKey]*C.bora_blas_plan{}
+	if !d.settled {
+		d.settled, d.blas, d.plans = true, C.bora_blas_open(), map[planKey]*C.bora_blas_plan{}
 	}
 	return d.blas
 }

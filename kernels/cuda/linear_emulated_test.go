@@ -116,20 +116,6 @@ func TestTuningTimesColdWeights(t *testing.T) {
 	}))
 }
 
-func TestALibraryThatCannotBeRecordedIsKeptOutOfGraphs(t *testing.T) {
-	l := loadLayer(t, openGPU(t, Options{}), device.LinearSpec{Floats: syntheticFloats(16, 64, 1), Profile: quant.S0}, 65)
-	succeed(t, l.Force("cublaslt1"))
-	if !l.runner.productsCapturable(device.PerToken, 65) {
-		t.Error("the library is not recorded")
-	}
-	// The stand-in refuses a workspace that is not aligned.
-	workspace := &l.runner.products.workspace.parts[tuner.LibraryPart]
-	*workspace = unsafe.Add(*workspace, 1)
-	if l.runner.productsCapturable(device.PerToken, 65) || !l.runner.productsCapturable(device.PerToken, 64) {
-		t.Error("want a graph only for the rows that do not use the library")
-	}
-}
-
 func TestEachWeightIsReadOnceAtEightRows(t *testing.T) {
 	g := openGPU(t, Options{})
 	for _, profile := range linearProfiles {

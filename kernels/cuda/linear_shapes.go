@@ -2,9 +2,6 @@
 
 package cuda
 
-// #include "runtime.h"
-import "C"
-
 import (
 	"errors"
 	"fmt"
@@ -37,6 +34,9 @@ type productShape struct {
 	applied [2]int
 }
 
+// canTune is false on the emulator, whose times mean nothing and cost much. Tests set it.
+var canTune = !emulated
+
 // prepareProducts chooses the variants for a forward pass and sets aside their workspace.
 func (r *runner) prepareProducts(calls []applyCall) error {
 	for _, call := range calls {
@@ -49,10 +49,10 @@ func (r *runner) prepareProducts(calls []applyCall) error {
 	}
 	r.products.catalog = r.gpu.catalog()
 	for _, shape := range r.products.shapes {
+		shape.GraphRows = r.graphRows(shape.applied[device.PerToken] > 0)
 		shape.Buckets = r.products.catalog.DefaultBuckets(shape.Shape, shape.maxRows)
 	}
-	// The emulator's times mean nothing, and cost much.
-	if !emulated && !r.gpu.options.NoTuning && !r.plan.Brief {
+	if o := r.gpu.options; canTune && !o.NoTuning && !o.NoTiming && !r.plan.Brief && !r.plan.Untuned {
 		if err := r.tuneProducts(); err != nil {
 			return err
 		}
@@ -129,7 +129,7 @@ func (r *runner) copyAsInt8() error {
 
 // tuneProducts tunes every shape, with the choices of earlier starts.
 func (r *runner) tuneProducts() error {
-	r.gpu.explainCatalog()
+	r.gpu.announceTuning()
 	store, library := r.gpu.store(), r.gpu.products.libraryVersion()
 	saved := store.Choices(library)
 	choices := maps.Clone(saved)
@@ -140,7 +140,7 @@ func (r *runner) tuneProducts() error {
 		if errors.Is(err, device.ErrOutOfMemory) {
 			slog.Warn("no room to tune a matrix product, which may be slow", "shape", shape.Name)
 		} else if err != nil {
-			return fmt.Errorf("tuning %s: %w", shape.Name, err)
+			return fmt.Errorf("tuning %s (--no-tuning starts without this): %w", shape.Name, err)
 		}
 	}
 	if !maps.Equal(choices, saved) {
@@ -177,20 +177,3 @@ func (r *runner) ProductTime(rows int) (total time.Duration) {
 
 // productRows returns the end of the bucket that holds so many rows, at most the plan's.
 func (r *runner) productRows(rows int) int { return tuner.BucketEnd(rows, r.plan.MaxRows) }
-
-// productsCapturable says whether a graph can hold the products of so many rows of an
-// extent. cuBLASLt promises that only "in most situations", so its calls are tried.
-func (r *runner) productsCapturable(extent device.Extent, rows int) bool {
-	for _, shape := range r.products.shapes {
-		c := shape.Bucket(rows).Current()
-		if shape.applied[extent] == 0 || c.Kernel != tuner.Library {
-			continue
-		}
-		graph, err := r.gpu.capture(func() error { return r.products.workspace.multiply(shape.layers[0], c, rows) })
-		if err != nil {
-			return false
-		}
-		C.bora_free_graph(graph)
-	}
-	return true
-}

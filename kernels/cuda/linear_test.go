@@ -138,17 +138,20 @@ type loadedLayer struct {
 
 func loadLayer(t *testing.T, g *gpu, spec device.LinearSpec, maxRows int) loadedLayer {
 	t.Helper()
+	return succeeding(prepareLayer(t, g, spec, device.PerToken, maxRows))(t)
+}
+
+// prepareLayer returns the error of Prepare.
+func prepareLayer(t *testing.T, g *gpu, spec device.LinearSpec, extent device.Extent, maxRows int) (loadedLayer, error) {
+	t.Helper()
 	r := succeeding(g.NewRunner(device.Plan{
-		MaxRows: maxRows, MaxContext: 16, Attention: device.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadDim: 64},
+		MaxRows: maxRows, MaxOutputs: [2]int{device.PerOutput: maxRows}[extent], MaxContext: 16, Attention: device.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadDim: 64},
 	}))(t)
 	t.Cleanup(func() { r.Close() })
 	l := loadedLayer{linear: succeeding(r.LoadLinear(spec))(t).(*linear)}
-	l.src = succeeding(r.NewTensor(device.PerToken, int(l.layer.cols)))(t)
-	l.dst = succeeding(r.NewTensor(device.PerToken, l.width()))(t)
-	if err := r.Prepare(func(ops device.Ops) { ops.Apply(l.dst, l.src, l.linear) }); err != nil {
-		t.Fatal(err)
-	}
-	return l
+	l.src = succeeding(r.NewTensor(extent, int(l.layer.cols)))(t)
+	l.dst = succeeding(r.NewTensor(extent, l.width()))(t)
+	return l, r.Prepare(func(ops device.Ops) { ops.Apply(l.dst, l.src, l.linear) })
 }
 
 func succeeding[T any](value T, err error) func(*testing.T) T {

@@ -75,7 +75,7 @@ func (l *linear) TimeLibrary(rows int) (time.Duration, error) {
 	err := l.withBench(rows, func(bench *productBench) error {
 		variants := l.runner.products.catalog.LibraryVariants(l.shape.Shape, rows)
 		if len(variants) == 0 || l.profile == quant.None {
-			return fmt.Errorf("cuBLASLt is missing or has no int8 product for %s: %w", l.shape.Name, errors.ErrUnsupported)
+			return fmt.Errorf("cuBLASLt is not loaded or has no int8 product for %s: %w", l.shape.Name, errors.ErrUnsupported)
 		}
 		for _, c := range variants {
 			took, err := bench.timeLibrary(c)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"bora/internal/device"
 	"bora/kernels/cuda/internal/tuner"
@@ -16,7 +17,7 @@ import (
 )
 
 func TestTuningIsSavedAndGivesTheProductsTime(t *testing.T) {
-	g := openGPU(t, Options{NoTuning: true})
+	g := openGPU(t, Options{NoTiming: true})
 	for _, profile := range linearProfiles {
 		folder := t.TempDir()
 		t.Setenv("XDG_CACHE_HOME", folder)
@@ -70,6 +71,43 @@ func TestTheBenchNoticesAWrongProduct(t *testing.T) {
 	}
 }
 
+// Values that agree to float32's precision may still round to neighbours.
+func TestTheBenchAllowsOneStepOfTheOutputsTypeAndNoMore(t *testing.T) {
+	const channels, cols = 16, 1024
+	g := openGPU(t, Options{NoTiming: true})
+	l := loadLayer(t, g, device.LinearSpec{Floats: syntheticFloats(channels, cols, 1), Profile: quant.None}, 8)
+	c := l.shape.Bucket(8).Current()
+	for output, tooMany := range map[device.DType]uint16{device.F16: 6, device.BF16: 3} {
+		l.shape.output = output
+		succeed(t, l.withBench(8, func(bench *productBench) error {
+			// Steps are counted from the variant's own result.
+			values := make([]uint16, 8*channels)
+			succeed(t, bench.Verify(c))
+			for steps, want := range map[uint16]error{1: nil, tooMany: tuner.ErrUnfit} {
+				succeed(t, g.download(asBytes(values), bench.output.memory))
+				for i := range values {
+					values[i] += steps
+				}
+				succeed(t, g.upload(bench.expected, asBytes(values)))
+				if err := bench.Verify(c); !errors.Is(err, want) {
+					t.Errorf("type %d, %d steps away: got %v, want %v", output, steps, err, want)
+				}
+			}
+			return nil
+		}))
+	}
+	// A kernel that loses one instruction's worth of one channel's columns.
+	l.shape.output = device.BF16
+	succeed(t, l.withBench(8, func(bench *productBench) error {
+		succeed(t, bench.Verify(c))
+		succeed(t, g.zero(unsafe.Pointer(l.layer.weights), 2*16))
+		if err := bench.Verify(c); !errors.Is(err, tuner.ErrUnfit) {
+			t.Errorf("without 16 of %d weights: got %v", channels*cols, err)
+		}
+		return nil
+	}))
+}
+
 func TestTimingVariantsAndTheLibrary(t *testing.T) {
 	g := openGPU(t, Options{})
 	l := loadLayer(t, g, device.LinearSpec{Floats: syntheticFloats(16, 64, 1), Profile: quant.Q4}, 8)
@@ -89,8 +127,7 @@ func TestTimingVariantsAndTheLibrary(t *testing.T) {
 
 func TestProductsRunWithoutTheLibrary(t *testing.T) {
 	const rows = 65
-	g := openGPU(t, Options{NoWGMMA: true})
-	g.products.triedLibrary = true
+	g := openGPU(t, Options{NoWGMMA: true, NoTuning: true})
 	l := loadLayer(t, g, device.LinearSpec{Floats: syntheticFloats(16, 64, 1), Profile: quant.S0}, rows)
 	if got, want := l.Variants(rows), []string{"tile96x128", "tile128x128", "tile128x256", "tile64x128"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
@@ -125,7 +162,7 @@ func TestEveryKindOfVariantAgreesWithThePlainProduct(t *testing.T) {
 func TestQ4IsAlsoKeptAsInt8WhereThatFitsAndPays(t *testing.T) {
 	const channels, cols, manyRows = 32, 128, tuner.CopyRows + 1
 	spec := device.LinearSpec{Floats: syntheticFloats(channels, cols, 1), Profile: quant.Q4}
-	copied := loadLayer(t, openGPU(t, Options{NoTuning: true}), spec, manyRows)
+	copied := loadLayer(t, openGPU(t, Options{NoTiming: true}), spec, manyRows)
 	if few, many := copied.Chosen(tuner.CopyRows), copied.Chosen(manyRows); strings.Contains(few, "+") || !strings.HasPrefix(many, "int8+") {
 		t.Errorf("few rows use %s, and many %s", few, many)
 	}
@@ -143,10 +180,11 @@ func TestQ4IsAlsoKeptAsInt8WhereThatFitsAndPays(t *testing.T) {
 // No product runs here, so the card need only claim to be a Hopper.
 func TestWGMMAWaitsForDoctorsPass(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
-	defer func(tiles []string) { wgmmaTiles = tiles }(wgmmaTiles)
-	wgmmaTiles = []string{"wgmma1x1"}
+	tiles := wgmmaTiles
+	defer func() { wgmmaTiles = tiles }()
+	wgmmaTiles = func(int) []tuner.WGMMATile { return []tuner.WGMMATile{{Name: "wgmma1x1"}} }
 	hopper := func(options Options) *gpu {
-		options.NoTuning = true
+		options.NoTiming = true
 		g := openGPU(t, options)
 		g.card.major, g.card.minor = 9, 0
 		return g

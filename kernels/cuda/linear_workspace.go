@@ -50,6 +50,7 @@ func (w *productWorkspace) grow(g *gpu, size tuner.Workspace, allocate func(byte
 func (w *productWorkspace) connect(dst, src *tensor) {
 	w.buffers.input, w.buffers.input_type = src.memory, C.int(src.dtype)
 	w.buffers.output, w.buffers.output_type = dst.memory, C.int(dst.dtype)
+	w.buffers.bare = nil
 }
 
 func (w *productWorkspace) quantizeInput(l *linear, rows int) error {
@@ -68,7 +69,8 @@ func (w *productWorkspace) multiply(l *linear, c *tuner.Variant, rows int) error
 		schedule := C.bora_schedule{tile: C.int(c.Index), stages: C.int(c.Stages), splits: C.int(c.Splits), whole_channels: C.int(c.WholeChannels)}
 		return check("multiplying", C.bora_product(layer, &w.buffers, C.int(rows), schedule, g.stream))
 	case tuner.WGMMA:
-		return check("multiplying with wgmma", C.bora_wgmma_product(layer, &w.buffers, C.int(rows), C.int(c.Index), g.card.multiprocessors, g.stream))
+		status := C.bora_wgmma_product(layer, &w.buffers, C.int(rows), C.int(c.Index), g.card.multiprocessors, w.parts[tuner.LibraryPart], g.stream)
+		return check("multiplying with wgmma", status)
 	}
 	if err := w.librarySums(g, layer, c); err != nil {
 		return err
@@ -93,7 +95,7 @@ func (w *productWorkspace) weightsFor(l *linear, c *tuner.Variant) (*C.bora_line
 func (w *productWorkspace) librarySums(g *gpu, layer *C.bora_linear, c *tuner.Variant) error {
 	plan := g.products.plans[planKey{int(layer.padded_channels), int(layer.padded_cols), c.Rows}]
 	if status := C.bora_blas_sums(plan, C.int(c.Index), layer, &w.buffers, w.parts[tuner.LibraryPart], g.stream); status != 0 {
-		return fmt.Errorf("%w: cuBLASLt failed with status %d", tuner.ErrUnfit, status)
+		return fmt.Errorf("cuBLASLt failed with status %d", status)
 	}
 	return nil
 }

@@ -55,10 +55,19 @@ func Standard() []Check {
 	)
 }
 
-// Run runs the checks in order and returns the first failure, with its name.
+// untuned is a device whose runners keep their default kernels.
+type untuned struct{ device.Device }
+
+func (d untuned) NewRunner(plan device.Plan) (device.Runner, error) {
+	plan.Untuned = true
+	return d.Device.NewRunner(plan)
+}
+
+// Run runs the checks in order and returns the first failure, with its name. It tunes
+// nothing: no model has the checks' shapes, and a tuner's failure is not a wrong answer.
 func Run(dev device.Device, checks []Check) error {
 	for _, check := range checks {
-		if err := check.Run(dev); err != nil {
+		if err := check.Run(untuned{dev}); err != nil {
 			return fmt.Errorf("%s: %w", check.Name, err)
 		}
 	}

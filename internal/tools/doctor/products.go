@@ -100,7 +100,8 @@ func (l loadedLayer) examineVariants(tunable device.Tunable, rowCounts []int) er
 			continue
 		}
 		if err := tunable.Force(variant); err != nil {
-			return fmt.Errorf("forcing %s: %w", variant, err)
+			l.record(CheckResult{Name: l.name, Variant: variant, Rows: rowsOf[variant]}, fmt.Errorf("forcing it: %w", err))
+			continue
 		}
 		if !l.verify(variant, rowsOf[variant]) {
 			continue

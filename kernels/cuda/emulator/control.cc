@@ -119,6 +119,12 @@ bool is_dropped(emu_fault fault, const void* site) {
 
 int planted_overrun() { return active_fault == EMU_OVERRUN ? planted_argument : 0; }
 
+bool is_refused(const std::string& kernel, bool in_capture) {
+  const bool applies =
+      planted == EMU_REFUSE_LAUNCH || (planted == EMU_REFUSE_CAPTURE && in_capture);
+  return applies && kernel.rfind(planted_kernel, 0) == 0 && planted_argument-- <= 0;
+}
+
 }  // namespace emu
 
 using namespace emu;

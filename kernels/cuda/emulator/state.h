@@ -126,6 +126,7 @@ void count_warp(unsigned warp);
 void count_bank_conflicts(const void* const* addresses, int lanes, size_t bytes);
 bool is_dropped(emu_fault fault, const void* site);
 int planted_overrun();
+bool is_refused(const std::string& kernel, bool in_capture);
 
 // ---- Streams: stream.cc ----
 

@@ -142,6 +142,10 @@ cudaError_t emu::enqueue_kernel(const cudaLaunchConfig_t& config, const void* ke
   if (const char* limit = broken_limit(config, kernel)) {
     return refuse(cudaErrorInvalidConfiguration, std::string("kernel ") + next_name + ": " + limit);
   }
+  if (is_refused(next_name, any_capture_on_this_thread())) {
+    return refuse(cudaErrorInvalidConfiguration,
+                  std::string("kernel ") + next_name + " is refused");
+  }
   const char* begin = static_cast<const char*>(closure);
   const Launch launch{next_name, config.gridDim_,       config.blockDim_, config.dynamicSmemBytes,
                       call,      {begin, begin + bytes}};

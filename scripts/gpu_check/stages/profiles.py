@@ -117,7 +117,7 @@ SWITCHES = {
     "wgmma": Switch(("--wgmma", "off"), retunes=True),
     "int8-copy": Switch(("--no-int8-copy",), retunes=True),
     "16-bit": Switch(("--activations", "32"), retunes=True),
-    "graphs": Switch(("--no-graphs",)),
+    "graphs": Switch(("--no-graphs",), retunes=True),
 }
 
 

@@ -41,6 +41,10 @@ typedef enum {
   EMU_DROP_WAIT,
   // Every cp.async reads `argument` bytes further on.
   EMU_OVERRUN,
+  // After `argument` launches have been accepted, the rest are refused, and the card stays usable.
+  EMU_REFUSE_LAUNCH,
+  // The same, but only the launches in a capture are counted and refused.
+  EMU_REFUSE_CAPTURE,
 } emu_fault;
 
 void emu_plant(const char* kernel, emu_fault fault, int argument);

@@ -69,6 +69,10 @@ const (
 	DropWait Fault = C.EMU_DROP_WAIT
 	// Overrun makes every cp.async read as many bytes further on as the argument says.
 	Overrun Fault = C.EMU_OVERRUN
+	// RefuseLaunch accepts as many launches as the argument says and refuses the rest. The card stays usable.
+	RefuseLaunch Fault = C.EMU_REFUSE_LAUNCH
+	// RefuseCapture does the same to the launches in a capture alone.
+	RefuseCapture Fault = C.EMU_REFUSE_CAPTURE
 )
 
 // Plant calls run with a fault in the kernels whose names start with kernel.

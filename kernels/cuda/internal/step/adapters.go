@@ -5,15 +5,16 @@ import "bora/internal/device"
 // AdapterTileRows is the height of an mma.
 const AdapterTileRows = 16
 
-// AdapterTile is some rows that have the same adapter, or none, wherever they lie
-// in the batch. Rows past Count repeat the first. The zero value is an unused tile.
+// AdapterTile is some rows that have the same adapter, wherever they lie in the
+// batch. The base's rows are in no tile. Rows past Count repeat the first. The zero
+// value is an unused tile, and those come last.
 type AdapterTile struct {
 	Slot, Count int32
 	Rows        [AdapterTileRows]int32
 }
 
 // MaxAdapterTiles bounds the tiles of so many rows: only the last of a slot is not full.
-func MaxAdapterTiles(rows, slots int) int { return min(rows, rows/AdapterTileRows+slots+1) }
+func MaxAdapterTiles(rows, slots int) int { return min(rows, rows/AdapterTileRows+slots) }
 
 // AdapterTiler sorts batches' rows into tiles without allocating.
 type AdapterTiler struct {
@@ -39,6 +40,9 @@ func (t *AdapterTiler) Pack(lists [2][]AdapterTile, batch *device.Batch) bool {
 		clear(unused)
 		clear(t.open)
 		for row, slot := range t.rows[extent] {
+			if slot == 0 {
+				continue
+			}
 			tile := t.open[slot]
 			if tile == nil || tile.Count == AdapterTileRows {
 				tile, unused = &unused[0], unused[1:]

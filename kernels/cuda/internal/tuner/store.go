@@ -12,7 +12,7 @@ import (
 )
 
 // choicesVersion changes with the file's format, or with how variants are timed.
-const choicesVersion = 2
+const choicesVersion = 3
 
 // Choice is the variant that won a bucket, and the whole layer's time with it.
 type Choice struct {
@@ -20,7 +20,7 @@ type Choice struct {
 	Time    time.Duration `json:"nanoseconds"`
 }
 
-// Choices are by shape, rows and rivals.
+// Choices are by shape, rows, way of launching and rivals.
 type Choices map[string]Choice
 
 // choiceKey covers the variants, since a winner says nothing of those that it did not meet.
@@ -29,7 +29,7 @@ func choiceKey(shape Shape, variants []Variant) string {
 	for _, c := range variants {
 		fmt.Fprintln(rivals, c.Name)
 	}
-	return fmt.Sprintf("%s rows=%d among=%x", shape.Name, variants[0].Rows, rivals.Sum(nil)[:4])
+	return fmt.Sprintf("%s rows=%d graph=%t among=%x", shape.Name, variants[0].Rows, shape.Replayed(&variants[0]), rivals.Sum(nil)[:4])
 }
 
 type choicesFile struct {

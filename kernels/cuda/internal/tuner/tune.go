@@ -27,7 +27,8 @@ const (
 // ErrUnfit is wrapped by the error of a variant that is wrong or refuses to run, but leaves the card usable.
 var ErrUnfit = errors.New("the variant is unfit")
 
-// Bench runs the layers of one shape on a card.
+// Bench runs the layers of one shape on a card, in the way that steps will. An error that
+// wraps neither ErrUnfit nor device.ErrOutOfMemory is a fault, and ends the tuning.
 type Bench interface {
 	// Verify compares a variant's whole result with the plain product's.
 	Verify(c *Variant) error
@@ -45,75 +46,98 @@ func (c *Catalog) Tune(t *Table, bench Bench, choices Choices) error {
 		b := &t.Buckets[i]
 		variants := c.Variants(t.Shape, b.Chosen.Rows)
 		key := choiceKey(t.Shape, variants)
-		saved := choices[key]
-		best := Find(variants, saved.Variant)
-		if best == nil || saved.Time <= 0 || bench.Verify(best) != nil {
-			var err error
-			if best, saved.Time, err = choose(t.Shape, bench, variants); err != nil {
-				return fmt.Errorf("at %d rows: %w", b.Chosen.Rows, err)
-			}
+		best, took, err := choose(t.Shape, bench, variants, choices[key])
+		if err != nil {
+			return fmt.Errorf("at %d rows: %w", b.Chosen.Rows, err)
 		}
-		b.Chosen, b.Time, choices[key] = *best, saved.Time, Choice{best.Name, saved.Time}
+		b.Chosen, b.Time, choices[key] = *best, took, Choice{best.Name, took}
 	}
 	return nil
 }
 
 // choose returns the best variant, and the layer's time with it.
-func choose(shape Shape, bench Bench, variants []Variant) (*Variant, time.Duration, error) {
-	right, err := rightVariants(shape, bench, variants)
-	if err != nil {
+func choose(shape Shape, bench Bench, variants []Variant, saved Choice) (*Variant, time.Duration, error) {
+	field := contest{shape: shape}
+	for i := range variants {
+		field.entries = append(field.entries, entry{&variants[i], unmeasured})
+	}
+	if c := Find(variants, saved.Variant); c != nil && saved.Time > 0 {
+		err := bench.Verify(c)
+		if err == nil {
+			return c, saved.Time, nil
+		}
+		if !survivable(err) {
+			return nil, 0, fmt.Errorf("%s: %w", c.Name, err)
+		}
+	}
+	if err := field.round(func(e *entry) error { return bench.Verify(e.Variant) }); err != nil {
 		return nil, 0, err
 	}
-	best, product, err := fastest(bench, right)
+	best, err := field.fastest(bench)
 	if err != nil {
 		return nil, 0, err
 	}
 	input, err := Settled(func(repeats int) (time.Duration, error) { return bench.TimeInput(best.Rows, repeats) })
-	return best, input + product, err
+	return best.Variant, input + best.time, err
 }
 
-// rightVariants returns those that fit, run and agree.
-func rightVariants(shape Shape, bench Bench, variants []Variant) (right []*Variant, err error) {
-	for i := range variants {
-		c := &variants[i]
-		switch err = bench.Verify(c); {
+func survivable(err error) bool {
+	return errors.Is(err, ErrUnfit) || errors.Is(err, device.ErrOutOfMemory)
+}
+
+// contest holds the variants of one bucket that have fitted, run and agreed so far.
+type contest struct {
+	shape   Shape
+	entries []entry
+}
+
+// entry is a variant with the least time that it has taken.
+type entry struct {
+	*Variant
+	time time.Duration
+}
+
+// round tries each entry and drops those that fail. Its own error is a fault, or says that none is left.
+func (c *contest) round(try func(*entry) error) (err error) {
+	var left []entry
+	for _, e := range c.entries {
+		switch err = try(&e); {
 		case err == nil:
-			right = append(right, c)
+			left = append(left, e)
+		case !survivable(err):
+			return fmt.Errorf("%s: %w", e.Name, err)
 		case errors.Is(err, ErrUnfit):
-			slog.Warn("a matrix product is not used", "shape", shape.Name, "rows", c.Rows, "variant", c.Name, "reason", err)
-		case !errors.Is(err, device.ErrOutOfMemory):
-			return nil, fmt.Errorf("%s: %w", c.Name, err)
+			slog.Warn("a matrix product is not used", "shape", c.shape.Name, "rows", e.Rows, "variant", e.Name, "reason", err)
 		}
 	}
-	if len(right) == 0 {
-		return nil, fmt.Errorf("no variant works: %w", err)
+	if c.entries = left; len(left) == 0 {
+		return fmt.Errorf("no variant works: %w", err)
 	}
-	return right, nil
+	return nil
 }
 
-// fastest times variants in interleaved rounds, so that a drifting clock favours
-// none, and takes each one's least time.
-func fastest(bench Bench, variants []*Variant) (*Variant, time.Duration, error) {
-	times := slices.Repeat([]time.Duration{unmeasured}, len(variants))
+// fastest times the entries in interleaved rounds, so that a drifting clock favours none.
+func (c *contest) fastest(bench Bench) (best entry, err error) {
 	for round := range timingRounds {
-		for i, c := range variants {
-			if round > 1 && float64(times[i]) > hopelessRatio*float64(slices.Min(times)) {
-				continue
+		err := c.round(func(e *entry) error {
+			if round > 1 && float64(e.time) > hopelessRatio*float64(best.time) {
+				return nil
 			}
-			took, err := bench.TimeProduct(c, c.Rows, repeatsFor(times[i]))
-			if err != nil {
-				return nil, 0, fmt.Errorf("%s: %w", c.Name, err)
+			took, err := bench.TimeProduct(e.Variant, e.Rows, repeatsFor(e.time))
+			e.time = min(e.time, took)
+			return err
+		})
+		if err != nil {
+			return entry{}, err
+		}
+		best = c.entries[0]
+		for _, e := range c.entries {
+			if float64(e.time) < winningRatio*float64(best.time) {
+				best = e
 			}
-			times[i] = min(times[i], took)
 		}
 	}
-	best := 0
-	for i := range variants {
-		if float64(times[i]) < winningRatio*float64(times[best]) {
-			best = i
-		}
-	}
-	return variants[best], times[best], nil
+	return best, nil
 }
 
 // Settled returns the least of a few measurements, each the mean of so many repeats.

@@ -17,13 +17,18 @@ import (
 type scriptedBench struct {
 	times  map[string]time.Duration
 	faults map[string]error
-	timed  int
+	// timingFaults strike only once a variant has been verified.
+	timingFaults map[string]error
+	timed        int
 }
 
 func (b *scriptedBench) Verify(c *Variant) error { return b.faults[c.Name] }
 
 func (b *scriptedBench) TimeProduct(c *Variant, _, _ int) (time.Duration, error) {
 	b.timed++
+	if err := b.timingFaults[c.Name]; err != nil {
+		return 0, err
+	}
 	if took, ok := b.times[c.Name]; ok {
 		return took * time.Microsecond, nil
 	}
@@ -46,10 +51,11 @@ func TestTheFastestRightVariantWins(t *testing.T) {
 		bench scriptedBench
 		want  Choice
 	}{
-		"a tie":       {scriptedBench{}, Choice{"tile128x128", 107 * time.Microsecond}},
-		"all right":   {scriptedBench{times: fast}, Choice{"tile128x256", 57 * time.Microsecond}},
-		"one wrong":   {scriptedBench{times: fast, faults: map[string]error{"tile128x256": ErrUnfit}}, Choice{"tile64x128", 87 * time.Microsecond}},
-		"one too big": {scriptedBench{times: fast, faults: map[string]error{"tile128x256": device.ErrOutOfMemory}}, Choice{"tile64x128", 87 * time.Microsecond}},
+		"a tie":                  {scriptedBench{}, Choice{"tile128x128", 107 * time.Microsecond}},
+		"all right":              {scriptedBench{times: fast}, Choice{"tile128x256", 57 * time.Microsecond}},
+		"one wrong":              {scriptedBench{times: fast, faults: map[string]error{"tile128x256": ErrUnfit}}, Choice{"tile64x128", 87 * time.Microsecond}},
+		"one refused when timed": {scriptedBench{times: fast, timingFaults: map[string]error{"tile128x256": ErrUnfit}}, Choice{"tile64x128", 87 * time.Microsecond}},
+		"one too big":            {scriptedBench{times: fast, faults: map[string]error{"tile128x256": device.ErrOutOfMemory}}, Choice{"tile64x128", 87 * time.Microsecond}},
 	} {
 		if b, err := tuned(a100(), &c.bench, Choices{}); err != nil || (Choice{b.Chosen.Name, b.Time}) != c.want {
 			t.Errorf("%s: got %s in %v (%v), want %v", name, b.Chosen.Name, b.Time, err, c.want)
@@ -63,9 +69,21 @@ func TestTuningFailsOnAFaultOrWithNoRightVariant(t *testing.T) {
 		fault:    {"tile64x128": fault},
 		ErrUnfit: {"tile128x128": ErrUnfit, "tile128x256": ErrUnfit, "tile64x128": ErrUnfit},
 	} {
-		if _, err := tuned(a100(), &scriptedBench{faults: faults}, Choices{}); !errors.Is(err, want) {
-			t.Errorf("got %v, want %v", err, want)
+		for _, bench := range []*scriptedBench{{faults: faults}, {timingFaults: faults}} {
+			if _, err := tuned(a100(), bench, Choices{}); !errors.Is(err, want) {
+				t.Errorf("got %v, want %v", err, want)
+			}
 		}
+	}
+}
+
+func TestAChoiceTimedWithoutGraphsIsNotUsedWithThem(t *testing.T) {
+	saved := Choices{}
+	plain, _ := tuned(a100(), &scriptedBench{times: map[string]time.Duration{"tile64x128": 20}}, saved)
+	shape := Shape{Name: "small", Profile: quant.S0, Channels: 128, Cols: 64, GraphRows: 128}
+	table := &Table{shape, []Bucket{plain}}
+	if err := a100().Tune(table, &scriptedBench{}, saved); err != nil || table.Buckets[0].Chosen.Name != "tile128x128" {
+		t.Errorf("got %+v, %v", table.Buckets[0], err)
 	}
 }
 
@@ -83,7 +101,7 @@ func TestASavedChoiceHoldsWhileItIsRightAndMetEveryRival(t *testing.T) {
 	}
 
 	hopper := a100()
-	hopper.WGMMA = []string{"wgmma"}
+	hopper.WGMMA = []WGMMATile{{Name: "wgmma"}}
 	bench = &scriptedBench{times: map[string]time.Duration{"wgmma": 10}}
 	if again, _ := tuned(hopper, bench, saved); again.Chosen.Name != "wgmma" {
 		t.Errorf("with a new rival, %s was chosen", again.Chosen.Name)
@@ -128,7 +146,7 @@ func TestChoicesAreKeptForAKindOfCardAndABuild(t *testing.T) {
 		t.Fatalf("the folder holds %v", files)
 	}
 	// The first is the format whose choices may have been timed on weights in the L2 cache.
-	for _, stale := range []string{`{"key": "tile8x32"}`, `{"version": 3, "choices": {"key": {}}}`, `{"version": 2}`, `{"cut`, `null`} {
+	for _, stale := range []string{`{"key": "tile8x32"}`, `{"version": 2, "choices": {"key": {}}}`, `{"version": 3}`, `{"cut`, `null`} {
 		if err := os.WriteFile(files[0], []byte(stale), 0o600); err != nil {
 			t.Fatal(err)
 		}

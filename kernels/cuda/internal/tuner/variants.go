@@ -39,7 +39,12 @@ type Shape struct {
 	Channels, Cols int
 	// HasCopy says that q4 weights are also held as int8.
 	HasCopy bool
+	// GraphRows is the most rows at which steps replay the product from a graph.
+	GraphRows int
 }
+
+// Replayed says whether steps replay a variant from a graph, and so whether it is timed in one.
+func (s Shape) Replayed(c *Variant) bool { return c.Rows <= s.GraphRows }
 
 // Tile is one form of our own kernel. A block takes Rows tokens by Channels
 // channels, Cols columns a stage.
@@ -51,6 +56,12 @@ type Tile struct {
 	StageBytes     int
 	// Stages are the depths that its ring may have, least first.
 	Stages []int
+}
+
+// WGMMATile is one form of Hopper's product.
+type WGMMATile struct {
+	Name           string
+	WorkspaceBytes int64
 }
 
 // Kernel is whose code multiplies.
@@ -91,7 +102,7 @@ type Variant struct {
 
 	// Stages is the depth of our kernel's ring. Past the first WholeChannels, it sums K in Splits shares.
 	Stages, Splits, WholeChannels int
-	// LibraryBytes is the workspace that the library's algorithm asks for.
+	// LibraryBytes is the workspace that cuBLASLt's algorithm or wgmma's tile asks for.
 	LibraryBytes int64
 }
 
@@ -101,8 +112,8 @@ type Catalog struct {
 	// SharedBytes is a multiprocessor's shared memory.
 	SharedBytes int
 	Tiles       []Tile
-	// WGMMA names the tiles of Hopper's product, if it is offered.
-	WGMMA []string
+	// WGMMA has the tiles of Hopper's product, if it is offered.
+	WGMMA []WGMMATile
 	// Library returns the workspace of each of cuBLASLt's algorithms for a size. It may be nil.
 	Library func(channels, cols, rows int) []int64
 }
@@ -137,8 +148,8 @@ func (c *Catalog) int8Variants(shape Shape, rows int, weights Weights) []Variant
 }
 
 func (c *Catalog) vendorVariants(shape Shape, rows int) (variants []Variant) {
-	for i, name := range c.WGMMA {
-		variants = append(variants, Variant{Name: name, Rows: rows, Kernel: WGMMA, Index: i})
+	for i, tile := range c.WGMMA {
+		variants = append(variants, Variant{Name: tile.Name, Rows: rows, Kernel: WGMMA, Index: i, LibraryBytes: tile.WorkspaceBytes})
 	}
 	return append(variants, c.LibraryVariants(shape, rows)...)
 }

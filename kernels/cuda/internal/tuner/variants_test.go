@@ -121,7 +121,7 @@ func TestRingsAreAsDeepAsTheCardAllows(t *testing.T) {
 
 func TestEachFormOfTheWeightsIsOfferedAtItsRows(t *testing.T) {
 	catalog := a100()
-	catalog.WGMMA, catalog.Library = []string{"wgmma"}, func(_, _, _ int) []int64 { return []int64{0} }
+	catalog.WGMMA, catalog.Library = []WGMMATile{{Name: "wgmma"}}, func(_, _, _ int) []int64 { return []int64{0} }
 	for _, c := range []struct {
 		profile quant.Profile
 		hasCopy bool
@@ -139,6 +139,17 @@ func TestEachFormOfTheWeightsIsOfferedAtItsRows(t *testing.T) {
 		got := slices.DeleteFunc(catalog.Variants(shape, c.rows), func(c Variant) bool { return c.Kernel == Own && catalog.Tiles[c.Index].Rows != 64 })
 		if !slices.Equal(names(got), c.want) {
 			t.Errorf("%+v: got %v", c, names(got))
+		}
+	}
+}
+
+func TestStreamKGetsItsWorkspace(t *testing.T) {
+	catalog, shape := a100(), Shape{Profile: quant.S0, Channels: 128, Cols: 64}
+	catalog.WGMMA = []WGMMATile{{Name: "whole"}, {Name: "streamk", WorkspaceBytes: 4096}}
+	for _, tile := range catalog.WGMMA {
+		var size Workspace
+		if size.Cover(shape, Find(catalog.Variants(shape, 96), tile.Name)); size[LibraryPart] != tile.WorkspaceBytes || size[SumsPart] != 0 {
+			t.Errorf("%s gets %v", tile.Name, size)
 		}
 	}
 }

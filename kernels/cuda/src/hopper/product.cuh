@@ -9,6 +9,9 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 
+#include <cstddef>
+#include <type_traits>
+
 // CuTe asks the driver for its version directly, which would keep the binary from starting where
 // there is no libcuda. The runtime gives the same number.
 #define cuDriverGetVersion(version) static_cast<CUresult>(cudaDriverGetVersion(version))
@@ -68,6 +71,9 @@ constexpr bool places_match_cute() {
   return all;
 }
 
+// The 128-byte swizzle repeats every 8 rows, and NVIDIA asks that a tile start where it does.
+constexpr int kSwizzleAlignment = 1024;
+
 // What CUTLASS calls a collective epilogue. The names of its members are CUTLASS's.
 template <int kChannels, int kRows>
 struct Epilogue {
@@ -76,7 +82,9 @@ struct Epilogue {
     bora_product_buffers buffers;
   };
   using Params = Arguments;
-  struct SharedStorage {};
+  // The epilogue uses no shared memory. CUTLASS puts this just before the tiles, which it aligns
+  // only to 128 bytes itself.
+  struct alignas(kSwizzleAlignment) SharedStorage {};
   using ElementC = void;
   using ElementD = void;
   using StrideC = cute::Stride<cute::_0, cute::_0, cute::_0>;
@@ -89,6 +97,10 @@ struct Epilogue {
   template <typename Problem>
   static size_t get_workspace_size(const Problem&, const Arguments&) {
     return 0;
+  }
+  template <typename... Unused>
+  static cutlass::Status initialize_workspace(const Unused&...) {
+    return cutlass::Status::kSuccess;
   }
   template <typename Problem>
   static bool can_implement(const Problem&, const Arguments&) {
@@ -146,9 +158,10 @@ constexpr int kClusterBlocks = 2;
 // The copy engine needs its matrices and their rows to start on such a boundary.
 constexpr int kCopyAlignment = 16;
 
-template <int kRows_, typename Schedule>
+template <int kRows_, typename Schedule, typename Scheduler = cutlass::gemm::PersistentScheduler>
 struct Product {
   static constexpr int kRows = kRows_, kChannels = 128, kStageCols = 128;
+  static constexpr bool kStreamK = std::is_same_v<Scheduler, cutlass::gemm::StreamKScheduler>;
 
   // To CUTLASS the activations are a K by N matrix, and so column-major.
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
@@ -156,15 +169,30 @@ struct Product {
       kCopyAlignment, int8_t, cutlass::layout::ColumnMajor, kCopyAlignment, int32_t,
       cute::Shape<cute::Int<kChannels>, cute::Int<kRows>, cute::Int<kStageCols>>,
       cute::Shape<cute::Int<kClusterBlocks>, cute::_1, cute::_1>,
-      cutlass::gemm::collective::StageCountAutoCarveout<1024>, Schedule>::CollectiveOp;
+      cutlass::gemm::collective::StageCountAutoCarveout<2 * kSwizzleAlignment>,
+      Schedule>::CollectiveOp;
   using Kernel = cutlass::gemm::kernel::GemmUniversal<
       cute::Shape<int, int, int, int>, Mainloop,
       cutlass::epilogue::collective::detail::Sm90TmaWarpSpecializedAdapter<
-          Epilogue<kChannels, kRows>>>;
+          Epilogue<kChannels, kRows>>,
+      Scheduler>;
+  using Shared = typename Kernel::SharedStorage;
 
   static_assert(places_match_cute<typename Mainloop::TiledMma, kChannels, kRows>());
   static_assert(Kernel::SharedStorageSize <=
                 cutlass::gemm::collective::detail::sm90_smem_capacity_bytes);
+  // Both rings start on the boundary, and so does each stage and each block's share of a stage.
+  static_assert(offsetof(Shared, tensors.mainloop.smem_A) % kSwizzleAlignment == 0);
+  static_assert(offsetof(Shared, tensors.mainloop.smem_B) % kSwizzleAlignment == 0);
+  static_assert(kChannels * kStageCols % kSwizzleAlignment == 0);
+  static_assert(kRows / kClusterBlocks * kStageCols % kSwizzleAlignment == 0);
+
+  // Enough for any size of product. Stream-K shares out fewer than two waves of tiles. Each has
+  // its partial sums and, for each of the two warpgroups, a lock. The locks fill whole cache lines.
+  static size_t workspace_bytes(int multiprocessors) {
+    constexpr size_t kTileBytes = (kChannels * kRows + 2) * sizeof(int32_t), kLineBytes = 128;
+    return kStreamK ? 2 * multiprocessors * kTileBytes + kLineBytes : 0;
+  }
 
   static typename Kernel::Arguments arguments(const bora_linear& layer,
                                               const bora_product_buffers& buffers, int rows,
@@ -178,6 +206,10 @@ struct Product {
     arguments.hw_info.sm_count = multiprocessors;
     // Tiles that share weights run together, so the weights leave memory once.
     arguments.scheduler.raster_order = Kernel::TileScheduler::RasterOrderOptions::AlongN;
+    if constexpr (kStreamK) {
+      // CUTLASS's heuristic would often decline, and the tuner times the whole tiles anyway.
+      arguments.scheduler.decomposition_mode = Kernel::TileScheduler::DecompositionMode::StreamK;
+    }
     return arguments;
   }
 };
@@ -187,5 +219,10 @@ using Product128 = Product<128, cutlass::gemm::KernelTmaWarpSpecializedPingpong>
 // The two share a taller tile, which loads less for each multiplication.
 using Product192 = Product<192, cutlass::gemm::KernelTmaWarpSpecializedCooperative>;
 using Product256 = Product<256, cutlass::gemm::KernelTmaWarpSpecializedCooperative>;
+// A layer with few channels has too few tiles to fill its last wave. Stream-K deals out the last
+// tiles' columns evenly instead. The sums are integers, so the result has the same bits.
+template <int kRows>
+using StreamK = Product<kRows, cutlass::gemm::KernelTmaWarpSpecializedCooperative,
+                        cutlass::gemm::StreamKScheduler>;
 
 }  // namespace bora::hopper

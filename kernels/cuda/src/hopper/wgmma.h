@@ -17,11 +17,14 @@ typedef struct {
 // Returns 0 if the build lacks the product. Only compute capability 9.0 can run it.
 int bora_wgmma_tile_count(void);
 bora_wgmma_tile bora_wgmma_tile_at(int index);
+// What a tile's products need, whatever their size. Only stream-K needs any.
+size_t bora_wgmma_workspace_bytes(int index, int multiprocessors);
 
-// Fills output from the activations and an s0 layer's weights, for any number of rows, in one
-// kernel that a graph may hold. It needs no workspace. Both operands must be 16-byte aligned.
+// Fills output from the activations and an s0 layer's weights, for any number of rows. A graph may
+// hold the work. Both operands and the workspace, which may hold anything, must be 16-byte aligned.
 bora_status bora_wgmma_product(const bora_linear* layer, const bora_product_buffers* buffers,
-                               int rows, int tile_index, int multiprocessors, bora_stream stream);
+                               int rows, int tile_index, int multiprocessors, void* workspace,
+                               bora_stream stream);
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,8 @@
 // values of k, wherever the instruction takes them to lie.
 #include "linear/adapters.h"
 
+#include <algorithm>
+
 #include "linear/epilogue.cuh"
 
 namespace bora {
@@ -13,6 +15,9 @@ constexpr int kGroupValues = BORA_ADAPTER_TILE_ROWS * BORA_RANK_GROUP;
 static_assert(kGroupValues == kThreads);
 // A warp shrinks so many columns at a time, and expands to so many octets of channels.
 constexpr int kWarpCols = 32, kOctets = 4;
+// Expanding launches about so many blocks at most, which is a few waves on any card. A graph's grid
+// must cover a step in which every row has an adapter, and one with few would pay for idle blocks.
+constexpr int kExpandBlocks = 2048;
 
 __host__ __device__ __forceinline__ int shrink_splits(const bora_linear& layer) {
   const int splits = ceil_div(layer.padded_cols, 4 * kWarps * kWarpCols);
@@ -29,8 +34,9 @@ __device__ __forceinline__ bora_update update_of(const bora_adapted& adapted, in
 }
 
 // A split's values are [2][lane][4]: the results of two mma, which make the operand of one.
-__device__ __forceinline__ float* shrunk_group(const bora_adapted& adapted, int part, int group) {
-  const size_t index = (blockIdx.z * adapted.parts + part) * adapted.groups + group;
+__device__ __forceinline__ float* shrunk_group(const bora_adapted& adapted, int tile, int part,
+                                               int group) {
+  const size_t index = (tile * adapted.parts + part) * adapted.groups + group;
   return adapted.shrunk + index * BORA_MAX_SHRINK_SPLITS * kGroupValues;
 }
 
@@ -40,6 +46,11 @@ __global__ void __launch_bounds__(kThreads) shrink_kernel(int padded_cols, bora_
   const int slot = tile.slot, part = blockIdx.y / adapted.groups;
   const int group = blockIdx.y % adapted.groups;
   if (slot == 0) return;
+  if (adapted.product && blockIdx.x + blockIdx.y == 0 &&
+      static_cast<int>(threadIdx.x) < tile.count) {
+    float& scale = adapted.product_scales[tile.rows[threadIdx.x]];
+    scale = __uint_as_float(__float_as_uint(scale) | kAdaptedMark);
+  }
   const bora_update update = update_of(adapted, slot, part);
   if (group * BORA_RANK_GROUP >= update.rank) return;
 
@@ -79,7 +90,7 @@ __global__ void __launch_bounds__(kThreads) shrink_kernel(int padded_cols, bora_
   float total = 0;
 #pragma unroll
   for (int i = 0; i < kWarps; ++i) total += shared_memory<float>()[i * kGroupValues + threadIdx.x];
-  shrunk_group(adapted, part, group)[blockIdx.x * kGroupValues + threadIdx.x] = total;
+  shrunk_group(adapted, blockIdx.z, part, group)[blockIdx.x * kGroupValues + threadIdx.x] = total;
 }
 
 // A group's shrunk values as an mma's operand, with what undoes the scaling of rows g and g + 8.
@@ -117,7 +128,7 @@ struct ShrunkOperand {
 
 // A lane's share of its warp's channels: two of each octet, in the tile's rows g and g + 8.
 struct Expansion {
-  int lane, first_channel;
+  int tile, lane, first_channel;
   int rows[2];
   bool valid[2];
   float values[kOctets][4];
@@ -147,7 +158,8 @@ struct Expansion {
         weights[i] =
             present ? factor[((row - first_row) * update.rank + rank) / 4] : make_uint2(0, 0);
       }
-      const ShrunkOperand shrunk(shrunk_group(adapted, part, group), shrink_splits(layer), lane);
+      const ShrunkOperand shrunk(shrunk_group(adapted, tile, part, group), shrink_splits(layer),
+                                 lane);
 #pragma unroll
       for (int i = 0; i < kOctets; ++i) {
         float sums[4] = {};
@@ -162,17 +174,16 @@ struct Expansion {
   }
 };
 
-// The grid is channels by 1 by tiles. Left to itself, ptxas spills to fit a third block.
-__global__ void __launch_bounds__(kThreads, 2)
-    expand_updates_kernel(bora_linear layer, bora_adapted adapted, void* output, int output_type) {
-  const bora_adapter_tile& tile = adapted.tiles[blockIdx.z];
+__device__ __forceinline__ void expand_tile(const bora_linear& layer, const bora_adapted& adapted,
+                                            void* output, int output_type, int index) {
+  const bora_adapter_tile& tile = adapted.tiles[index];
   const int slot = tile.slot, count = tile.count;
+  // Read afresh for each tile, or the compiler would keep every address that follows from it.
+  const unsigned thread = ptx::thread_index();
   Expansion e = {};
-  e.lane = threadIdx.x % kWarpSize;
-  e.first_channel = (blockIdx.x * kWarps + threadIdx.x / kWarpSize) * 8 * kOctets;
-  if (count == 0 || (slot == 0 && !adapted.product) || e.first_channel >= layer.padded_channels) {
-    return;
-  }
+  e.tile = index, e.lane = thread % kWarpSize;
+  e.first_channel = (blockIdx.x * kWarps + thread / kWarpSize) * 8 * kOctets;
+  if (e.first_channel >= layer.padded_channels) return;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     e.rows[i] = tile.rows[e.lane / 4 + 8 * i], e.valid[i] = e.lane / 4 + 8 * i < count;
@@ -189,7 +200,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int first = adapted.part_rows[part], end = adapted.part_rows[part + 1];
     const bool overlaps =
         has_gates || (first < e.first_channel + 8 * kOctets && end > e.first_channel);
-    if (slot > 0 && part < adapted.parts && overlaps) {
+    if (part < adapted.parts && overlaps) {
       e.add_update(layer, adapted, slot, part, first, end);
     }
   }
@@ -210,6 +221,17 @@ __global__ void __launch_bounds__(kThreads, 2)
   });
 }
 
+// The grid is channels by shares of the tiles, of which those in use come first. Left to itself,
+// ptxas spills to fit a third block.
+__global__ void __launch_bounds__(kThreads, 2)
+    expand_updates_kernel(bora_linear layer, bora_adapted adapted, void* output, int output_type,
+                          int tiles) {
+#pragma unroll 1
+  for (int tile = blockIdx.y; tile < tiles && adapted.tiles[tile].count > 0; tile += gridDim.y) {
+    expand_tile(layer, adapted, output, output_type, tile);
+  }
+}
+
 }  // namespace
 }  // namespace bora
 
@@ -224,7 +246,8 @@ bora_status bora_shrink(const bora_linear* layer, const bora_adapted* adapted, i
 
 bora_status bora_expand_updates(const bora_linear* layer, const bora_adapted* adapted, void* output,
                                 int output_type, int tiles, bora_stream stream) {
-  const dim3 grid(ceil_div(layer->padded_channels, kWarps * 8 * kOctets), 1, tiles);
+  const int across = ceil_div(layer->padded_channels, kWarps * 8 * kOctets);
+  const dim3 grid(across, std::min(tiles, ceil_div(kExpandBlocks, across)));
   return launch("expand_updates", expand_updates_kernel, {grid, kThreads}, stream, *layer, *adapted,
-                output, output_type);
+                output, output_type, tiles);
 }

@@ -1,5 +1,6 @@
 // Adapters' updates to a linear layer. Shrinking multiplies each row's input by its adapter's A,
-// and expanding adds that times B to the layer's product.
+// and expanding adds that times B to the layer's product. Both touch only the rows in the step's
+// tiles, which are those that have an adapter.
 #pragma once
 
 #include "linear/linear.h"
@@ -8,15 +9,9 @@
 extern "C" {
 #endif
 
-enum { BORA_ADAPTER_TILE_ROWS = 16, BORA_MAX_ADAPTED_PARTS = 3 };
+enum { BORA_MAX_ADAPTED_PARTS = 3 };
 // Ranks are taken a group at a time, and columns in up to so many shares.
 enum { BORA_RANK_GROUP = 16, BORA_MAX_SHRINK_SPLITS = 8 };
-
-// As step.AdapterTile.
-typedef struct {
-  int32_t slot, count;
-  int32_t rows[BORA_ADAPTER_TILE_ROWS];
-} bora_adapter_tile;
 
 // A device.Update, whose factors lie at these offsets from its slot. A slot begins with one for
 // each of the runner's adapted parts.
@@ -40,15 +35,16 @@ typedef struct {
   const float* token_scales;
   // [tile][part][group][split] of a tile's rows by a group's ranks.
   float* shrunk;
-  // [rows][padded_channels]: the layer's product before any activation, in the order of the
-  // weights. If it is null, the output holds it.
+  // The product's `bare` and token_scales. If the first is null, the output holds the bare product.
   const float* product;
+  float* product_scales;
 } bora_adapted;
 
-// Fills shrunk from halves. `tiles` may exceed the step's.
+// Fills shrunk from halves, and marks the rows in product_scales if `product` is set. So it runs
+// between the product's input and the product. `tiles` may exceed the step's.
 bora_status bora_shrink(const bora_linear* layer, const bora_adapted* adapted, int tiles,
                         bora_stream stream);
-// Fills output from the product and shrunk.
+// Fills the tiles' rows of output from the product and shrunk.
 bora_status bora_expand_updates(const bora_linear* layer, const bora_adapted* adapted, void* output,
                                 int output_type, int tiles, bora_stream stream);
 

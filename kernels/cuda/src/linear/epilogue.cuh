@@ -8,6 +8,9 @@
 
 namespace bora {
 
+// The bit of a token's scale that marks a row with an adapter.
+constexpr uint32_t kAdaptedMark = 0x80000000;
+
 // The outputs that one lane holds: rows g and g + 8 of kUnits consecutive units, for some tokens.
 template <int kTokens, int kUnits>
 struct LaneOutputs {
@@ -112,6 +115,24 @@ __device__ __forceinline__ void store_output(const bora_product_buffers& buffers
   places.store(static_cast<uint16_t*>(buffers.output), tokens, bits);
 }
 
+// An adapter's update must be added before the activation and the rounding, so the few rows that
+// have one are also kept as they are. Their mark comes with their scale, and costs no other load.
+template <int kTokens, int kUnits>
+__device__ __forceinline__ void store_bare(const bora_linear& layer, float* bare, int rows,
+                                           const LaneOutputs<kTokens, kUnits>& lane,
+                                           const float (&values)[kTokens][2 * kUnits]) {
+  uint32_t any = 0;
+#pragma unroll
+  for (int j = 0; j < kTokens; ++j) any |= __float_as_uint(lane.token_scales[j]);
+  if ((any & kAdaptedMark) == 0) return;
+  int tokens[kTokens];
+#pragma unroll
+  for (int j = 0; j < kTokens; ++j) {
+    tokens[j] = __float_as_uint(lane.token_scales[j]) & kAdaptedMark ? lane.tokens[j] : rows;
+  }
+  LanePlaces{rows, layer.padded_channels, lane.first_row()}.store(bare, tokens, values);
+}
+
 // The work is in phases, each over all the values, so that the code for each activation appears
 // once.
 template <typename Sum, int kTokens, int kUnits>
@@ -124,10 +145,11 @@ __device__ __forceinline__ void write_output(const bora_linear& layer,
   for (int j = 0; j < kTokens; ++j) {
 #pragma unroll
     for (int i = 0; i < 2 * kUnits; ++i) {
-      values[j][i] = fmaf(static_cast<float>(sums[j][i]) * lane.token_scales[j],
+      values[j][i] = fmaf(static_cast<float>(sums[j][i]) * fabsf(lane.token_scales[j]),
                           lane.channel_terms[i].x, lane.channel_terms[i].y);
     }
   }
+  if (buffers.bare) store_bare(layer, buffers.bare, rows, lane, values);
 
   if (layer.activation == BORA_ACTIVATION_SWIGLU) {
     float products[kTokens][kUnits];

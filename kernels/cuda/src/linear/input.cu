@@ -2,6 +2,8 @@
 // scale, the rotation and rounding to int8, or for none a split into float16 halves.
 #include <cuda_fp16.h>
 
+#include <type_traits>
+
 #include "linear/row.cuh"
 #include "typed.cuh"
 
@@ -129,14 +131,31 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   }
 }
 
-template <int kQuads>
-bora_status launch_input(const bora_linear& layer, const bora_product_buffers& buffers, int rows,
-                         bora_stream stream) {
-  const dim3 block(RowSlice<kQuads>::threads(layer.padded_cols));
-  const auto kernel =
-      buffers.input_type == kF32 ? input_kernel<kQuads, false> : input_kernel<kQuads, true>;
-  return launch("linear_input", kernel, {dim3(rows), block, kRowSharedBytes}, stream, layer,
-                buffers);
+// The grid is a tile's rows by the tiles.
+template <int kQuads, bool kNarrow>
+__global__ void __launch_bounds__(kMaxRowThreads)
+    tiles_input_kernel(bora_linear layer, bora_product_buffers buffers,
+                       const bora_adapter_tile* tiles) {
+  const bora_adapter_tile& tile = tiles[blockIdx.y];
+  if (static_cast<int>(blockIdx.x) >= tile.count) return;
+  RowSlice<kQuads> row = {};
+  load_normalized<kNarrow>(row, layer, buffers, tile.rows[blockIdx.x]);
+  store_halves(row, layer, buffers, tile.rows[blockIdx.x]);
+}
+
+// Calls use(quads, narrow, threads) with the form of kernel for a layer's input. Short slices
+// finish soonest, which is what a few rows need. The choice depends on the layer alone so that a
+// norm's rounding, and with it a row's result, does not depend on the batch.
+template <typename Use>
+bora_status with_form(const bora_linear& layer, const bora_product_buffers& buffers, Use use) {
+  static_assert(RowSlice<8>::kMaxCols == BORA_MAX_LINEAR_COLS);
+  const auto with_quads = [&](auto quads) {
+    const dim3 threads(RowSlice<quads()>::threads(layer.padded_cols));
+    return buffers.input_type == kF32 ? use(quads, std::false_type(), threads)
+                                      : use(quads, std::true_type(), threads);
+  };
+  return layer.padded_cols <= RowSlice<2>::kMaxCols ? with_quads(std::integral_constant<int, 2>())
+                                                    : with_quads(std::integral_constant<int, 8>());
 }
 
 }  // namespace
@@ -144,12 +163,19 @@ bora_status launch_input(const bora_linear& layer, const bora_product_buffers& b
 
 using namespace bora;
 
-// Short slices finish soonest, which is what a few rows need. The choice depends on the layer alone
-// so that a norm's rounding, and with it a row's result, does not depend on the batch.
 bora_status bora_product_input(const bora_linear* layer, const bora_product_buffers* buffers,
                                int rows, bora_stream stream) {
-  static_assert(RowSlice<8>::kMaxCols == BORA_MAX_LINEAR_COLS);
-  return layer->padded_cols <= RowSlice<2>::kMaxCols
-             ? launch_input<2>(*layer, *buffers, rows, stream)
-             : launch_input<8>(*layer, *buffers, rows, stream);
+  return with_form(*layer, *buffers, [&](auto quads, auto narrow, dim3 threads) {
+    return launch("linear_input", input_kernel<quads(), narrow()>,
+                  {dim3(rows), threads, kRowSharedBytes}, stream, *layer, *buffers);
+  });
+}
+
+bora_status bora_tiles_input(const bora_linear* layer, const bora_product_buffers* buffers,
+                             const bora_adapter_tile* tiles, int count, bora_stream stream) {
+  return with_form(*layer, *buffers, [&](auto quads, auto narrow, dim3 threads) {
+    return launch("tiles_input", tiles_input_kernel<quads(), narrow()>,
+                  {dim3(BORA_ADAPTER_TILE_ROWS, count), threads, kRowSharedBytes}, stream, *layer,
+                  *buffers, tiles);
+  });
 }

@@ -42,7 +42,8 @@ typedef struct {
   int input_type;
   // [rows][padded_cols] int8, or under none [rows][high, low][padded_cols] float16.
   void* activations;
-  float* token_scales;  // [rows]
+  // [rows]. A scale is never negative, so its sign bit is free to mark a row that has an adapter.
+  float* token_scales;
   int32_t* token_sums;  // [rows]: the sum of a row of activations, under q4
   // [splits][rows][channels] int32, or under none float32, for the padded channels that are not
   // finished by the kernel that sums them.
@@ -50,11 +51,24 @@ typedef struct {
   // Always float32 for a layer that accumulates.
   void* output;
   int output_type;
+  // Null, or [rows][padded_channels] in the order of the weights. The marked rows' results also go
+  // here, before any activation or rounding.
+  float* bare;
 } bora_product_buffers;
+
+// As step.AdapterTile.
+enum { BORA_ADAPTER_TILE_ROWS = 16 };
+typedef struct {
+  int32_t slot, count;
+  int32_t rows[BORA_ADAPTER_TILE_ROWS];
+} bora_adapter_tile;
 
 // Fills activations, token_scales and token_sums from the input.
 bora_status bora_product_input(const bora_linear* layer, const bora_product_buffers* buffers,
                                int rows, bora_stream stream);
+// Does so as under none, and only for the rows of some tiles.
+bora_status bora_tiles_input(const bora_linear* layer, const bora_product_buffers* buffers,
+                             const bora_adapter_tile* tiles, int count, bora_stream stream);
 
 // A block of the product takes `rows` tokens by `channels` channels, `cols` columns a stage.
 enum { BORA_RING_DEPTHS = 3 };
@@ -118,13 +132,17 @@ bora_status bora_repack(const bora_linear* layer, const bora_matrix* matrix, con
 // that a few rows of a slow, plain product vouch for any number of a fast one.
 enum { BORA_PROBE_PERIOD = 13 };
 bora_status bora_fill_probe(void* input, int type, int rows, int cols, bora_stream stream);
+// Forgets the thread's last error, which a library would take for its own, and waits for the
+// stream. It fails only if the card has faulted.
+bora_status bora_recover(bora_stream stream);
 // Fills sums from the activations, without tensor cores or shared memory.
 bora_status bora_plain_sums(const bora_linear* layer, const bora_product_buffers* buffers, int rows,
                             bora_stream stream);
 // Raises peaks[0] to the largest difference of output from one period of expected rows, which is
-// NaN if any is, and peaks[1] to the largest expected magnitude.
+// NaN if any is, and peaks[1] to the largest expected magnitude. A difference counts only as far as
+// it exceeds `rounding` times the sum of the two values' magnitudes.
 bora_status bora_compare_probe(const void* output, const void* expected, int type, int rows,
-                               int width, float* peaks, bora_stream stream);
+                               int width, float rounding, float* peaks, bora_stream stream);
 
 #ifdef __cplusplus
 }

@@ -58,7 +58,7 @@ __global__ void plain_sums_kernel(bora_linear layer, bora_product_buffers buffer
 
 // The grid is (columns, bands of rows).
 __global__ void compare_probe_kernel(const void* output, const void* expected, int type, int rows,
-                                     int width, unsigned* peaks) {
+                                     int width, float rounding, unsigned* peaks) {
   const int column = blockIdx.x * kThreads + threadIdx.x;
   const size_t end =
       column < width ? min(rows, static_cast<int>(blockIdx.y + 1) * kCompareRows) : 0;
@@ -66,8 +66,9 @@ __global__ void compare_probe_kernel(const void* output, const void* expected, i
   for (size_t row = blockIdx.y * kCompareRows; row < end; ++row) {
     const float got = load_value(output, type, row * width + column);
     const float want = load_value(expected, type, row % BORA_PROBE_PERIOD * width + column);
-    if (__float_as_uint(got) != __float_as_uint(want)) {
-      difference = max(difference, magnitude_bits(got - want));
+    const float excess = fabsf(got - want) - rounding * (fabsf(got) + fabsf(want));
+    if (__float_as_uint(got) != __float_as_uint(want) && !(excess <= 0)) {
+      difference = max(difference, magnitude_bits(excess));
     }
     magnitude = max(magnitude, magnitude_bits(want));
   }
@@ -90,6 +91,11 @@ bora_status bora_fill_probe(void* input, int type, int rows, int cols, bora_stre
                 cols);
 }
 
+bora_status bora_recover(bora_stream stream) {
+  cudaGetLastError();
+  return cudaStreamSynchronize(stream);
+}
+
 bora_status bora_plain_sums(const bora_linear* layer, const bora_product_buffers* buffers, int rows,
                             bora_stream stream) {
   const dim3 grid(ceil_div(layer->padded_channels, kThreads), rows);
@@ -98,8 +104,8 @@ bora_status bora_plain_sums(const bora_linear* layer, const bora_product_buffers
 }
 
 bora_status bora_compare_probe(const void* output, const void* expected, int type, int rows,
-                               int width, float* peaks, bora_stream stream) {
+                               int width, float rounding, float* peaks, bora_stream stream) {
   const dim3 grid(ceil_div(width, kThreads), ceil_div(rows, kCompareRows));
   return launch("compare_probe", compare_probe_kernel, {grid, dim3(kThreads), 0}, stream, output,
-                expected, type, rows, width, reinterpret_cast<unsigned*>(peaks));
+                expected, type, rows, width, rounding, reinterpret_cast<unsigned*>(peaks));
 }
