@@ -18,7 +18,9 @@
 // Up to 64 decoding rows are one graph launch. Any other step replays all but its
 // last dozen kernels from the graph of its bucket, unless that would add 32 rows.
 // Steps with adapters have graphs of their own, so that others launch nothing more.
-// One copy brings back the tokens, logprobs or scores.
+// Even there the products are the same, and only adapted rows take the extra kernels.
+// DRY's tables stay on the card between steps; a step with more than 64 different
+// ones samples in rounds. One copy brings back the tokens, logprobs or scores.
 //
 // A KV page is one block, so a host pool moves it with one copy, on a second stream.
 // That stream waits for the steps submitted before a transfer; steps never wait for it.

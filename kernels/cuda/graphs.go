@@ -23,6 +23,9 @@ const (
 	maxGraphPadding = 32
 )
 
+// This compiles only if a step that is replayed whole samples in one round.
+const _ = uint(step.BreakerSlots - maxGraphRows)
+
 // graphs are a runner's recordings of its forward pass.
 type graphs struct {
 	// decodes[i] is for (i+1) × graphBucket rows.
@@ -98,7 +101,7 @@ func (r *runner) enqueueForward(packed step.Packed, adapted bool) error {
 	if bucket := (rows - 1) / graphBucket; packed.Decodes && bucket < len(recorded.decodes) {
 		return check("replaying a graph", C.bora_replay(recorded.decodes[bucket], r.gpu.stream))
 	}
-	r.pass = pass{runner: r, counts: packed.Header, adapted: adapted}
+	r.pass = pass{runner: r, counts: packed.Header, adapted: adapted, laterRounds: packed.Rounds[1:]}
 	if i := slices.IndexFunc(recorded.trunks, func(t trunk) bool { return t.rows >= rows && t.rows-rows < maxGraphPadding }); i >= 0 {
 		r.pass.fail(check("replaying a graph", C.bora_replay(recorded.trunks[i].graph, r.gpu.stream)))
 		recorded.crown = part{pass: &r.pass, wantsCrown: true}

@@ -18,7 +18,9 @@ type pass struct {
 	counts step.Header
 	// adapted says that some rows may have adapters.
 	adapted bool
-	err     error
+	// laterRounds are the step's rounds of sampling after the first. A graph has none.
+	laterRounds []step.Round
+	err         error
 }
 
 func (p *pass) rows(extent device.Extent) int {
@@ -57,9 +59,16 @@ func (p *pass) Gather(dst, src device.Tensor) {
 }
 
 func (p *pass) Sample(logits device.Tensor, vocabulary int) {
-	l := logits.(*tensor)
-	p.fail(check("sampling", C.bora_sample(p.view, l.floats(), C.int(l.width),
-		C.int(vocabulary), C.int(p.counts.Outputs), p.gpu.stream)))
+	l, first := logits.(*tensor), int32(0)
+	sampleUpTo := func(end int32) {
+		p.fail(check("sampling", C.bora_sample(p.view, l.floats(), C.int(l.width), C.int(vocabulary), C.int(first), C.int(end), p.gpu.stream)))
+		first = end
+	}
+	for _, round := range p.laterRounds {
+		sampleUpTo(round.First)
+		p.fail(p.uploadTables(round.Tables))
+	}
+	sampleUpTo(p.counts.Outputs)
 }
 
 // Report queues nothing: the scores are downloaded with the step's other results.

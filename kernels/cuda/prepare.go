@@ -95,7 +95,7 @@ func (r *runner) allocateStep() (err error) {
 	a, layout, rows := r.plan.Attention, r.shape.Layout(), r.plan.MaxRows
 	attends, partialRows := r.shape.Attends != [2]bool{}, r.shape.MaxPartials()*a.KVHeads*step.TileRows
 	samplingBlocks := min(int(r.gpu.card.multiprocessors), r.plan.MaxOutputs)
-	packed, frequencies := workspace(true, layout.Bytes), workspace(a.RopeFrequencies != nil, 4*a.HeadDim/2)
+	packed, frequencies := workspace(true, layout.DeviceBytes), workspace(a.RopeFrequencies != nil, 4*a.HeadDim/2)
 	r.view = &C.bora_step{
 		layers: C.int(a.Layers), heads: C.int(a.Heads), kv_heads: C.int(a.KVHeads), head_dim: C.int(a.HeadDim),
 		int8_pages: a.KV == device.KVInt8, page_stride: C.int(r.pageBytes() / 16), scale: C.float(a.Scale),

@@ -10,6 +10,7 @@ import (
 
 	"bora/internal/device"
 	"bora/kernels/cuda/internal/emulation"
+	"bora/kernels/cuda/internal/step"
 	"bora/sampler"
 )
 
@@ -19,15 +20,15 @@ type dryRunner struct {
 	t *testing.T
 }
 
-func newDRYRunner(t *testing.T, context int) dryRunner {
-	r := must(openGPU(t, Options{NoGraphs: true}).NewRunner(device.Plan{
-		MaxRows: context, MaxOutputs: 1, MaxContext: context, Attention: device.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadDim: 64},
+func newDRYRunner(t *testing.T, context, outputs int) dryRunner {
+	r := must(openGPU(t, Options{NoGraphs: outputs == 1}).NewRunner(device.Plan{
+		MaxRows: context, MaxOutputs: outputs, MaxContext: context, Attention: device.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadDim: 64},
 	})).(*runner)
 	t.Cleanup(func() { succeed(t, r.Close()) })
 	logits := must(r.NewTensor(device.PerOutput, 3))
 	succeed(t, r.Prepare(func(ops device.Ops) { ops.Sample(logits, 3) }))
 	succeed(t, r.AllocatePages(device.PagesFor(context)))
-	succeed(t, logits.Write([]float32{100, -1, 0}))
+	succeed(t, logits.Write(slices.Repeat([]float32{100, -1, 0}, outputs)))
 	return dryRunner{r, t}
 }
 
@@ -43,7 +44,7 @@ func (r dryRunner) sample(history []int32, breakers ...[]int32) int32 {
 }
 
 func TestDRYTakesLinearTime(t *testing.T) {
-	r, phrase := newDRYRunner(t, 30000), append(make([]int32, 49), 1)
+	r, phrase := newDRYRunner(t, 30000, 1), append(make([]int32, 49), 1)
 	for name, history := range map[string][]int32{"one token": make([]int32, 30000), "a phrase": slices.Repeat(phrase, 200)} {
 		var token int32
 		emulation.Count("sample", func() { token = r.sample(history) })
@@ -55,10 +56,64 @@ func TestDRYTakesLinearTime(t *testing.T) {
 	}
 }
 
+func TestUnusedDRYTakesLittleMemory(t *testing.T) {
+	r, pinnedBytes := newDRYRunner(t, 1024, 1024), 0
+	for _, f := range r.flights {
+		pinnedBytes += len(f.bytes) + len(f.tables.blocks)*tableBlockBytes
+	}
+	// A table for each output would be 134 MB on the card, and twice that pinned. Room for
+	// every output's logit biases is most of what is left.
+	t.Logf("%d bytes are pinned, and %d on the card", pinnedBytes, r.Memory().Workspace)
+	if pinnedBytes > 32<<20 || r.Memory().Workspace > 32<<20 {
+		t.Error("want at most 32 MiB of each")
+	}
+}
+
+func TestEachOutputHasItsOwnBreakersWithoutADrain(t *testing.T) {
+	const rows = 80
+	r := newDRYRunner(t, rows, rows)
+	// Only where token 0 is a breaker does it escape the penalty. The last token sets a table's size.
+	breaksAtZero := func(output, turn int) bool { return (output+turn)%3 == 0 }
+	submit := func(outputs, turn int, lastToken int32) {
+		batch := &device.Batch{Tokens: make([]int32, rows), Groups: []device.Group{{Spans: []device.Span{{Rows: rows, Pages: countTo(rows / device.PageTokens)}}}}}
+		for i := range outputs {
+			params, first := sampler.Neutral(), map[bool]int32{true: 0, false: 1}[breaksAtZero(i, turn)]
+			params.Temperature, params.DRY = 0, sampler.DRY{Multiplier: 0.8, Base: 1.75, Breakers: must(sampler.NewBreakers([][]int32{{first}, {lastToken}}))}
+			batch.Outputs = append(batch.Outputs, device.Output{Row: 20, Params: &params})
+		}
+		succeed(t, r.Submit(batch))
+	}
+	free := must(r.gpu.FreeBytes())
+	for _, c := range []struct {
+		outputs   int
+		lastToken int32
+		pins      int64
+	}{
+		// A few tables of 16 kB; and then two rounds of 32 kB, which outgrow each flight's block.
+		{3, 131071, 0},
+		{step.BreakerSlots + 3, 262143, device.MaxInFlight},
+	} {
+		counters := emulation.Count("none", func() {
+			submit(c.outputs, 0, c.lastToken)
+			submit(c.outputs, 1, c.lastToken)
+			for turn := range 2 {
+				for i, sample := range must(r.Wait()) {
+					if (sample.Token == 0) != breaksAtZero(i, turn) {
+						t.Errorf("step %d of %d outputs: output %d is token %d", turn, c.outputs, i, sample.Token)
+					}
+				}
+			}
+		})
+		if counters.DrainingWaits != 1 || counters.Allocations != c.pins || must(r.gpu.FreeBytes()) != free {
+			t.Errorf("%d outputs: want no drain before the end, %d blocks pinned and nothing allocated on the card: %+v", c.outputs, c.pins, counters)
+		}
+	}
+}
+
 // A draw shows only the longest repeat before each token. This looks at them all.
 func TestDRYFindsEveryRepeat(t *testing.T) {
 	const context = 2500
-	r, random := newDRYRunner(t, context), rand.New(rand.NewPCG(1, 2))
+	r, random := newDRYRunner(t, context, 1), rand.New(rand.NewPCG(1, 2))
 	for trial := range 9 {
 		// The history, latest first, keeps copying its beginning.
 		var past []int32

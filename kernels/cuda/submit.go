@@ -24,6 +24,7 @@ type flight struct {
 	scores  []float32
 	// topCounts has an element for each output that Wait answers.
 	topCounts []int
+	tables    tableStaging
 }
 
 func (f *flight) open(shape *step.Shape) error {
@@ -35,7 +36,15 @@ func (f *flight) open(shape *step.Shape) error {
 	f.packed = f.bytes[:packedBytes]
 	f.results, f.scores = unsafe.Slice((*step.Result)(answers), outputs), unsafe.Slice((*float32)(answers), outputs*shape.Scores)
 	f.topCounts = make([]int, 0, outputs)
-	return nil
+	if shape.Vocabulary == 0 {
+		return nil
+	}
+	return f.tables.grow()
+}
+
+func (f *flight) close() {
+	f.pinned.close()
+	f.tables.close()
 }
 
 func (r *runner) Submit(batch *device.Batch) error {
@@ -57,6 +66,7 @@ func (r *runner) Submit(batch *device.Batch) error {
 		}
 	}
 	if err := r.enqueue(f, batch, packed); err != nil {
+		r.packer.ForgetTables()
 		return err
 	}
 	r.submitted++
@@ -68,11 +78,12 @@ func (r *runner) enqueue(f *flight, batch *device.Batch, packed step.Packed) err
 	if err := r.gpu.enter(); err != nil {
 		return err
 	}
-	for _, part := range packed.Uploads {
-		status := C.bora_upload(unsafe.Add(unsafe.Pointer(r.view.header), part.Offset), addressOf(f.packed[part.Offset:]), C.int64_t(part.Bytes), stream)
-		if err := check("uploading a step", status); err != nil {
-			return err
-		}
+	if err := check("uploading a step", C.bora_upload(unsafe.Pointer(r.view.header), addressOf(f.packed), C.int64_t(packed.Bytes), stream)); err != nil {
+		return err
+	}
+	f.tables.rewind()
+	if err := r.uploadTables(packed.Rounds[0].Tables); err != nil {
+		return err
 	}
 	if err := check("beginning a step", C.bora_begin_step(r.view, C.int(packed.Copies), C.int(packed.Rows), stream)); err != nil {
 		return err

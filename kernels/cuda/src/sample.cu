@@ -236,10 +236,11 @@ __device__ __forceinline__ int choose(SelectShared& shared, const bora_step& ste
 }
 
 __global__ void __launch_bounds__(kSelectThreads)
-    sample_kernel(bora_step step, const float* all_logits, int width, int vocabulary) {
+    sample_kernel(bora_step step, const float* all_logits, int width, int vocabulary, int first,
+                  int end) {
   SampleShared& shared = *shared_memory<SampleShared>();
 #pragma unroll 1
-  for (int index = blockIdx.x; index < step.header->outputs; index += gridDim.x) {
+  for (int index = first + blockIdx.x; index < min(end, step.header->outputs); index += gridDim.x) {
     const bora_output& output = step.outputs[index];
     bora_result& result = step.results[index];
     const float* logits = all_logits + static_cast<size_t>(index) * width;
@@ -271,9 +272,10 @@ __global__ void __launch_bounds__(kSelectThreads)
 using namespace bora;
 
 bora_status bora_sample(const bora_step* step, const float* logits, int width, int vocabulary,
-                        int outputs, bora_stream stream) {
+                        int first, int end, bora_stream stream) {
+  const int outputs = end - first;
   if (outputs == 0) return cudaSuccess;
   const int blocks = outputs < step->sampling_blocks ? outputs : step->sampling_blocks;
   return launch("sample", sample_kernel, LaunchShape(blocks, kSelectThreads, sizeof(SampleShared)),
-                stream, *step, logits, width, vocabulary);
+                stream, *step, logits, width, vocabulary, first, end);
 }

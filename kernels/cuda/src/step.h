@@ -144,8 +144,9 @@ bora_status bora_attend(const bora_step* step, void* dst, int dtype, int extent,
 // How many blocks of the attention kernel a multiprocessor of this card holds.
 int bora_attention_residency(const bora_card* card, int head_dim, bool int8_pages);
 
+// Samples for the step's outputs from `first` up to `end`, which may exceed their number.
 bora_status bora_sample(const bora_step* step, const float* logits, int width, int vocabulary,
-                        int outputs, bora_stream stream);
+                        int first, int end, bora_stream stream);
 
 #ifdef __cplusplus
 }

@@ -2,49 +2,95 @@ package step
 
 import "bora/internal/breakers"
 
-// Range is some bytes of a packed step, which go to the same place on the device.
-type Range struct{ Offset, Bytes int }
+// BreakerSlots is how many of DRY's tables the device holds at once. Each of a step's
+// outputs may have another, but room for that would take a hundred megabytes.
+const BreakerSlots = 64
 
-// breakerSlots keeps DRY's tables on the device from step to step. A table has
-// tens of kilobytes, and each of a step's outputs may have another. The stream
-// orders an upload after the earlier steps, so any slot but this step's may go.
+// Round is a run of outputs that are sampled together, from First up to the next
+// round's. A step has one, unless it has more than BreakerSlots different tables.
+type Round struct {
+	First int32
+	// Tables must be uploaded after the previous round and before this one.
+	Tables []Table
+}
+
+// Table is DRY's breakers, with their byte offset in the device's copy of the step.
+type Table struct {
+	Offset int
+	Words  []uint32
+}
+
+// breakerSlots keeps tables on the device from step to step. The stream orders an
+// upload after the earlier rounds, so any slot but this round's may go.
 type breakerSlots struct {
 	slotOf map[*breakers.Table]int
 	slots  []breakerSlot
-	// step counts from 1.
-	step uint64
+	// round counts those of all steps, from 1.
+	round uint64
+	// rounds are the current step's, and missing holds all their Tables.
+	rounds  []Round
+	missing []Table
 }
 
 type breakerSlot struct {
-	table    *breakers.Table
-	lastStep uint64
+	table     *breakers.Table
+	lastRound uint64
 }
 
-// slotFor returns a table's slot, and whether the table is not there yet.
-func (b *breakerSlots) slotFor(table *breakers.Table) (slot int, missing bool) {
+func newBreakerSlots(shape *Shape) breakerSlots {
+	return breakerSlots{
+		slotOf: make(map[*breakers.Table]int, shape.breakerSlots()), slots: make([]breakerSlot, shape.breakerSlots()),
+		rounds: make([]Round, 0, 1+shape.Plan.MaxOutputs/BreakerSlots), missing: make([]Table, 0, shape.Plan.MaxOutputs),
+	}
+}
+
+func (b *breakerSlots) beginStep() {
+	b.rounds, b.missing = b.rounds[:0], b.missing[:0]
+	b.beginRound(0)
+}
+
+func (b *breakerSlots) beginRound(output int32) {
+	b.round++
+	b.rounds = append(b.rounds, Round{First: output})
+}
+
+// slotFor returns the slot of an output's table, and whether the table is not there yet.
+func (b *breakerSlots) slotFor(output int32, table *breakers.Table) (slot int, missing bool) {
 	slot, held := b.slotOf[table]
 	if !held {
 		for i := range b.slots {
-			if b.slots[i].lastStep < b.slots[slot].lastStep {
+			if b.slots[i].lastRound < b.slots[slot].lastRound {
 				slot = i
 			}
 		}
-		if oldest := b.slots[slot]; oldest.lastStep > 0 {
+		oldest := b.slots[slot]
+		if oldest.lastRound == b.round {
+			b.beginRound(output)
+		}
+		if oldest.lastRound > 0 {
 			delete(b.slotOf, oldest.table)
 		}
 		b.slotOf[table] = slot
 	}
-	b.slots[slot] = breakerSlot{table, b.step}
+	b.slots[slot] = breakerSlot{table, b.round}
 	return slot, !held
 }
 
-// packBreakers returns where a table lies, counted in words from Layout.Words.
-func (p *Packer) packBreakers(buffer []byte, table *breakers.Table) int32 {
-	slot, missing := p.breakers.slotFor(table)
-	offset := p.layout.Breakers + slot*4*breakers.MaxWords
+// packBreakers returns where the next output's table lies, counted in words from Layout.Words.
+func (p *Packer) packBreakers(table *breakers.Table) int32 {
+	b := &p.breakers
+	slot, missing := b.slotFor(int32(len(p.outputs)), table)
+	offset := p.layout.Bytes + slot*4*breakers.MaxWords
 	if missing {
-		words := append(section[uint32](buffer, offset, breakers.MaxWords), table.Words()...)
-		p.uploads = append(p.uploads, Range{offset, 4 * len(words)})
+		b.missing = append(b.missing, Table{offset, table.Words()})
+		round := &b.rounds[len(b.rounds)-1]
+		round.Tables = b.missing[len(b.missing)-len(round.Tables)-1:]
 	}
 	return int32((offset - p.layout.Words) / 4)
+}
+
+// ForgetTables is for a packed step whose tables may not have reached the device.
+func (p *Packer) ForgetTables() {
+	clear(p.breakers.slotOf)
+	clear(p.breakers.slots)
 }

@@ -22,39 +22,41 @@ func rolePlay(t testing.TB, breaker int32) *sampler.Params {
 	return &params
 }
 
-func TestBreakersAreUploadedOnceWhileInUse(t *testing.T) {
-	shape, b, random := mistralShape(), decoding(1), rand.New(rand.NewPCG(1, 2))
-	shape.Plan.MaxOutputs = len(b.Outputs)
-	layout, packer := shape.Layout(), NewPacker(shape, testPool)
-	onDevice := make([]byte, layout.Bytes)
-	buffers := [2][]byte{make([]byte, layout.Bytes), make([]byte, layout.Bytes)}
-	var requests, previous []*sampler.Params
-	for breaker := range int32(20) {
-		requests = append(requests, rolePlay(t, breaker))
-	}
-	requests[0].DRY.Breakers = nil
-	for step := range 100 {
-		var current []*sampler.Params
-		for i := range b.Outputs {
-			if step == 0 || random.IntN(4) == 0 {
-				b.Outputs[i].Params = requests[random.IntN(len(requests))]
+func TestEachOutputFindsItsBreakers(t *testing.T) {
+	for _, tables := range []int{20, BreakerSlots, 5 * BreakerSlots} {
+		shape, b, random := mistralShape(), decoding(24), rand.New(rand.NewPCG(1, 2))
+		shape.Plan.MaxOutputs = len(b.Outputs)
+		layout, packer := shape.Layout(), NewPacker(shape, testPool)
+		buffer, onDevice := make([]byte, layout.Bytes), make([]uint32, (layout.DeviceBytes-layout.Words)/4)
+		var requests []*sampler.Params
+		for breaker := range int32(tables) {
+			requests = append(requests, rolePlay(t, breaker))
+		}
+		requests[0].DRY.Breakers = nil
+		uploads, mostRounds := 0, 0
+		for step := range 20 {
+			for i := range b.Outputs {
+				if step == 0 || random.IntN(4) == 0 {
+					b.Outputs[i].Params = requests[random.IntN(len(requests))]
+				}
 			}
-			current = append(current, b.Outputs[i].Params)
-		}
-		buffer := buffers[step%2]
-		uploads := packer.Pack(buffer, &b.Batch).Uploads
-		for _, part := range uploads {
-			copy(onDevice[part.Offset:], buffer[part.Offset:][:part.Bytes])
-		}
-		for i, output := range records[Output](onDevice, layout.Outputs, int32(len(b.Outputs))) {
-			want := (*breakers.Table)(current[i].DRY.Breakers).Words()
-			if !slices.Equal(records[uint32](onDevice, layout.Words+4*int(output.FirstBreakerWord), int32(len(want))), want) {
-				t.Fatalf("step %d: output %d has another's breakers", step, i)
+			rounds := packer.Pack(buffer, &b.Batch).Rounds
+			mostRounds = max(mostRounds, len(rounds))
+			for i, output := range records[Output](buffer, layout.Outputs, int32(len(b.Outputs))) {
+				if len(rounds) > 0 && int(rounds[0].First) == i {
+					for _, table := range rounds[0].Tables {
+						copy(onDevice[(table.Offset-layout.Words)/4:], table.Words)
+					}
+					uploads, rounds = uploads+len(rounds[0].Tables), rounds[1:]
+				}
+				want := (*breakers.Table)(b.Outputs[i].Params.DRY.Breakers).Words()
+				if !slices.Equal(onDevice[output.FirstBreakerWord:][:len(want)], want) {
+					t.Fatalf("%d tables, step %d: output %d has another's breakers", tables, step, i)
+				}
 			}
 		}
-		if slices.Equal(current, previous) && len(uploads) > 1 {
-			t.Fatalf("step %d is like the last, but uploads %v", step, uploads)
+		if fit := tables <= BreakerSlots; fit != (mostRounds == 1) || fit && uploads != tables {
+			t.Errorf("%d tables take %d uploads and up to %d rounds", tables, uploads, mostRounds)
 		}
-		previous = current
 	}
 }

@@ -18,14 +18,15 @@ type Shape struct {
 }
 
 // Layout gives the byte offsets of a step's sections; the header is at 0. They
-// are fixed, so that graphs can hold their addresses. Words come late because
-// they may be many, and only those in use are uploaded. Breakers outlast a step.
+// are fixed, so that graphs can hold their addresses. Words come last because
+// they may be many, and only those in use are uploaded.
 type Layout struct {
 	Rows, Outputs, Copies int
 	Items, Merges         [Schedules]int
-	Words, Breakers       int
-	// Bytes is the size of the largest step.
-	Bytes int
+	Words                 int
+	// Bytes is the size of the largest step. On the device, DRY's tables follow it up
+	// to DeviceBytes, and outlast a step.
+	Bytes, DeviceBytes int
 }
 
 // Layout places the sections.
@@ -47,7 +48,7 @@ func (s *Shape) Layout() Layout {
 		l.Merges[schedule] = place(s.MaxMerges(tokens), unsafe.Sizeof(Merge{}))
 	}
 	l.Words = place(s.maxWords(), 4)
-	l.Breakers = place(s.breakerSlots(), 4*breakers.MaxWords)
+	l.DeviceBytes = l.Bytes + s.breakerSlots()*4*breakers.MaxWords
 	return l
 }
 
@@ -55,7 +56,9 @@ func (s *Shape) maxWords() int {
 	return s.Plan.MaxRows*ceilDiv(s.Plan.MaxContext, device.PageTokens) + s.Plan.MaxOutputs*(2*device.MaxBiases+device.MaxProtected)
 }
 
-func (s *Shape) breakerSlots() int { return min(s.Vocabulary, 1) * s.Plan.MaxOutputs }
+func (s *Shape) breakerSlots() int {
+	return min(s.Vocabulary, 1) * min(s.Plan.MaxOutputs, BreakerSlots)
+}
 
 func (s *Shape) headsPerKVHead() int { return s.Plan.Attention.Heads / s.Plan.Attention.KVHeads }
 

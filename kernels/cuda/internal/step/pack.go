@@ -12,8 +12,10 @@ const pageTokens = device.PageTokens
 // Packed sums up a packed step.
 type Packed struct {
 	Header
-	// Uploads are the parts of the buffer that the device needs. The next Pack reuses the slice.
-	Uploads []Range
+	// Bytes is how much of the buffer the device needs.
+	Bytes int
+	// Rounds are at least one. The next Pack reuses their memory.
+	Rounds []Round
 	// Decodes says that each row is a span of its own and has one output.
 	Decodes bool
 }
@@ -28,7 +30,6 @@ type Packer struct {
 	groupEnds []int32
 	tiles     []Item
 	breakers  breakerSlots
-	uploads   []Range
 
 	// These lie in the buffer that is being packed.
 	rows    []Row
@@ -42,8 +43,7 @@ func NewPacker(shape Shape, pool uint64) *Packer {
 		shape: shape, layout: shape.Layout(), pool: pool, windows: shape.windows(),
 		groupEnds: make([]int32, 0, shape.Plan.MaxRows),
 		tiles:     make([]Item, 0, shape.maxTiles(shape.Plan.MaxRows)),
-		breakers:  breakerSlots{slotOf: make(map[*breakers.Table]int, shape.breakerSlots()), slots: make([]breakerSlot, shape.breakerSlots())},
-		uploads:   make([]Range, 0, 1+shape.breakerSlots()),
+		breakers:  newBreakerSlots(&shape),
 	}
 }
 
@@ -61,10 +61,9 @@ func (p *Packer) Pack(buffer []byte, batch *device.Batch) Packed {
 		spans += len(group.Spans)
 		p.groupEnds = append(p.groupEnds, int32(len(p.rows)))
 	}
-	p.uploads = p.uploads[:0]
-	p.breakers.step++
+	p.breakers.beginStep()
 	for i := range batch.Outputs {
-		p.packOutput(buffer, &batch.Outputs[i])
+		p.packOutput(&batch.Outputs[i])
 	}
 
 	header := Header{
@@ -77,7 +76,7 @@ func (p *Packer) Pack(buffer []byte, batch *device.Batch) Packed {
 	}
 	section[Header](buffer, 0, 1)[:1][0] = header
 	return Packed{
-		Header: header, Uploads: append(p.uploads, Range{0, p.layout.Words + 4*len(p.words)}),
+		Header: header, Bytes: p.layout.Words + 4*len(p.words), Rounds: p.breakers.rounds,
 		Decodes: spans > 0 && spans == len(p.rows) && spans == len(p.outputs),
 	}
 }
@@ -104,7 +103,7 @@ func (p *Packer) packEntries(pages []int32) {
 	}
 }
 
-func (p *Packer) packOutput(buffer []byte, output *device.Output) {
+func (p *Packer) packOutput(output *device.Output) {
 	top := min(output.TopLogprobs, int32(p.shape.Vocabulary))
 	if p.shape.Vocabulary == 0 || output.Want == device.WantLogprob {
 		p.outputs = append(p.outputs, Output{Row: output.Row, TopLogprobs: top, GivenToken: output.Token})
@@ -133,7 +132,7 @@ func (p *Packer) packOutput(buffer []byte, output *device.Output) {
 	if dry := &params.DRY; dry.Multiplier > 0 {
 		packed.DRYMultiplier, packed.DRYLog2Base = dry.Multiplier, float32(math.Log2(float64(min(dry.Base, math.MaxFloat32))))
 		packed.DRYRange, packed.DRYAllowedLength = plan.Reach(dry.Range), int32(min(dry.AllowedLength, plan.MaxContext))
-		packed.FirstBreakerWord = p.packBreakers(buffer, (*breakers.Table)(dry.Breakers))
+		packed.FirstBreakerWord = p.packBreakers((*breakers.Table)(dry.Breakers))
 	}
 	p.outputs = append(p.outputs, packed)
 }

@@ -116,7 +116,7 @@ func TestItemsListEachVisiblePageOnce(t *testing.T) {
 		shape, b := randomStep(random)
 		packed, buffer := pack(t, shape, b)
 		layout, ratio := shape.Layout(), int32(shape.headsPerKVHead())
-		words := records[uint32](buffer, layout.Words, int32(packed.Uploads[0].Bytes-layout.Words)/4)
+		words := records[uint32](buffer, layout.Words, int32(packed.Bytes-layout.Words)/4)
 		for i := range 2 * shape.Plan.Attention.Layers {
 			extent, layer := device.Extent(i%2), i/2
 			tokens, schedule := []int32{packed.Rows, packed.Outputs}[extent], shape.Schedule(extent, layer)
