@@ -80,7 +80,7 @@ func (r *runner) prepareAdapters(calls []applyCall) error {
 	if err := cmp.Or(r.allocateSlots(), r.allocateAdapterWorkspace(calls)); err != nil {
 		return err
 	}
-	a.tiler = step.NewAdapterTiler(r.plan)
+	a.tiler, a.common.multiprocessors = step.NewAdapterTiler(r.plan), r.gpu.card.multiprocessors
 	for _, call := range calls {
 		l := call.layer.(*linear)
 		if l.adapted == nil {

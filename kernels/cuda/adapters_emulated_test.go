@@ -12,6 +12,7 @@ import (
 	"bora/internal/model"
 	"bora/internal/testkit/testmodel"
 	"bora/kernels/cuda/internal/emulation"
+	"bora/kernels/cuda/internal/step"
 	"bora/quant"
 	"bora/sampler"
 )
@@ -108,13 +109,15 @@ func newAdaptedGateUp(t *testing.T, g *gpu, rows, channels, cols int) adaptedGat
 	return adaptedGateUp{l, t, rows}
 }
 
-// step gives row 1 an adapter, and returns the result and the bytes that the kernels moved, in all and in the adapters' scratch.
-func (a adaptedGateUp) step(adapter int32) (result []float32, all int64, scratch emulation.Traffic) {
+// step gives some rows the adapter, and returns the result and the bytes that the kernels moved, in all and in the adapters' scratch.
+func (a adaptedGateUp) step(adapted ...int32) (result []float32, all int64, scratch emulation.Traffic) {
 	r, batch := a.runner, &device.Batch{Tokens: make([]int32, a.rows)}
 	for row := range int32(a.rows) {
 		batch.Groups = append(batch.Groups, device.Group{Spans: []device.Span{{Rows: 1, Pages: []int32{row}}}})
 	}
-	batch.Groups[1].Adapter = adapter
+	for _, row := range adapted {
+		batch.Groups[row].Adapter = 1
+	}
 	emulation.Count("", func() {
 		succeed(a.t, r.Submit(batch))
 		must(r.Wait())
@@ -137,7 +140,7 @@ func TestOneAdaptedRowCostsTheOtherRowsNothing(t *testing.T) {
 	var first []float32
 	for _, variant := range []string{"tile128x128", "tile128x128/split2", "tile128x128/tail", "cublaslt0"} {
 		succeed(t, a.Force(variant))
-		base, baseBytes, _ := a.step(0)
+		base, baseBytes, _ := a.step()
 		mixed, mixedBytes, scratch := a.step(1)
 		t.Logf("%s: %d bytes, and with one adapted row %d: %.1f%% more", variant, baseBytes, mixedBytes, 100*float64(mixedBytes-baseBytes)/float64(baseBytes))
 		// The row's input as two float16 halves, and its product as float32.
@@ -158,6 +161,22 @@ func TestOneAdaptedRowCostsTheOtherRowsNothing(t *testing.T) {
 		} else if !slices.Equal(mixed, first) {
 			t.Errorf("%s gives other bits than the first variant", variant)
 		}
+	}
+}
+
+// Two blocks cover the channels of each of six tiles, and one multiprocessor gets only eight.
+func TestABlockExpandsSeveralTiles(t *testing.T) {
+	const rows = 6 * step.AdapterTileRows
+	result := func(large bool) []float32 {
+		g := openGPU(t, Options{NoGraphs: true})
+		if !large {
+			g.card.multiprocessors = 1
+		}
+		values, _, _ := newAdaptedGateUp(t, g, rows, 288, 64).step(countTo(rows)...)
+		return values
+	}
+	if !slices.Equal(result(false), result(true)) {
+		t.Error("the result depends on the number of blocks")
 	}
 }
 

@@ -15,9 +15,9 @@ constexpr int kGroupValues = BORA_ADAPTER_TILE_ROWS * BORA_RANK_GROUP;
 static_assert(kGroupValues == kThreads);
 // A warp shrinks so many columns at a time, and expands to so many octets of channels.
 constexpr int kWarpCols = 32, kOctets = 4;
-// Expanding launches about so many blocks at most, which is a few waves on any card. A graph's grid
-// must cover a step in which every row has an adapter, and one with few would pay for idle blocks.
-constexpr int kExpandBlocks = 2048;
+// Expanding launches about so many blocks at most for each multiprocessor. A graph's grid must
+// cover a step in which every row has an adapter, and one with few would pay for the idle blocks.
+constexpr int kExpandBlocks = 8;
 
 __host__ __device__ __forceinline__ int shrink_splits(const bora_linear& layer) {
   const int splits = ceil_div(layer.padded_cols, 4 * kWarps * kWarpCols);
@@ -247,7 +247,8 @@ bora_status bora_shrink(const bora_linear* layer, const bora_adapted* adapted, i
 bora_status bora_expand_updates(const bora_linear* layer, const bora_adapted* adapted, void* output,
                                 int output_type, int tiles, bora_stream stream) {
   const int across = ceil_div(layer->padded_channels, kWarps * 8 * kOctets);
-  const dim3 grid(across, std::min(tiles, ceil_div(kExpandBlocks, across)));
+  const dim3 grid(across,
+                  std::min(tiles, ceil_div(kExpandBlocks * adapted->multiprocessors, across)));
   return launch("expand_updates", expand_updates_kernel, {grid, kThreads}, stream, *layer, *adapted,
                 output, output_type, tiles);
 }

@@ -29,6 +29,7 @@ typedef struct {
   int first_part, parts, part_rows[BORA_MAX_ADAPTED_PARTS + 1];
   // A slot has room for so many groups of ranks.
   int groups;
+  int multiprocessors;
   const bora_adapter_tile* tiles;
   // The layer's input as under none.
   const uint16_t* halves;
