@@ -16,7 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"bora/internal/checkpoint"
-	"bora/internal/config"
+	"bora/internal/settings"
 	"bora/internal/testkit/kubetest"
 )
 
@@ -159,11 +159,11 @@ func TestServicesFitTheRuntimeAndKnative(t *testing.T) {
 func TestServicesStepTheirWindows(t *testing.T) {
 	for i, meanWindow := range []int{1024, 1280} {
 		_, text := mountedConfig(t, serviceFiles[i])
-		var settings config.Settings
-		if err := config.Decode([]byte(text), &settings); err != nil {
+		var file settings.File
+		if err := settings.Decode([]byte(text), &file); err != nil {
 			t.Fatal(err)
 		}
-		limit, step := *settings.GenerationParams.MaxInputTokens, *settings.Formatter.TruncateStep
+		limit, step := *file.GenerationParams.MaxInputTokens, *file.Formatter.TruncateStep
 		if step == 0 || limit-step/2 != meanWindow {
 			t.Errorf("%s: a limit of %d and a step of %d do not give a mean window of %d", serviceFiles[i], limit, step, meanWindow)
 		}

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"bora/internal/engine"
+	"bora/internal/invalid"
 	"bora/internal/predict"
 	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
@@ -95,7 +96,7 @@ func TestLogsHaveRequestIDsAndNoPrompts(t *testing.T) {
 	must(t, err)
 	equal(t, header.Get("x-request-id"), []string{"trace-1"})
 
-	h.model.failWith(&predict.InvalidError{Field: "text", Reason: `"private" is no good`})
+	h.model.failWith(&invalid.Error{Field: "text", Reason: `"private" is no good`})
 	h.header.Set("X-Request-Id", `not "plain"`)
 	id := h.post(completions+"?private", `{"prompt":"private"}`).is(400).header.Get("X-Request-Id")
 	eventually(t, "two lines", func() bool { return strings.Count(h.log.String(), "\n") == 2 })
@@ -112,10 +113,11 @@ func TestMetrics(t *testing.T) {
 		h.model.fallback = "late"
 		h.model.stats = predict.Stats{
 			Stats: engine.Stats{
-				Running: 3, Waiting: 4, PagesInUse: 10, Pages: 40, PromptTokens: 500, CachedTokens: 200, GeneratedTokens: 70, Preemptions: 6,
+				Name: "generator", Running: 3, Waiting: 4, PagesInUse: 10, Pages: 40, PromptTokens: 500, CachedTokens: 200, GeneratedTokens: 70, Preemptions: 6,
 				HostPages: 90, HostPagesInUse: 80, RestoredTokens: 160, OldestOnHost: time.Now().Add(-1000 * time.Second),
 			},
-			GPU: &predict.GPUStats{MemoryUsed: 1000, MemoryTotal: 4000, PowerWatts: 250.5, Utilization: 0.75},
+			Scorers: []engine.Stats{{Name: "safe", Running: 10, Waiting: 20, Steps: 7}},
+			GPU:     &predict.GPUStats{MemoryUsed: 1000, MemoryTotal: 4000, PowerWatts: 250.5, Utilization: 0.75},
 		}
 	})
 	h.post("/v1/models/invented:predict", `{"instances":["hi"]}`).is(200)
@@ -130,7 +132,8 @@ func TestMetrics(t *testing.T) {
 		`bora_prefix_cache_hit_tokens_total{tier="device"} 40`, `bora_prefix_cache_hit_tokens_total{tier="host"} 160`,
 		`bora_prefix_cache_idle_seconds{tier="device"} 0`, `bora_prefix_cache_idle_seconds{tier="host"} 10`, "bora_kv_host_pages 90", "bora_kv_host_pages_in_use 80",
 		"bora_preemptions_total 6", "bora_ranking_fallbacks_total 1",
-		`vllm:num_requests_running{model_name="org/model"} 3`, `vllm:num_requests_waiting{model_name="org/model"} 4`,
+		`vllm:num_requests_running{model_name="org/model"} 13`, `vllm:num_requests_waiting{model_name="org/model"} 24`,
+		`bora_lane_requests_waiting{lane="generator"} 4`, `bora_lane_requests_waiting{lane="safe"} 20`, `bora_lane_steps_total{lane="safe"} 7`,
 		`vllm:kv_cache_usage_perc{model_name="org/model"} 0.25`,
 		"bora_gpu_memory_used_bytes 1000", "bora_gpu_power_watts 250.5", "bora_gpu_utilization_ratio 0.75")
 	equal(t, strings.Contains(page.body, "invented"), false)

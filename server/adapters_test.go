@@ -8,9 +8,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"bora/internal/boot"
-	"bora/internal/config"
-	"bora/internal/predict"
+	"bora/internal/registry"
+	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	"bora/internal/testkit/testmodel/randomlora"
 	borav1 "bora/proto/bora/v1"
@@ -24,9 +23,9 @@ func servingAdapters(t *testing.T) *harness {
 	for seed := range uint32(2) {
 		must(t, randomlora.WriteTiny(filepath.Join(root, fmt.Sprint(seed+1)), 4, seed))
 	}
-	return servingModel(t, boot.Options{
-		Model: testmodel.Dir(), KVTokens: 2048, Adapters: boot.AdapterOptions{Root: root, Capacity: 2},
-		Settings: config.Settings{GenerationParams: predict.Params{Seed: new(int64(7)), MaxOutputTokens: new(16), IgnoreEOS: new(true)}},
+	return servingModel(t, registry.Options{
+		Model: testmodel.Dir(), KVTokens: 2048, Adapters: registry.AdapterOptions{Root: root, Capacity: 2},
+		Settings: settings.File{GenerationParams: settings.Params{Seed: new(int64(7)), MaxOutputTokens: new(16), IgnoreEOS: new(true)}},
 	})
 }
 

@@ -10,9 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"bora/internal/boot"
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/registry"
+	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	borav1 "bora/proto/bora/v1"
 )
@@ -71,11 +72,11 @@ func BenchmarkRequestSize(b *testing.B) {
 	// The test checkpoint, with a context that has room for the large prompt.
 	dir := b.TempDir()
 	must(b, os.CopyFS(dir, os.DirFS(testmodel.Dir())))
-	settings, err := os.ReadFile(filepath.Join(dir, "config.json"))
+	config, err := os.ReadFile(filepath.Join(dir, "config.json"))
 	must(b, err)
-	settings = regexp.MustCompile(`("max_position_embeddings": )\d+`).ReplaceAll(settings, []byte("${1}16384"))
-	must(b, os.WriteFile(filepath.Join(dir, "config.json"), settings, 0o600))
-	h := servingModel(b, boot.Options{Model: dir, NoPrefixCache: true})
+	config = regexp.MustCompile(`("max_position_embeddings": )\d+`).ReplaceAll(config, []byte("${1}16384"))
+	must(b, os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
+	h := servingModel(b, registry.Options{Model: dir, NoPrefixCache: true})
 
 	for _, size := range []struct {
 		name                                           string
@@ -89,7 +90,7 @@ func BenchmarkRequestSize(b *testing.B) {
 		{"instances", 10, 40, 1024, 8, 64, 5},
 		{"input", 1, 400, 10240, 8, 64, 5},
 	} {
-		params := predict.Params{MaxInputTokens: &size.input, BestOf: &size.bestOf, MaxOutputTokens: &size.output, IgnoreEOS: new(true), Seed: new(int64(1))}
+		params := settings.Params{MaxInputTokens: &size.input, BestOf: &size.bestOf, MaxOutputTokens: &size.output, IgnoreEOS: new(true), Seed: new(int64(1))}
 		for stop := range size.stops {
 			params.StoppingWords = append(params.StoppingWords, fmt.Sprint("\nUser ", stop, ":"))
 		}

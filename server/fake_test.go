@@ -7,7 +7,9 @@ import (
 	"slices"
 	"sync"
 
+	"bora/internal/invalid"
 	"bora/internal/predict"
+	"bora/internal/settings"
 )
 
 // fake is a scripted model. Candidate i is " reply i", in two tokens, and the higher
@@ -16,7 +18,7 @@ type fake struct {
 	mu       sync.Mutex
 	requests []predict.Request
 	stats    predict.Stats
-	defaults predict.Params
+	defaults settings.Params
 	// hook, unless nil, runs first in each Predict, and its error is the result.
 	hook func(ctx context.Context, request *predict.Request, onDelta func(predict.Delta) error) error
 	// fallback becomes each reply's RankingFallback.
@@ -60,7 +62,7 @@ func (f *fake) Predict(ctx context.Context, request *predict.Request, onDelta fu
 	}
 	f.mu.Unlock()
 	if bestOf < 1 || bestOf > 128 {
-		return nil, &predict.InvalidError{Field: "best_of", Reason: "must be from 1 to 128"}
+		return nil, &invalid.Error{Field: "best_of", Reason: "must be from 1 to 128"}
 	}
 	if onDelta == nil {
 		onDelta = func(predict.Delta) error { return nil }
@@ -116,7 +118,7 @@ func (f *fake) Classify(_ context.Context, request *predict.ClassifyRequest) (cl
 		} else if input.Chat != nil {
 			length = len(input.Chat.Messages)
 		}
-		classes = append(classes, predict.Classification{Label: "good", Logits: []float64{-1, float64(length)}, Probs: []float64{0.25, 0.75}, Tokens: length})
+		classes = append(classes, predict.Classification{Label: "good", Logits: []float64{-1, float64(length)}, Probs: []float64{0.25, 0.75}, Score: float64(length + 1), Tokens: length})
 	}
 	return classes, nil
 }
@@ -136,7 +138,7 @@ func (f *fake) Tokenize(_ context.Context, input predict.Input, addSpecial bool)
 func (f *fake) Detokenize(ids []int32) (text string, _ error) {
 	for _, id := range ids {
 		if id < 0 {
-			return "", &predict.InvalidError{Field: "tokens", Reason: "has an id outside the vocabulary"}
+			return "", &invalid.Error{Field: "tokens", Reason: "has an id outside the vocabulary"}
 		}
 		text += string(f.TokenBytes(id))
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"bora/internal/predict"
+	"bora/internal/settings"
 	"bora/server/internal/kserve/oippb"
 )
 
@@ -56,7 +57,7 @@ func TestV1Predict(t *testing.T) {
 	h.post(predictV1, `{"instances":[{`+conversationFields+`}],"parameters":`+allParamsJSON+`}`).is(200).has("", `{"predictions":[" reply 2"]}`)
 	equal(t, h.only(), predict.Request{Input: predict.Input{Conversation: conversation}, Params: allParams, BatchSize: 1})
 	h.post(predictV1, `{"instances":["hi"],"parameters":{"max_tokens":3,"stop":"."}}`).is(200)
-	equal(t, h.only().Params, predict.Params{MaxOutputTokens: new(3), StoppingWords: []string{"."}})
+	equal(t, h.only().Params, settings.Params{MaxOutputTokens: new(3), StoppingWords: []string{"."}})
 	h.post(predictV1, `{"instances":["a","b"]}`).has("predictions", `[" reply 0"," reply 0"]`)
 
 	for body, message := range map[string]string{
@@ -162,7 +163,7 @@ func TestV2InferOverGRPC(t *testing.T) {
 		request.Parameters["stop"] = text(stop)
 		reply, err = h.oip.ModelInfer(t.Context(), request)
 		must(t, err)
-		equal(t, h.only().Params, predict.Params{BestOf: new(2), IgnoreEOS: new(true), TopP: new(0.9), Temperature: new(0.7), StoppingWords: want})
+		equal(t, h.only().Params, settings.Params{BestOf: new(2), IgnoreEOS: new(true), TopP: new(0.9), Temperature: new(0.7), StoppingWords: want})
 		equal(t, string(reply.Outputs[0].Contents.BytesContents[0]), " reply 1")
 	}
 	request.Parameters["top_p"].ParameterChoice = &oippb.InferParameter_DoubleParam{DoubleParam: math.NaN()}

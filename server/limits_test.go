@@ -41,8 +41,8 @@ func TestBodyLimit(t *testing.T) {
 func TestLongListsAreRefusedByName(t *testing.T) {
 	h := servingFake(t, Config{})
 	list := func(entry string, count int) string { return "[" + strings.Repeat(entry+",", count-1) + entry + "]" }
-	h.post(completions, `{"prompt":"hi","stop":`+list(`"a"`, predict.MaxStoppingWords)+`}`).is(200)
-	h.post(completions, `{"prompt":"hi","stop":`+list(`"a"`, predict.MaxStoppingWords+1)+`}`).is(400, "stop: is over the limit of 256")
+	h.post(completions, `{"prompt":"hi","stop":`+list(`"a"`, 256)+`}`).is(200)
+	h.post(completions, `{"prompt":"hi","stop":`+list(`"a"`, 256+1)+`}`).is(400, "stop: is over the limit of 256")
 	h.post(chat, `{"messages":`+list(`{"role":"user","content":""}`, predict.MaxMessages+1)+`}`).is(400, "messages: is over the limit of 10000")
 	h.post(predictV1, `{"instances":[{"chat_history":`+list(`{"sender":"","message":""}`, predict.MaxMessages+1)+`}]}`).
 		is(400, "instances[0].chat_history: is over the limit of 10000")

@@ -11,8 +11,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"bora/internal/boot"
 	"bora/internal/budget"
+	"bora/internal/registry"
 	"bora/internal/testkit/testmodel"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/web"
@@ -36,7 +36,7 @@ func (h *harness) leaveLargeRequestsNothing() (giveBack func()) {
 }
 
 func TestSmallBodiesAreChargedForWhatTheyCost(t *testing.T) {
-	h := servingModel(t, boot.Options{Model: testmodel.Dir(), KVTokens: 4096, RewardModel: testmodel.Fixture("mistral-classifier")})
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 4096, RewardModel: testmodel.Fixture("mistral-classifier")})
 	formatted := func(field, placeholder string, times int, text string) string {
 		return toJSON(t, map[string]any{
 			"bot_name": "Bo", "memory": text, "chat_history": []any{map[string]string{"sender": "Al", "message": text}},
@@ -90,7 +90,7 @@ func TestARefusalReachesAClientThatSendsAllFirst(t *testing.T) {
 }
 
 func TestAReplyOfManyPiecesIsWhole(t *testing.T) {
-	h := servingModel(t, boot.Options{Model: testmodel.Dir(), KVTokens: 2048})
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 2048})
 	body := `{"prompt":"` + strings.Repeat("the rain ", 150) + `","echo":true,"logprobs":20,"max_tokens":1,"seed":1,"stream":%v}`
 	whole := h.post(completions, fmt.Sprintf(body, false)).is(200)
 	equal(t, len(whole.body) > 128<<10, true)
@@ -99,7 +99,7 @@ func TestAReplyOfManyPiecesIsWhole(t *testing.T) {
 }
 
 func TestAShortRequestPassesTheWidest(t *testing.T) {
-	h := servingModel(t, boot.Options{Model: testmodel.Dir()})
+	h := servingModel(t, registry.Options{Model: testmodel.Dir()})
 	model, err := h.gate.Find(t.Context(), "model", "")
 	must(t, err)
 	const long = `,"ignore_eos":true,"stream":true,"max_tokens":2000}`

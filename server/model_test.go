@@ -9,21 +9,20 @@ import (
 	"testing"
 
 	"bora/internal/backend"
-	"bora/internal/boot"
-	"bora/internal/config"
-	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/registry"
+	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/kserve/oippb"
 )
 
 // servingModel returns a ready server of a real checkpoint.
-func servingModel(t testing.TB, options boot.Options) *harness {
+func servingModel(t testing.TB, options registry.Options) *harness {
 	t.Helper()
 	options.Backend, options.Logger = backend.Options{Device: "cpu", Threads: 1}, slog.New(slog.DiscardHandler)
 	options.SkipDeviceCheck = true
-	instance, err := boot.Start(t.Context(), options)
+	instance, err := registry.Open(t.Context(), options)
 	must(t, err)
 	t.Cleanup(func() { must(t, instance.Close()) })
 	h := loading(t, Config{Logger: options.Logger}, standardLimits)
@@ -50,8 +49,8 @@ func proseConversation(t testing.TB, start, turns, words int) prompt.Conversatio
 }
 
 func TestTheSameSeedGivesTheSameReplyOnEveryProtocol(t *testing.T) {
-	defaults := predict.Params{BestOf: new(4), MaxOutputTokens: new(12), MaxInputTokens: new(200), StoppingWords: []string{"\n"}}
-	h := servingModel(t, boot.Options{Model: testmodel.Dir(), KVTokens: 2048, Settings: config.Settings{GenerationParams: defaults}})
+	defaults := settings.Params{BestOf: new(4), MaxOutputTokens: new(12), MaxInputTokens: new(200), StoppingWords: []string{"\n"}}
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 2048, Settings: settings.File{GenerationParams: defaults}})
 	history := toJSON(t, proseConversation(t, 0, 40, 8))
 	chaiverse := func(seed int) answer {
 		return h.post("/models/org/model/chat", fmt.Sprintf(`{"generation_params":{"seed":%d},%s`, seed, history[1:])).is(200)
@@ -89,7 +88,7 @@ func TestTheSameSeedGivesTheSameReplyOnEveryProtocol(t *testing.T) {
 }
 
 func TestOpenAIRoutesOnARealModel(t *testing.T) {
-	h := servingModel(t, boot.Options{Model: testmodel.Dir(), KVTokens: 2048, MaxContext: 64})
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 2048, MaxContext: 64})
 	h.post(completions, `{"prompt":"Once","ignore_eos":true}`).has("usage.completion_tokens", "16").has("choices.0.finish_reason", `"length"`)
 	h.post(chat, `{`+userSaysHi+`,"ignore_eos":true}`).has("usage.total_tokens", "64")
 
@@ -117,7 +116,7 @@ func TestOpenAIRoutesOnARealModel(t *testing.T) {
 }
 
 func TestPromptsOfOneBodyShareTheReplyLimit(t *testing.T) {
-	h := servingModel(t, boot.Options{Model: testmodel.Dir()})
+	h := servingModel(t, registry.Options{Model: testmodel.Dir()})
 	prompts := `[` + strings.Repeat(`"hi",`, 999) + `"hi"]`
 	h.post(completions, `{"prompt":`+prompts+`,"n":64,"max_tokens":40}`).is(400, "max_tokens: is 40, but may be at most 32")
 	h.post(predictV1, `{"instances":`+prompts+`,"parameters":{"best_of":64,"max_tokens":40}}`).is(400, "is 40, but may be at most 32")

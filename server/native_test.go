@@ -12,6 +12,7 @@ import (
 
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/settings"
 	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
 )
@@ -27,7 +28,7 @@ const (
 )
 
 var (
-	allParams = predict.Params{
+	allParams = settings.Params{
 		Temperature: new(0.0), TopP: new(0.9), MinP: new(0.05), TopK: new(-1), PresencePenalty: new(0.5), FrequencyPenalty: new(0.25),
 		RepetitionPenalty: new(1.1), StoppingWords: []string{"\n"}, MaxInputTokens: new(90), BestOf: new(3), MaxOutputTokens: new(8),
 		MinOutputTokens: new(2), Seed: new(int64(1<<53 + 1)), IgnoreEOS: new(false), Logprobs: new(1),
@@ -78,7 +79,7 @@ func TestPredictLeavesUnsetFieldsUnset(t *testing.T) {
 		GenerationParams: &borav1.GenerationParams{ClearStoppingWords: true},
 	})
 	must(t, err)
-	equal(t, h.only(), predict.Request{Input: predict.Input{Tokens: []int32{}}, Params: predict.Params{StoppingWords: []string{}}})
+	equal(t, h.only(), predict.Request{Input: predict.Input{Tokens: []int32{}}, Params: settings.Params{StoppingWords: []string{}}})
 }
 
 func TestPredictStreamAddsUpToTheReply(t *testing.T) {
@@ -115,7 +116,7 @@ func TestScore(t *testing.T) {
 	h := servingFake(t, Config{})
 	reply, err := h.bora.Score(t.Context(), &borav1.ScoreRequest{Texts: []string{"a", "abc"}})
 	must(t, err)
-	equal(t, reply.Scores, []float64{1, 3})
+	equal(t, reply.Scores, []float64{2, 4})
 	equal(t, reply.Logits[1].Values, []float64{-1, 3})
 	_, err = h.bora.Score(t.Context(), &borav1.ScoreRequest{})
 	failsWith(t, err, codes.FailedPrecondition, "--reward-model")

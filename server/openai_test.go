@@ -7,8 +7,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"bora/internal/invalid"
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/settings"
 )
 
 const (
@@ -32,7 +34,7 @@ func TestCompletionSettings(t *testing.T) {
 	equal(t, h.only(), want)
 
 	h.post(completions, `{"prompt":"hi","stop":[],"seed":-1,"max_tokens":30,"max_completion_tokens":40,"truncate_prompt_tokens":-1}`).is(200)
-	equal(t, h.only().Params, predict.Params{StoppingWords: []string{}, Seed: new(int64(-1)), MaxOutputTokens: new(40), MaxInputTokens: new(60), BestOf: new(1)})
+	equal(t, h.only().Params, settings.Params{StoppingWords: []string{}, Seed: new(int64(-1)), MaxOutputTokens: new(40), MaxInputTokens: new(60), BestOf: new(1)})
 }
 
 func TestARequestCarriesItsTruncateStep(t *testing.T) {
@@ -227,13 +229,13 @@ func TestBadOpenAIRequestsNameTheField(t *testing.T) {
 
 func TestServiceFaultsUseEachProtocolsSpelling(t *testing.T) {
 	h := servingFake(t, Config{})
-	h.model.failWith(&predict.InvalidError{Field: "min_output_tokens", Reason: "is above max_output_tokens"})
+	h.model.failWith(&invalid.Error{Field: "min_output_tokens", Reason: "is above max_output_tokens"})
 	h.post(completions, `{"prompt":"hi"}`).is(400, "min_tokens: is above max_tokens")
 	h.post(chat, `{`+userSaysHi+`,"max_completion_tokens":1,"stream":true}`).is(400, "min_tokens: is above max_completion_tokens")
 	h.post(predictV1, `{"instances":["hi"],"parameters":{"max_tokens":1}}`).is(400, "min_output_tokens: is above max_tokens")
 	h.post(predictV1, `{"instances":["hi"]}`).is(400, "min_output_tokens: is above max_output_tokens")
 
-	h.model.failWith(&predict.InvalidError{Field: "text", Reason: "the text is too long"})
+	h.model.failWith(&invalid.Error{Field: "text", Reason: "the text is too long"})
 	h.post(completions, `{"prompt":"hi"}`).is(400, "prompt: the text is too long")
 	h.post(predictV1, `{"instances":["hi"]}`).is(400, "instances[0]: ")
 	h.post("/v2/models/org/model/generate", `{"text_input":"hi"}`).is(400, "text_input: ")

@@ -8,10 +8,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"bora/internal/boot"
-	"bora/internal/config"
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/registry"
+	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	borav1 "bora/proto/bora/v1"
 	"bora/quant"
@@ -30,14 +30,14 @@ func TestClassify(t *testing.T) {
 
 func TestALoneClassifierRanksForAnotherServer(t *testing.T) {
 	classifier := testmodel.Fixture("mistral-classifier")
-	alone := servingModel(t, boot.Options{Model: classifier, Profile: quant.None, KVTokens: 256})
+	alone := servingModel(t, registry.Options{Model: classifier, Profile: quant.None, KVTokens: 256})
 	alone.post(completions, `{"prompt":"hi"}`).is(400, "/classify")
 	alone.post("/classify", `{"input":"`+strings.Repeat("a b ", 200)+`"}`).is(400, "input: ")
 	_, err := alone.bora.Predict(t.Context(), textRequest("hi", nil))
 	failsWith(t, err, codes.FailedPrecondition, "generates no text")
 
 	ask := func(rewardModel string) answer {
-		h := servingModel(t, boot.Options{Model: testmodel.Dir(), Profile: quant.None, KVTokens: 256, RewardModel: rewardModel})
+		h := servingModel(t, registry.Options{Model: testmodel.Dir(), Profile: quant.None, KVTokens: 256, RewardModel: rewardModel})
 		return h.post(completions, `{"prompt":"The","n":3,"seed":1,"max_tokens":4,"return_scores":true}`).is(200)
 	}
 	equal(t, ask(alone.url+"/classify").has("ranked_by", `"service"`).at("choices"), ask(classifier).has("ranked_by", `"classifier"`).at("choices"))
@@ -64,7 +64,7 @@ func TestReturnScores(t *testing.T) {
 
 func TestPruneOnEveryProtocol(t *testing.T) {
 	h := servingFake(t, Config{})
-	for cuts, want := range map[string][]predict.Cut{`[{"after_tokens":16,"keep":4}]`: {{AfterTokens: 16, Keep: 4}}, `[]`: {}, `null`: nil} {
+	for cuts, want := range map[string][]settings.Cut{`[{"after_tokens":16,"keep":4}]`: {{AfterTokens: 16, Keep: 4}}, `[]`: {}, `null`: nil} {
 		setting := `"prune":` + cuts
 		for path, body := range map[string]string{
 			completions:                     `"prompt":"hi",` + setting,
@@ -101,23 +101,24 @@ func TestAChatOverGRPC(t *testing.T) {
 }
 
 func TestRepliesSayWhatWasDropped(t *testing.T) {
-	h := servingModel(t, boot.Options{Model: testmodel.Dir(), MaxContext: 64, KVTokens: 256})
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), MaxContext: 64, KVTokens: 256})
 	const line = `"the light of the sun and of the moon and of the stars"`
 	const messages = `"messages":[{"role":"user","content":` + line + `},{"role":"assistant","content":` + line + `},{"role":"user","content":"hi"}]`
 	h.post(chat, `{`+messages+`,"max_tokens":1}`).is(200).has("dropped_messages", "null")
 	h.post(chat, `{`+messages+`,"max_tokens":50}`).is(200).has("dropped_messages", "2")
 	h.post(chat, `{`+messages+`,"max_tokens":50,"stream":true}`).events()[0].has("dropped_messages", "2")
-	h.post("/models/org/model/chat", `{"chat_history":[{"sender":"Al","message":`+line+`},{"sender":"Al","message":"hi"}],"generation_params":{"max_tokens":52}}`).
+	h.post("/models/org/model/chat", `{"chat_history":[{"sender":"Al","message":`+line+`},{"sender":"Al","message":"hi"}],"generation_params":{"max_tokens":46}}`).
 		is(200).has("dropped_messages", "1")
 
-	h.post(completions, `{"prompt":"The","n":3,"max_tokens":4,"ignore_eos":true,"prune":[{"after_tokens":2,"keep":1}]}`).
-		is(200, `"pruned"`, `"length"`).has("usage.completion_tokens", "8")
+	const cut = `"prompt":"The","max_tokens":4,"ignore_eos":true,"prune":[{"after_tokens":2,"keep":1}]`
+	h.post(completions, `{`+cut+`,"n":3}`).is(400, "prune[0].keep")
+	h.post(completions, `{`+cut+`,"best_of":3}`).is(200, `"length"`).has("usage.completion_tokens", "8")
 	h.get("/metrics").is(200, "bora_pruned_candidates_total 2")
 }
 
 func TestEchoAndPromptLogprobs(t *testing.T) {
-	defaults := predict.Params{MaxInputTokens: new(30)}
-	h := servingModel(t, boot.Options{Model: testmodel.Dir(), MaxContext: 64, KVTokens: 256, Settings: config.Settings{GenerationParams: defaults}})
+	defaults := settings.Params{MaxInputTokens: new(30)}
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), MaxContext: 64, KVTokens: 256, Settings: settings.File{GenerationParams: defaults}})
 	list := func(a answer, path string) []any { return a.at(path).([]any) }
 
 	// The logprobs of sampled tokens must come back when those tokens are the prompt.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"bora/internal/predict"
+	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -30,7 +30,7 @@ func TestEveryProtocolTakesACacheSalt(t *testing.T) {
 	equal(t, h.only().CacheSalt, "12")
 }
 
-func paramsOf(t *testing.T, text string) (params predict.Params) {
+func paramsOf(t *testing.T, text string) (params settings.Params) {
 	t.Helper()
 	must(t, json.Unmarshal([]byte(text), &params))
 	return params
@@ -38,11 +38,11 @@ func paramsOf(t *testing.T, text string) (params predict.Params) {
 
 func TestEveryProtocolTakesEverySetting(t *testing.T) {
 	h := servingFake(t, Config{})
-	samples := map[predict.Kind]string{
-		predict.Number: "0.5", predict.Whole: "3", predict.Seed: "7", predict.Switch: "true",
-		predict.Texts: `["a"]`, predict.Cuts: `[{"after_tokens":2,"keep":1}]`,
+	samples := map[settings.Kind]string{
+		settings.Number: "0.5", settings.Whole: "3", settings.Seed: "7", settings.Switch: "true",
+		settings.Texts: `["a"]`, settings.Cuts: `[{"after_tokens":2,"keep":1}]`,
 	}
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		sample := samples[setting.Kind]
 		want := paramsOf(t, fmt.Sprintf("{%q:%s}", setting.Name, sample))
 		check := func(path, body string) {
@@ -102,7 +102,7 @@ func TestNothingOfSillyTavernsIsIgnored(t *testing.T) {
 
 func TestOtherServersSpellings(t *testing.T) {
 	h := servingFake(t, Config{})
-	for fields, want := range map[string]predict.Params{
+	for fields, want := range map[string]settings.Params{
 		`"custom_token_bans":"4,5","ban_eos_token":true`:                   {BannedTokens: []int32{4, 5}, BanEndTokens: true},
 		`"custom_token_bans":[4],"logit_bias":[[5,false],[6,-2]]`:          {BannedTokens: []int32{4, 5}, LogitBias: map[int32]float64{6: -2}},
 		`"do_sample":false,"temperature":0.7`:                              {Temperature: new(0.0)},

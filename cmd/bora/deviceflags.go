@@ -7,8 +7,8 @@ import (
 )
 
 // addDeviceFlags declares the flags that serve and doctor share.
-func addDeviceFlags(flags *pflag.FlagSet, options *backend.Options) {
-	flags.StringVar(&options.Device, "device", "auto", "auto, cpu, cuda or cuda:N")
+func addDeviceFlags(flags *pflag.FlagSet, device *string, options *backend.Switches) {
+	flags.StringVar(device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	flags.BoolVar(&options.NoGraphs, "no-graphs", false, "launch every GPU kernel instead of replaying graphs")
 	flags.BoolVar(&options.NoTuning, "no-tuning", false, "use fixed variants of Bora's own GPU kernels, and never load cuBLASLt")
 	flags.BoolVar(&options.NoInt8Copy, "no-int8-copy", false, "do not also keep q4 weights as int8 on a GPU that has the room")

@@ -37,7 +37,7 @@ func newDoctorCommand() *cobra.Command {
 		RunE: d.run,
 	}
 	flags := command.Flags()
-	addDeviceFlags(flags, &d.backend)
+	addDeviceFlags(flags, &d.backend.Device, &d.backend.Switches)
 	flags.BoolVar(&d.options.Small, "small", false, "use small shapes instead of Mistral's, as compute-sanitizer needs")
 	flags.BoolVar(&d.options.NoTiming, "no-timing", false, "only check: neither tune nor time")
 	flags.IntSliceVar(&d.options.Rows, "rows", nil, "the `sizes` of step for the products (default: 1 to 2048 on a card, 1 to 64 on the CPU)")

@@ -11,13 +11,14 @@ import (
 	"time"
 
 	"bora/internal/predict"
+	"bora/internal/settings"
 	"bora/server"
 )
 
 // echoService answers with its prompt, and passes on the settings that it got.
 type echoService struct {
 	predict.Service
-	params chan predict.Params
+	params chan settings.Params
 }
 
 func (echoService) Info() predict.Info   { return predict.Info{} }
@@ -56,14 +57,14 @@ func TestPredictCommand(t *testing.T) {
 	refused("such as 32:4", "--prune", "16", "hi")
 	refused("not UTF-8", "\xff")
 
-	service := echoService{params: make(chan predict.Params, 1)}
+	service := echoService{params: make(chan settings.Params, 1)}
 	time.AfterFunc(50*time.Millisecond, func() { ports.Ready(service) })
 	out, err := run("--wait", "1m", "--json", "--temperature", "0", "--best_of", "8", "--stop", "a,b", "--prune", "16:4", "-")
 	var reply struct{ Text string }
 	if err != nil || json.Unmarshal([]byte(out), &reply) != nil || reply.Text != "piped\n" {
 		t.Fatalf("got %q, %v", out, err)
 	}
-	want := predict.Params{Temperature: new(0.0), BestOf: new(8), StoppingWords: []string{"a,b"}, Prune: []predict.Cut{{AfterTokens: 16, Keep: 4}}}
+	want := settings.Params{Temperature: new(0.0), BestOf: new(8), StoppingWords: []string{"a,b"}, Prune: []settings.Cut{{AfterTokens: 16, Keep: 4}}}
 	if got := <-service.params; !reflect.DeepEqual(got, want) {
 		t.Errorf("the server got %+v, want %+v", got, want)
 	}

@@ -7,17 +7,17 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"bora/internal/predict"
 	"bora/internal/predict/predictpb"
+	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 )
 
 // addPredictParams defines a flag for each generation setting, and returns a function
 // that reads those that were given.
 func addPredictParams(flags *pflag.FlagSet) func() *borav1.GenerationParams {
-	var given, cleared predict.Params
+	var given, cleared settings.Params
 	var readers []func()
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		name, usage := setting.Flag, strings.ToLower(setting.Help[:1])+setting.Help[1:]
 		switch field := setting.Field(&given).(type) {
 		case **float64:
@@ -35,7 +35,7 @@ func addPredictParams(flags *pflag.FlagSet) func() *borav1.GenerationParams {
 			readers = append(readers, whenGiven(flags, flags.Bool, field, name, usage))
 		case *[]string:
 			flags.StringArrayVar(field, name, nil, usage+" (one `text` each time)")
-		case *[]predict.Cut:
+		case *[]settings.Cut:
 			flags.Func(name, usage+" (as `AFTER:KEEP`; may repeat)", func(value string) error {
 				cut, err := parseCut(value)
 				*field = append(*field, cut)
@@ -59,14 +59,14 @@ func addPredictParams(flags *pflag.FlagSet) func() *borav1.GenerationParams {
 	}
 }
 
-func parseCut(value string) (predict.Cut, error) {
+func parseCut(value string) (settings.Cut, error) {
 	afterText, keepText, _ := strings.Cut(value, ":")
 	after, afterErr := strconv.ParseInt(afterText, 10, 32)
 	keep, keepErr := strconv.ParseInt(keepText, 10, 32)
 	if afterErr != nil || keepErr != nil {
-		return predict.Cut{}, errors.New("give two whole numbers, such as 32:4")
+		return settings.Cut{}, errors.New("give two whole numbers, such as 32:4")
 	}
-	return predict.Cut{AfterTokens: int(after), Keep: int(keep)}, nil
+	return settings.Cut{AfterTokens: int(after), Keep: int(keep)}, nil
 }
 
 // whenGiven defines a flag, and returns a function that sets field if it was given.

@@ -10,30 +10,41 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"bora/internal/boot"
+	"bora"
 	"bora/internal/budget"
 	"bora/internal/calibration"
-	"bora/internal/config"
+	"bora/internal/registry"
 	"bora/internal/tracing"
-	"bora/quant"
 	"bora/server"
 )
 
 func init() { subcommands = append(subcommands, newServeCommand) }
 
 type serveFlags struct {
-	model                                boot.Options
-	server                               server.Config
-	profile, config, logFormat, logLevel string
-	loras                                []string
-	grace                                time.Duration
-	hostTokens                           func()
+	ref                 string
+	model               bora.Options
+	server              server.Config
+	logFormat, logLevel string
+	loras               []string
+	grace               time.Duration
+	readHostTokens      func()
 }
+
+// textFlag is a flag whose help shows its own placeholder.
+type textFlag struct {
+	value       *string
+	placeholder string
+}
+
+func (p textFlag) Set(value string) error { *p.value = value; return nil }
+func (p textFlag) String() string         { return *p.value }
+func (p textFlag) Type() string           { return p.placeholder }
 
 func newServeCommand() *cobra.Command {
 	var f serveFlags
@@ -53,33 +64,34 @@ func newServeCommand() *cobra.Command {
 	}
 	flags, m := command.Flags(), &f.model
 	flags.SortFlags = false
-	flags.StringVar(&m.Model, "model", "", "a folder, a hub id[@revision], an s3:// URL or synthetic:SHAPE")
-	flags.StringVar(&f.profile, "profile", "", "s0, q4 or none (default: the stored one, else s0)")
-	flags.Var(&m.Calibrate, "calibrate", calibration.Help)
+	flags.StringVar(&f.ref, "model", "", "a folder, a hub id[@revision], an s3:// URL or synthetic:SHAPE")
+	flags.StringVar(&m.Profile, "profile", "", "s0, q4 or none (default: the stored one, else s0)")
+	flags.Var(textFlag{&m.Calibrate, "FILE|off"}, "calibrate", calibration.Help)
 	flags.StringArrayVar(&f.loras, "lora", nil, "a PEFT LoRA `adapter` to merge: a folder or a hub id")
-	addAdapterFlags(flags, &m.Adapters)
+	addAdapterFlags(flags, m)
 	flags.StringVar(&m.Tokenizer, "tokenizer", "", "a tokenizer file or folder to use instead of the model's")
 	flags.StringVar(&m.ChatTemplate, "chat-template", "", "a Jinja file to use instead of the model's chat template")
-	flags.StringVar(&f.config, "config", "", "a JSON or YAML file of default settings (default: the model's bora_config.json)")
+	flags.StringVar(&m.Config, "config", "", "a JSON or YAML file of default settings and scorers, which wins over the model's bora_config.json")
 	flags.StringVar(&m.RewardModel, "reward-model", "", "what ranks candidates: a sequence classifier, a scoring service's URL, or logprob")
 	flags.StringVar(&m.RewardTemplate, "reward-template", "auto", "the chat template of the reward model's input: auto (a classifier's own, unless the config sets reward_formatter), off or a Jinja file")
-	flags.DurationVar(&m.RewardTimeout, "reward-timeout", 0, "how long a reply waits for scores (default: 5s for a service, 30s for a classifier)")
+	flags.DurationVar(&m.RewardTimeout, "reward-timeout", 0, "how long a scoring service may take (default: 5s)")
+	flags.StringVar(&m.RewardFallback, "reward-fallback", "", "logprob ranks by log-probability when a scorer without a floor fails (default: such a request gets 503)")
 
 	flags.StringArrayVar(&f.server.Names, "name", nil, "a name that the model answers to; may repeat, and * is any (default: --model and its last element)")
 	flags.StringVar(&f.server.HTTPAddr, "http", "127.0.0.1:8080", "the address for HTTP, which answers gRPC too")
 	flags.StringVar(&f.server.GRPCAddr, "grpc", "127.0.0.1:8081", "the address for gRPC")
 	addAccessFlags(flags, &f.server)
 
-	addDeviceFlags(flags, &m.Backend)
-	flags.IntVar(&m.Backend.Threads, "threads", 0, "CPU threads (default: as many as the process may use)")
+	addDeviceFlags(flags, &m.Device, &m.GPU)
+	flags.IntVar(&m.Threads, "threads", 0, "CPU threads (default: as many as the process may use)")
 	flags.IntVar(&m.MaxContext, "max-context", 0, "the most tokens in a prompt and its reply (default: the least of the model's, 32768 and the KV pool)")
 	flags.IntVar(&m.KVTokens, "kv-tokens", 0, "the KV pool's size in tokens (default: a GPU's free memory, or 32768 on the CPU)")
-	f.hostTokens = whenGiven(flags, flags.Int, &m.KVHostTokens, "kv-host-tokens", "the prefix cache's second tier, in host memory; 0 is off (default: on a GPU, half of the memory that the process may still use)")
-	flags.Var(&m.KV, "kv-cache", "the KV pool's precision (default: int8 for s0 and q4 on a GPU, unless the keys have a bias; else 16)")
+	f.readHostTokens = whenGiven(flags, flags.Int, &m.KVHostTokens, "kv-host-tokens", "the prefix cache's second tier, in host memory; 0 is off (default: on a GPU, half of the memory that the process may still use)")
+	flags.Var(textFlag{&m.KVCache, "int8|16"}, "kv-cache", "the KV pool's precision (default: int8 for s0 and q4 on a GPU, unless the keys have a bias; else 16)")
 	flags.IntVar(&m.StepRows, "step-rows", 0, "the most tokens in a step (default: by device)")
 	flags.IntVar(&m.MaxCandidates, "max-candidates", 0, "the most candidates that run at once (default: 1024, or as many as a step's rows allow)")
 	flags.BoolVar(&m.NoLevelling, "no-levelling", false, "let prompts fill a step, instead of spreading them over the steps")
-	flags.IntVar(&m.MaxQueue, "max-queue", boot.DefaultMaxQueue, "the most requests that may wait")
+	flags.IntVar(&m.MaxQueue, "max-queue", registry.DefaultMaxQueue, "the most requests that may wait")
 	flags.BoolVar(&m.NoPrefixCache, "no-prefix-cache", false, "compute every prompt afresh")
 	flags.StringVar(&m.Overlap, "overlap", "auto", "prepare each step while the device runs the one before: auto (on a GPU), on or off")
 
@@ -120,29 +132,19 @@ func (f *serveFlags) resolve(log io.Writer) (err error) {
 		return err
 	}
 	f.model.Progress = log
-	f.hostTokens()
+	f.readHostTokens()
 	// The back ends log through the default.
 	slog.SetDefault(f.model.Logger)
 	f.server.Logger, f.server.Version, f.server.APIKey = f.model.Logger, version, os.Getenv("BORA_API_KEY")
 	if len(f.server.Names) == 0 {
-		f.server.Names = slices.Compact([]string{f.model.Model, filepath.Base(f.model.Model)})
+		f.server.Names = slices.Compact([]string{f.ref, filepath.Base(f.ref)})
 	}
-	f.model.Adapters.BaseNames = f.server.Names
-	if f.profile != "" {
-		if f.model.Profile, err = quant.ParseProfile(f.profile); err != nil {
-			return err
-		}
+	f.model.Names = f.server.Names
+	if len(f.loras) > 1 {
+		return errors.New("--lora merges one adapter, and is given twice: --lora-modules NAME=SRC serves each under its own name")
 	}
-	if count := len(f.loras); count > 0 {
-		if f.model.LoRA = f.loras[count-1]; count > 1 {
-			f.model.Logger.Warn("--lora is given more than once, and only the last is merged: --lora-modules NAME=SRC serves each under its own name",
-				"merged", f.model.LoRA, "ignored", f.loras[:count-1])
-		}
-	}
-	if f.model.UseStoredSettings = f.config == ""; f.config != "" {
-		f.model.Settings, err = config.Load(f.config)
-	}
-	return err
+	f.model.LoRA = strings.Join(f.loras, "")
+	return nil
 }
 
 func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
@@ -167,7 +169,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
 		f.server.Logger.Warn("other machines can reach this server, and BORA_API_KEY is not set")
 	}
 
-	instance, err := boot.Start(ctx, f.model)
+	model, err := bora.Open(ctx, f.ref, f.model)
 	if err != nil {
 		if ctx.Err() != nil {
 			err = nil // Being told to stop while loading is no failure.
@@ -175,14 +177,14 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
 		return errors.Join(err, shutDown())
 	}
 	defer budget.BoundHeap()()
-	ports.Ready(instance)
+	model.ServeOn(ports)
 	f.server.Logger.Info("ready", "took", time.Since(started).Round(time.Millisecond))
 
 	select {
 	case <-ctx.Done():
-	case <-instance.Stopped():
+	case <-model.Stopped():
 	}
-	return errors.Join(shutDown(), instance.Close())
+	return errors.Join(shutDown(), model.Close())
 }
 
 func isLoopback(address string) bool {

@@ -18,17 +18,22 @@ type Options struct {
 	Device string
 	// Threads is for the CPU; 0 means as many as the process may use.
 	Threads int
-	// NoGraphs makes the GPU launch every kernel instead of replaying graphs.
-	NoGraphs bool
-	// NoTiming makes the GPU use its default products: nothing is timed, and no choice
-	// is read or saved. Any variant can still be forced.
+	Switches
+	// NoTiming makes the GPU use its default products, as NoTuning does, but any variant can still be forced.
 	NoTiming bool
-	// NoTuning does the same, and never loads cuBLASLt.
+	// KVTokens is the size of a KV pool that an int8 copy of the weights must leave room for, or 0.
+	KVTokens int
+}
+
+// Switches turn a GPU's fast paths off or on.
+type Switches struct {
+	// NoGraphs launches every kernel instead of replaying graphs.
+	NoGraphs bool
+	// NoTuning uses the default products: nothing is timed, no choice is read or saved, and
+	// cuBLASLt is never loaded.
 	NoTuning bool
 	// NoInt8Copy keeps the GPU from holding q4 weights also as int8.
 	NoInt8Copy bool
-	// KVTokens is the size of a KV pool that such a copy must leave room for, or 0.
-	KVTokens int
 	// Activations is 16 or 32: the bits in which the GPU passes activations between kernels. 0 means 16.
 	Activations int
 	// WGMMA says when the GPU may use Hopper's wgmma product: on, off, or auto, which

@@ -24,6 +24,9 @@ type Budget struct {
 	// most is all that one request counts for, so that it always fits alone.
 	most int64
 
+	// overdraft is held by the one piece of insisting work that may exceed the limit.
+	overdraft sync.Mutex
+
 	mu   sync.Mutex
 	held int64
 }
@@ -76,24 +79,61 @@ func (a *Account) Refused() bool {
 	return a.refused
 }
 
-// change adds to the account's shares, and raises what it expects to hold.
-func (a *Account) change(more, expected int64) error {
+// change adds to the account's shares, and raises what it expects to hold. It returns false,
+// having changed nothing, if that would exceed the budget and is not forced.
+func (a *Account) change(more, expected int64, forced bool) bool {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if a.closed {
-		return nil
+		return true
 	}
 	expected = max(expected, a.expected)
 	counted := min(max(a.shares+more, expected), b.most)
 	held := b.held - a.counted + counted
-	if counted > a.counted && (held > b.limit || counted > smallBytes && held+counted/4 > b.largeLimit) {
-		a.refused = true
-		a.end(ErrExhausted)
-		return ErrExhausted
+	if !forced && counted > a.counted && (held > b.limit || counted > smallBytes && held+counted/4 > b.largeLimit) {
+		return false
 	}
 	a.shares, a.expected, a.counted, b.held = a.shares+more, expected, counted, held
-	return nil
+	return true
+}
+
+// charge changes the context's account, if it has one, or ends its request.
+func charge(ctx context.Context, more, expected int64) error {
+	a, ok := ctx.Value(accountKey{}).(*Account)
+	if !ok || a.change(more, expected, false) {
+		return nil
+	}
+	if work, ok := ctx.Value(insistenceKey{}).(*insistence); ok {
+		if work.overdrawn == nil {
+			work.overdrawn = a.budget
+			a.budget.overdraft.Lock()
+		}
+		a.change(more, expected, true)
+		return nil
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	a.refused = true
+	a.end(ErrExhausted)
+	return ErrExhausted
+}
+
+type insistenceKey struct{}
+
+// insistence has the budget whose overdraft it holds, or nil.
+type insistence struct{ overdrawn *Budget }
+
+// Insist returns a context that is never refused, for work that must not fail, and that gives its
+// memory back before done without waiting for anything. Where the budget is full, such pieces of
+// work take turns, so it is exceeded by one of them at most. The context belongs to one goroutine.
+func Insist(ctx context.Context) (_ context.Context, done func()) {
+	work := &insistence{}
+	return context.WithValue(ctx, insistenceKey{}, work), func() {
+		if work.overdrawn != nil {
+			work.overdrawn.overdraft.Unlock()
+		}
+	}
 }
 
 // Share is one part of what a request holds, until it is released or the account is
@@ -105,10 +145,8 @@ func (s *Share) Resize(ctx context.Context, bytes int) error {
 	if bytes > s.bytes && ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if a, ok := ctx.Value(accountKey{}).(*Account); ok {
-		if err := a.change(int64(bytes-s.bytes), 0); err != nil {
-			return err
-		}
+	if err := charge(ctx, int64(bytes-s.bytes), 0); err != nil {
+		return err
 	}
 	s.bytes = bytes
 	return nil
@@ -132,8 +170,5 @@ func Take(ctx context.Context, bytes int) error { return new(Share).Resize(ctx, 
 // Expect says that the request's shares will come to bytes, so that it is refused
 // now, if at all, and not with half of its work done.
 func Expect(ctx context.Context, bytes int) error {
-	if a, ok := ctx.Value(accountKey{}).(*Account); ok {
-		return a.change(0, int64(bytes))
-	}
-	return nil
+	return charge(ctx, 0, int64(bytes))
 }

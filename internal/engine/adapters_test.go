@@ -39,11 +39,11 @@ func TestAdaptersShareStepsButNotPages(t *testing.T) {
 	}
 	r.drain()
 	for i, j := range jobs {
-		request := *j.call.request
+		request := *generationOf(j).request
 		if order[i] > 0 {
 			request.Prompt = slices.Concat(order[i:i+1], request.Prompt)
 		}
-		checkAgainstSolo(t, request, j.call.whole())
+		checkAgainstSolo(t, request, generationOf(j).whole())
 	}
 	if mixed != 3 || loads != 3 || jobs[4].cachedTokens != 0 {
 		t.Errorf("%d models in a step, %d loads, and %d cached tokens", mixed, loads, jobs[4].cachedTokens)

@@ -26,7 +26,7 @@ func TestCensoredRepliesGoBackAndRepeat(t *testing.T) {
 			j := r.start(request)
 			streamed := make([][]int32, request.Candidates)
 			for r.step() {
-				pieces, _ := j.call.unreported()
+				pieces, _ := generationOf(j).unreported()
 				for _, piece := range pieces {
 					streamed[piece.Candidate] = append(streamed[piece.Candidate], tokenIDs(piece.Tokens)...)
 				}
@@ -69,7 +69,7 @@ func TestAReplyEndsWhenEverythingIsBanned(t *testing.T) {
 	request.Censor = func(reply []int32) (int, bool) { return max(len(reply)-3, 0), len(reply) > 4 }
 	j := r.start(request)
 	r.drain()
-	if got := j.call.whole(); !slices.Equal(lengths(got), []int{3, 3}) || got[0].Finish != Length || r.scheduler.steps > 300 {
+	if got := generationOf(j).whole(); !slices.Equal(lengths(got), []int{3, 3}) || got[0].Finish != Length || r.scheduler.steps > 300 {
 		t.Errorf("got %v after %d steps", got, r.scheduler.steps)
 	}
 }

@@ -2,46 +2,65 @@ package engine
 
 import (
 	"context"
-	"errors"
+	"slices"
+	"time"
+
+	"bora/internal/device"
 )
 
-// Classify returns the classifier's logits for each text. The tokens with which
+// Texts run as one job if their common start is at least this part of their tokens. Otherwise
+// each waits for its own turn, and so counts in the queue.
+const sharedPartOfTexts = 8
+
+// Classify returns the logits of the lane's model for each text. The tokens with which
 // the texts all begin are computed once.
-func (e *Engine) Classify(ctx context.Context, client Client, texts [][]int32) ([][]float32, error) {
-	if e.classifier == nil {
-		return nil, errors.New("the engine has no classifier")
+func (l *Lane) Classify(ctx context.Context, client Client, texts [][]int32) ([][]float32, error) {
+	shared, tokens := commonPrefix(texts), 0
+	for _, text := range texts {
+		tokens += len(text)
 	}
+	together := l.model.Limits.Outputs
+	if sharedPartOfTexts*shared*len(texts) < tokens {
+		together = 1
+	}
+	client.Siblings = max(client.Siblings, 1) * ((len(texts) + together - 1) / together)
 	scores := make([][]float32, len(texts))
 	var jobs []*job
-	if shared := commonPrefix(texts); shared > 0 {
-		jobs = append(jobs, newClassifyJob(client, texts, shared, scores))
-	} else {
-		client.Siblings = max(client.Siblings, 1) * len(texts)
-		for i, text := range texts {
-			jobs = append(jobs, newClassifyJob(client, texts[i:i+1], len(text), scores[i:i+1]))
-		}
+	for some := range slices.Chunk(texts, together) {
+		jobs = append(jobs, newClassifyJob(client, some, scores[len(jobs)*together:]))
 	}
-	if err := e.submit(e.classifier, jobs...); err != nil {
+	if err := l.enqueue(client, jobs...); err != nil {
 		return nil, err
 	}
-	defer e.withdraw(e.classifier, jobs...)
+	defer l.withdraw(jobs...)
 	for _, j := range jobs {
-		if err := e.await(ctx, j.call); err != nil {
+		if err := l.await(ctx, j); err != nil {
 			return nil, err
 		}
 	}
 	return scores, nil
 }
 
+// classification is the reader that keeps each sequence's logits.
+type classification [][]float32
+
+func (classification) describe(output *device.Output, _ *sequence) { output.Want = device.WantScores }
+
+func (c classification) take(l *Lane, t target, sample device.Sample, _ time.Time) {
+	c[t.sequence.index] = slices.Clone(sample.Scores)
+	l.scheduler.finish(t.sequence)
+	l.settle(t.job, nil)
+}
+
 // newClassifyJob treats the texts' ends as sequences that were preempted just
 // before their last output.
-func newClassifyJob(client Client, texts [][]int32, shared int, scores [][]float32) *job {
-	ends := make([][]int32, len(texts))
+func newClassifyJob(client Client, texts [][]int32, scores classification) *job {
+	shared, ends := commonPrefix(texts), make([][]int32, len(texts))
 	for i, text := range texts {
 		ends[i] = text[shared:]
 	}
 	j := newJob(texts[0][:shared], ends, 1, client.Siblings, tenancy{salt: client.CacheSalt})
-	j.call = &call{scores: scores, news: make(chan struct{}, 1)}
+	j.reader = scores
 	return j
 }
 

@@ -1,5 +1,5 @@
 // Package engine batches requests onto a device: the scheduler, the KV pages,
-// the prefix cache and the step loop.
+// the prefix cache and the step loop. Each model has a Lane, and they take turns.
 //
 // One goroutine, locked to its thread, calls Run and owns the device. It never
 // waits for a client. Any goroutine may call the other methods.
@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +26,8 @@ var (
 
 // Model is a prepared runner with its pages allocated.
 type Model struct {
+	// Name is that of its lane.
+	Name   string
 	Runner device.Runner
 	// Host is nil unless Limits has HostPages.
 	Host   device.HostPool
@@ -33,11 +36,8 @@ type Model struct {
 
 // Config describes an Engine.
 type Config struct {
-	// Generator may be left out, if there is a Classifier.
-	Generator Model
-	// Classifier may be nil. It takes turns with the generator on the device.
-	Classifier *Model
-	// MaxQueue bounds the requests that wait for each model.
+	Models []Model
+	// MaxQueue bounds the requests that wait in all lanes together.
 	MaxQueue int
 	// Overlap plans each step while the device runs the one before. A
 	// sequence that stops then costs one more token, which is dropped.
@@ -47,8 +47,9 @@ type Config struct {
 	StepTimeout time.Duration
 }
 
-// Stats are the gauges and running totals of the generator, or of a classifier alone.
+// Stats are the gauges and running totals of a lane.
 type Stats struct {
+	Name             string
 	Running, Waiting int
 	// PagesInUse leaves out pages that only the prefix cache holds.
 	PagesInUse, Pages                           int
@@ -64,15 +65,11 @@ type Stats struct {
 
 // Engine runs the requests of many goroutines in shared steps.
 type Engine struct {
-	config                Config
-	generator, classifier *lane
-	lanes                 []*lane
+	config Config
+	lanes  []*Lane
 
-	// mu guards each lane's inbox, stats and excluded.
-	mu    sync.Mutex
-	stats Stats
-	// excluded holds the totals that Stats leaves out.
-	excluded Stats
+	// mu guards what each lane shares with its callers.
+	mu sync.Mutex
 	// wake tells an idle loop that an inbox has changed.
 	wake chan struct{}
 
@@ -84,18 +81,17 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{config: config, wake: make(chan struct{}, 1)}
 	e.life, e.stop = context.WithCancelCause(context.Background())
-	addLane := func(model Model) *lane {
-		e.lanes = append(e.lanes, newLane(model, !config.NoPrefixCache, config.Overlap))
-		return e.lanes[len(e.lanes)-1]
+	for _, model := range config.Models {
+		l := newLane(model, !config.NoPrefixCache, config.Overlap)
+		l.engine, l.shared.stats = e, l.stats()
+		e.lanes = append(e.lanes, l)
 	}
-	if config.Generator.Runner != nil {
-		e.generator = addLane(config.Generator)
-	}
-	if config.Classifier != nil {
-		e.classifier = addLane(*config.Classifier)
-	}
-	e.stats = e.lanes[0].stats()
 	return e
+}
+
+// Lane returns the lane of one of the Config's models.
+func (e *Engine) Lane(name string) *Lane {
+	return e.lanes[slices.IndexFunc(e.lanes, func(l *Lane) bool { return l.model.Name == name })]
 }
 
 // Run serves requests until ctx ends, and then returns nil, or until the device
@@ -120,7 +116,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	return nil
 }
 
-// turn advances each model by a step, and reports whether any had work.
+// turn advances each lane by a step, and reports whether any had work.
 func (e *Engine) turn() (busy bool, err error) {
 	if timeout := e.config.StepTimeout; timeout > 0 {
 		watchdog := time.AfterFunc(timeout, func() {
@@ -140,8 +136,7 @@ func (e *Engine) turn() (busy bool, err error) {
 		busy = busy || advanced
 
 		e.mu.Lock()
-		l.inbox.waiting = len(l.scheduler.waiting)
-		e.stats = e.lanes[0].stats()
+		l.shared.stats = l.stats()
 		e.mu.Unlock()
 		// After the gauges, so that a caller that has its reply sees its pages freed.
 		l.notifyCallers()
@@ -161,68 +156,39 @@ func (e *Engine) Stopped() <-chan struct{} { return e.life.Done() }
 // Err is nil while the engine serves, and afterwards says why it stopped.
 func (e *Engine) Err() error { return context.Cause(e.life) }
 
-// Stats returns the figures as of the last step.
-func (e *Engine) Stats() Stats {
+// Stats returns each lane's figures as of its last step, in the order of the Config's models.
+func (e *Engine) Stats() (all []Stats) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	stats := e.stats
-	stats.Waiting += len(e.lanes[0].inbox.arrivals)
-	stats.PromptTokens -= e.excluded.PromptTokens
-	stats.GeneratedTokens -= e.excluded.GeneratedTokens
-	return stats
+	for _, l := range e.lanes {
+		stats := l.shared.stats
+		stats.Waiting = l.backlog()
+		stats.PromptTokens -= l.shared.excluded.PromptTokens
+		stats.GeneratedTokens -= l.shared.excluded.GeneratedTokens
+		all = append(all, stats)
+	}
+	return all
 }
 
 // ExcludeWarmUp keeps the tokens so far out of Stats.
 func (e *Engine) ExcludeWarmUp() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.excluded = e.stats
+	for _, l := range e.lanes {
+		l.shared.excluded = l.shared.stats
+	}
 }
 
-// submit queues all of the jobs or none.
-func (e *Engine) submit(l *lane, jobs ...*job) error {
-	for _, j := range jobs {
-		if err := l.checkFits(j); err != nil {
-			return err
-		}
+// checkRoom counts every lane's backlog, since a new request will need them all.
+func (e *Engine) checkRoom() error {
+	waiting := 0
+	for _, l := range e.lanes {
+		waiting += l.backlog()
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if l.inbox.waiting+len(l.inbox.arrivals) >= e.config.MaxQueue {
-		return fmt.Errorf("%w: %d requests are waiting", ErrQueueFull, e.config.MaxQueue)
+	if waiting >= e.config.MaxQueue {
+		return fmt.Errorf("%w: %d requests are waiting", ErrQueueFull, waiting)
 	}
-	l.inbox.arrivals = append(l.inbox.arrivals, jobs...)
-	signal(e.wake)
 	return nil
-}
-
-// withdraw frees what the jobs hold before the next step. A finished job holds nothing.
-func (e *Engine) withdraw(l *lane, jobs ...*job) {
-	e.order(l, func(s *scheduler) {
-		for _, j := range jobs {
-			s.cancel(j)
-		}
-	})
-}
-
-// order has the loop do something before it plans the lane's next step.
-func (e *Engine) order(l *lane, do func(*scheduler)) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	l.inbox.orders = append(l.inbox.orders, do)
-	signal(e.wake)
-}
-
-// await blocks until the loop has news for a call.
-func (e *Engine) await(ctx context.Context, c *call) error {
-	select {
-	case <-c.news:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-e.life.Done():
-		return e.Err()
-	}
 }
 
 // signal leaves a token in a channel of capacity 1, and never blocks.

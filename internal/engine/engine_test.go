@@ -20,7 +20,7 @@ var testLimits = Limits{Rows: 64, Outputs: 32, Pages: 600}
 func startEngine(t *testing.T, configure func(*Config, *fakeRunner)) *Engine {
 	runner := newFakeRunner(testLimits)
 	runner.onSubmit = func(*device.Batch) error { time.Sleep(time.Second); return nil }
-	config := Config{Generator: Model{Runner: runner, Limits: testLimits}, MaxQueue: 100, Overlap: true}
+	config := Config{Models: []Model{{Name: "generator", Runner: runner, Limits: testLimits}}, MaxQueue: 100, Overlap: true}
 	if configure != nil {
 		configure(&config, runner)
 	}
@@ -40,7 +40,7 @@ func TestConcurrentStreamsAddUpToTheirResults(t *testing.T) {
 				request := newRequest(seed, 40, 4, 30)
 				request.EndTokens = []int32{7}
 				streamed := make([]Piece, 4)
-				result, err := e.Generate(t.Context(), request, func(piece Piece) error {
+				result, err := e.Lane("generator").Generate(t.Context(), request, func(piece Piece) error {
 					whole := &streamed[piece.Candidate]
 					whole.Tokens, whole.Finish = append(whole.Tokens, piece.Tokens...), piece.Finish
 					return nil
@@ -54,7 +54,7 @@ func TestConcurrentStreamsAddUpToTheirResults(t *testing.T) {
 			})
 		}
 		clients.Wait()
-		if stats := e.Stats(); stats.PagesInUse != 0 || stats.PromptTokens != 800 {
+		if stats := e.Stats()[0]; stats.PagesInUse != 0 || stats.PromptTokens != 800 {
 			t.Errorf("got %+v", stats)
 		}
 	})
@@ -65,12 +65,12 @@ func TestHangUpFreesPagesWithinTwoSteps(t *testing.T) {
 		e := startEngine(t, nil)
 		ctx, cancel := context.WithTimeout(t.Context(), 20500*time.Millisecond)
 		defer cancel()
-		if _, err := e.Generate(ctx, newRequest(1, 40, 4, 2000), nil); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := e.Lane("generator").Generate(ctx, newRequest(1, 40, 4, 2000), nil); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("got %v", err)
 		}
-		before := e.Stats()
+		before := e.Stats()[0]
 		time.Sleep(time.Minute)
-		if after := e.Stats(); before.PagesInUse == 0 || after.PagesInUse != 0 || after.Steps > before.Steps+2 {
+		if after := e.Stats()[0]; before.PagesInUse == 0 || after.PagesInUse != 0 || after.Steps > before.Steps+2 {
 			t.Errorf("went from %+v to %+v", before, after)
 		}
 	})
@@ -80,11 +80,11 @@ func TestStalledReaderBlocksNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := startEngine(t, nil)
 		request := newRequest(1, 40, 4, 50)
-		result, err := e.Generate(t.Context(), request, func(Piece) error {
-			if _, err := e.Generate(t.Context(), newRequest(2, 40, 4, 100), nil); err != nil {
+		result, err := e.Lane("generator").Generate(t.Context(), request, func(Piece) error {
+			if _, err := e.Lane("generator").Generate(t.Context(), newRequest(2, 40, 4, 100), nil); err != nil {
 				return err
 			}
-			if stats := e.Stats(); stats.PagesInUse != 0 {
+			if stats := e.Stats()[0]; stats.PagesInUse != 0 {
 				t.Errorf("the stalled request still runs: %+v", stats)
 			}
 			return nil
@@ -102,7 +102,7 @@ func TestFullQueueRefusesAtOnce(t *testing.T) {
 		errs := make(chan error, 4)
 		for seed := range uint64(4) {
 			go func() {
-				_, err := e.Generate(t.Context(), newRequest(seed, 10, 32, 50), nil)
+				_, err := e.Lane("generator").Generate(t.Context(), newRequest(seed, 10, 32, 50), nil)
 				errs <- err
 			}()
 			time.Sleep(3 * time.Second)
@@ -124,7 +124,7 @@ func TestDeviceTroubleStopsTheEngine(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			e := startEngine(t, func(c *Config, r *fakeRunner) { c.StepTimeout, r.onSubmit = time.Minute, onSubmit })
 			for range 2 {
-				if _, err := e.Generate(t.Context(), newRequest(1, 10, 1, 5), nil); !errors.Is(err, ErrStopped) || !strings.Contains(err.Error(), want) {
+				if _, err := e.Lane("generator").Generate(t.Context(), newRequest(1, 10, 1, 5), nil); !errors.Is(err, ErrStopped) || !strings.Contains(err.Error(), want) {
 					t.Errorf("got %v, want %q", err, want)
 				}
 			}
@@ -133,28 +133,24 @@ func TestDeviceTroubleStopsTheEngine(t *testing.T) {
 	}
 }
 
-type panickingText struct{ noText }
-
-func (panickingText) Add(int32, bool) (string, bool) { panic("broken decoder") }
-
 func TestPanicFailsOnlyItsRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := startEngine(t, nil)
 		request := newRequest(1, 10, 3, 5)
-		request.NewText = func() Text { return panickingText{} }
-		if _, err := e.Generate(t.Context(), request, nil); err == nil || !strings.Contains(err.Error(), "broken decoder") {
+		request.NewStopper = func() Stopper { return func(int32, bool) bool { panic("broken decoder") } }
+		if _, err := e.Lane("generator").Generate(t.Context(), request, nil); err == nil || !strings.Contains(err.Error(), "broken decoder") {
 			t.Errorf("got %v", err)
 		}
-		if _, err := e.Generate(t.Context(), newRequest(2, 10, 3, 5), nil); err != nil || e.Stats().PagesInUse != 0 {
-			t.Errorf("got %v with %+v", err, e.Stats())
+		if _, err := e.Lane("generator").Generate(t.Context(), newRequest(2, 10, 3, 5), nil); err != nil || e.Stats()[0].PagesInUse != 0 {
+			t.Errorf("got %v with %+v", err, e.Stats()[0])
 		}
 	})
 }
 
 func TestRequestThatCannotRunIsRefused(t *testing.T) {
-	e := New(Config{Generator: Model{Runner: newFakeRunner(testLimits), Limits: testLimits}, MaxQueue: 1})
+	e := New(Config{Models: []Model{{Name: "generator", Runner: newFakeRunner(testLimits), Limits: testLimits}}, MaxQueue: 1})
 	for _, request := range []Request{newRequest(1, 0, 1, 1), newRequest(1, 1, 33, 1), newRequest(1, 1, 1, 0), newRequest(1, 9000, 1, 600)} {
-		if _, err := e.Generate(t.Context(), request, nil); err == nil {
+		if _, err := e.Lane("generator").Generate(t.Context(), request, nil); err == nil {
 			t.Errorf("accepted %d tokens, %d candidates and %d more", len(request.Prompt), request.Candidates, request.MaxTokens)
 		}
 	}
@@ -164,7 +160,7 @@ func TestClassifyComputesTheContextOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		classifier := newFakeClassifier(testLimits)
 		e := startEngine(t, func(c *Config, _ *fakeRunner) {
-			c.Classifier = &Model{Runner: classifier, Limits: testLimits}
+			c.Models = append(c.Models, Model{Name: "classifier", Runner: classifier, Limits: testLimits})
 		})
 		context := newRequest(1, 100, 1, 1).Prompt
 		for wantRows, texts := range map[int][][]int32{
@@ -172,7 +168,7 @@ func TestClassifyComputesTheContextOnce(t *testing.T) {
 			3 + 1:        {{1, 2, 3}, {4}},
 		} {
 			classifier.rows = 0
-			scores, err := e.Classify(t.Context(), Client{}, texts)
+			scores, err := e.Lane("classifier").Classify(t.Context(), Client{}, texts)
 			if err != nil || classifier.rows != wantRows {
 				t.Fatalf("got %v after %d rows, want %d", err, classifier.rows, wantRows)
 			}
@@ -191,7 +187,7 @@ func TestPromptLogprobsOfACachedPrompt(t *testing.T) {
 		for _, request := range []Request{newRequest(1, 300, 2, 5), newRequest(1, 300, 32, 0), newRequest(1, 1, 1, 0)} {
 			request.PromptLogprobs = true
 			pieces := 0
-			result, err := e.Generate(t.Context(), request, func(piece Piece) error {
+			result, err := e.Lane("generator").Generate(t.Context(), request, func(piece Piece) error {
 				if pieces++; pieces == 1 {
 					checkPromptLogprobs(t, request, piece.Prompt)
 				}
@@ -203,29 +199,49 @@ func TestPromptLogprobsOfACachedPrompt(t *testing.T) {
 			checkPromptLogprobs(t, request, result.Prompt)
 			checkAgainstSolo(t, request, result.Candidates)
 		}
-		if stats := e.Stats(); stats.GeneratedTokens != 10 || stats.PagesInUse != 0 {
+		if stats := e.Stats()[0]; stats.GeneratedTokens != 10 || stats.PagesInUse != 0 {
 			t.Errorf("got %+v", stats)
 		}
 	})
 }
 
-func TestClassifierAlone(t *testing.T) {
+func TestEveryLanesBacklogRefusesOnlyNewRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		e := startEngine(t, func(c *Config, _ *fakeRunner) {
-			c.Generator, c.Classifier = Model{}, &Model{Runner: newFakeClassifier(testLimits), Limits: testLimits}
+		e := startEngine(t, func(c *Config, r *fakeRunner) {
+			classifier := newFakeClassifier(testLimits)
+			classifier.onSubmit, c.MaxQueue = r.onSubmit, 4
+			c.Models = append(c.Models, Model{Name: "classifier", Runner: classifier, Limits: testLimits})
 		})
-		if scores, err := e.Classify(t.Context(), Client{}, [][]int32{{1, 2}}); err != nil || len(scores) != 1 || e.Stats().PromptTokens != 2 {
-			t.Errorf("got %v and %v, with %+v", scores, err, e.Stats())
+		var texts [][]int32
+		for seed := range uint64(40) {
+			texts = append(texts, append([]int32{1}, newRequest(seed, 200, 1, 1).Prompt...))
 		}
-		if _, err := e.Generate(t.Context(), newRequest(1, 1, 1, 1), nil); err == nil {
-			t.Error("it generated")
+		flood := make(chan error)
+		go func() {
+			_, err := e.Lane("classifier").Classify(t.Context(), Client{}, texts)
+			flood <- err
+		}()
+		time.Sleep(2 * time.Second)
+		if _, err := e.Lane("generator").Generate(t.Context(), newRequest(1, 10, 1, 5), nil); !errors.Is(err, ErrQueueFull) {
+			t.Errorf("a new request got %v", err)
+		}
+		if stats := e.Stats(); stats[0].Waiting != 0 || stats[1].Waiting < 38 || stats[1].Name != "classifier" {
+			t.Errorf("got %+v", stats)
+		}
+		// More texts than a step has outputs.
+		same := slices.Repeat([][]int32{{1, 2, 3}}, testLimits.Outputs+1)
+		if scores, err := e.Lane("classifier").Classify(t.Context(), Client{Admitted: true}, same); err != nil || scores[testLimits.Outputs][1] != fakeScore(stateOf(same[0])) {
+			t.Errorf("an admitted request got %v, %v", scores, err)
+		}
+		if err := <-flood; err != nil {
+			t.Error(err)
 		}
 	})
 }
 
 func TestResultHasTheTimeOfEachStep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		result, err := startEngine(t, func(c *Config, _ *fakeRunner) { c.Overlap = false }).Generate(t.Context(), newRequest(1, 10, 3, 5), nil)
+		result, err := startEngine(t, func(c *Config, _ *fakeRunner) { c.Overlap = false }).Lane("generator").Generate(t.Context(), newRequest(1, 10, 3, 5), nil)
 		if err != nil || !slices.Equal(result.TokenGaps, slices.Repeat([]time.Duration{time.Second}, 4)) || result.Finished.Sub(result.Started) != 5*time.Second {
 			t.Errorf("got %+v and %v", result, err)
 		}

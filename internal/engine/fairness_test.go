@@ -14,7 +14,7 @@ var (
 
 // newCountingRig is for more tokens than the fake model could check.
 func newCountingRig(t *testing.T, limits Limits) *rig {
-	return &rig{lane: newLane(Model{Runner: &countingRunner{}, Limits: limits}, true, true), t: t}
+	return &rig{Lane: newLane(Model{Runner: &countingRunner{}, Limits: limits}, true, true), t: t}
 }
 
 // stepsToStart runs a request until every candidate has a token, and then to its end.
@@ -113,7 +113,7 @@ func TestEveryWaveReachesACut(t *testing.T) {
 	for r.step() {
 	}
 	if !j.awaitsVerdict() {
-		t.Errorf("the candidates stopped at %v", lengths(j.call.whole()))
+		t.Errorf("the candidates stopped at %v", lengths(generationOf(j).whole()))
 	}
 }
 

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -22,18 +21,17 @@ type Request struct {
 	// A candidate has at most MaxTokens, and nothing but that limit ends it within
 	// its first MinTokens.
 	MinTokens, MaxTokens int
-	// EndTokens end a candidate, and are left out of its text.
+	// EndTokens end a candidate.
 	EndTokens   []int32
 	TopLogprobs int
-	// NewText makes a candidate's Text, or is nil if tokens are all that is wanted.
-	NewText func() Text
+	// NewStopper makes a candidate's Stopper, or is nil if there are no stopping words.
+	NewStopper func() Stopper
 	// PromptLogprobs asks for Result.Prompt, with PromptTopLogprobs alternatives to
 	// each token. MaxTokens may then be 0.
 	PromptLogprobs    bool
 	PromptTopLogprobs int
-	// Prune is in order of AfterTokens, and every Keep is at least 1.
+	// Prune is in order of AfterTokens, and every Keep is at least 1. It needs a Judge.
 	Prune []Cut
-	// Judge may be nil, for the mean logprob.
 	Judge Judge
 	// Censor may be nil. A candidate that it leaves no way to go on ends with Length.
 	Censor Censor
@@ -45,24 +43,9 @@ type Request struct {
 	earlyParams sampler.Params
 }
 
-// Client says whose a request is.
-type Client struct {
-	// CacheSalt keeps its pages from requests with another.
-	CacheSalt string
-	// Siblings, if above 1, is the number of requests like it that one call has made.
-	// They get the share of one.
-	Siblings int
-}
-
-// Text turns one candidate's tokens into text and finds its stopping words. The
-// engine's goroutine calls it, so that a stop costs no further steps.
-type Text interface {
-	// Add returns the text that a token makes final, and whether a stopping word
-	// ends the candidate there, which it must not unless mayStop.
-	Add(token int32, mayStop bool) (text string, stopped bool)
-	// Flush returns the text still held back when the candidate ends in another way.
-	Flush() string
-}
+// Stopper is given a candidate's tokens in turn, and says whether a stopping word ends it there,
+// which none may unless mayStop. The engine's goroutine calls it, so that a stop costs no further steps.
+type Stopper func(token int32, mayStop bool) bool
 
 // Finish is the reason for which a candidate ended.
 type Finish int
@@ -81,7 +64,6 @@ const (
 // Piece is a candidate, or what it has gained since it was last reported.
 type Piece struct {
 	Candidate int
-	Text      string
 	Tokens    []device.Sample
 	Finish    Finish
 	// Prompt is Result.Prompt, in a candidate's first Piece.
@@ -105,49 +87,41 @@ type Result struct {
 // Generate runs a request to its end. Unless onPiece is nil it is called, in this
 // goroutine, as candidates grow; the engine does not wait for it, and its error
 // ends the request.
-func (e *Engine) Generate(ctx context.Context, request Request, onPiece func(Piece) error) (*Result, error) {
-	if e.generator == nil {
-		return nil, errors.New("the engine has no generator")
-	}
-	j := newGenerateJob(request, onPiece != nil)
-	if err := e.submit(e.generator, j); err != nil {
+func (l *Lane) Generate(ctx context.Context, request Request, onPiece func(Piece) error) (*Result, error) {
+	g := newGeneration(request, onPiece != nil)
+	j := g.job
+	if err := l.enqueue(request.Client, j); err != nil {
 		return nil, err
 	}
 	// Deferred, so that a panic in onPiece frees the pages too.
-	defer e.withdraw(e.generator, j)
+	defer l.withdraw(j)
 	if cuts := request.cuts(); len(cuts) > 0 {
 		ctx, cancel := context.WithCancel(ctx)
 		var pruning sync.WaitGroup
-		pruning.Go(func() { e.prune(ctx, j, cuts) })
+		pruning.Go(func() { g.prune(ctx, l, cuts) })
 		defer pruning.Wait()
 		defer cancel()
 	}
-	for finished := 0; finished < request.Candidates; {
-		if err := e.await(ctx, j.call); err != nil {
+	for ended := false; !ended; {
+		if err := l.await(ctx, j); err != nil {
 			return nil, err
 		}
-		pieces, err := j.call.unreported()
+		ended = j.ended.Load()
+		pieces, err := g.unreported()
+		for i := 0; i < len(pieces) && onPiece != nil && err == nil; i++ {
+			err = onPiece(pieces[i])
+		}
 		if err != nil {
 			return nil, err
 		}
-		for _, piece := range pieces {
-			if piece.Finish != Unfinished {
-				finished++
-			}
-			if onPiece != nil {
-				if err := onPiece(piece); err != nil {
-					return nil, err
-				}
-			}
-		}
 	}
 	return &Result{
-		Candidates: j.call.whole(), Prompt: j.call.prompt, CachedTokens: j.cachedTokens,
-		Started: j.call.started, FirstToken: j.call.firstToken, Finished: j.call.lastToken, TokenGaps: j.call.tokenGaps, job: j,
+		Candidates: g.whole(), Prompt: g.prompt, CachedTokens: j.cachedTokens,
+		Started: j.started, FirstToken: g.firstToken, Finished: g.lastToken, TokenGaps: g.tokenGaps, job: j,
 	}, nil
 }
 
-func newGenerateJob(request Request, streaming bool) *job {
+func newGeneration(request Request, streaming bool) *generation {
 	request.earlyParams = banning(request.Params, request.EndTokens)
 	outputs := request.MaxTokens
 	if request.PromptLogprobs {
@@ -159,12 +133,15 @@ func newGenerateJob(request Request, streaming bool) *job {
 		within.adapter = request.Adapter.id
 	}
 	j := newJob(request.Prompt, make([][]int32, request.Candidates), outputs, request.Siblings, within)
-	j.adapter = request.Adapter
-	j.call, j.pause = newGenerateCall(&request, streaming), pauseFor(request.cuts())
+	g := &generation{request: &request, job: j, atCut: make(chan struct{}, 1), candidates: make([]candidate, request.Candidates)}
+	j.reader, j.streaming, j.adapter, j.pause = g, streaming, request.Adapter, pauseFor(request.cuts())
 	if request.PromptLogprobs {
 		j.unscored = len(request.Prompt) - 1
 	}
-	return j
+	for i := 0; i < request.Candidates && request.NewStopper != nil; i++ {
+		g.candidates[i].stops = request.NewStopper()
+	}
+	return g
 }
 
 func banning(params sampler.Params, tokens []int32) sampler.Params {

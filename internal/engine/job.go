@@ -2,6 +2,8 @@ package engine
 
 import (
 	"math"
+	"sync/atomic"
+	"time"
 	"unique"
 
 	"bora/internal/device"
@@ -14,8 +16,14 @@ type job struct {
 	prompt    []int32
 	sequences []sequence
 	// live counts the sequences that have not finished.
-	live int
-	call *call
+	live   int
+	reader reader
+	// news is signalled when the job has ended and, if it is streaming, after each step.
+	news      chan struct{}
+	streaming bool
+	ended     atomic.Bool
+	// started is when its first step was submitted.
+	started time.Time
 	// siblings counts the jobs that one request has made, this one included.
 	siblings int
 	scope    scope
@@ -45,6 +53,14 @@ type job struct {
 	// cachedTokens is what the prefix cache saved when the job was first admitted.
 	cachedTokens int
 	everAdmitted bool
+}
+
+// reader is whom a job's outputs are for. The engine's goroutine calls it.
+type reader interface {
+	// describe says what an output should give. seq is nil for one of the prompt's logprobs.
+	describe(output *device.Output, seq *sequence)
+	// take gets an output's result, and settles the job.
+	take(l *Lane, t target, sample device.Sample, collected time.Time)
 }
 
 // sequence is one continuation of a job's prompt.
@@ -78,6 +94,7 @@ type sequence struct {
 // up to outputs results each.
 func newJob(prompt []int32, starts [][]int32, outputs, siblings int, within tenancy) *job {
 	j := &job{prompt: prompt, sequences: make([]sequence, len(starts)), live: len(starts), pause: math.MaxInt, replySteps: outputs}
+	j.news = make(chan struct{}, 1)
 	j.siblings, j.scope = max(siblings, 1), unique.Make(within)
 	for i, start := range starts {
 		j.sequences[i] = sequence{job: j, index: i, tokens: start, length: len(start), limit: len(start) + outputs}

@@ -2,38 +2,29 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
-
-	"bora/internal/device"
 )
 
-// lane is one model's queue, scheduler and steps.
-type lane struct {
+// Lane is one model's queue, scheduler and steps.
+type Lane struct {
+	engine    *Engine
 	model     Model
 	scheduler *scheduler
 	overlap   bool
-
-	// inbox is shared with the callers, under the engine's lock.
-	inbox struct {
-		arrivals []*job
-		orders   []func(*scheduler)
-		waiting  int
-	}
+	shared    shared
 
 	next, previous *step
 	// inFlight says that previous has been submitted and not yet waited for.
 	inFlight bool
-	// notify lists the calls that the last step had news for.
-	notify []*call
+	// notify lists the jobs that the last step had news for.
+	notify []*job
 
 	generatedTokens int64
 }
 
-func newLane(model Model, prefixCache, overlap bool) *lane {
-	return &lane{
+func newLane(model Model, prefixCache, overlap bool) *Lane {
+	return &Lane{
 		model:     model,
 		scheduler: newScheduler(model.Limits, prefixCache),
 		overlap:   overlap,
@@ -42,38 +33,9 @@ func newLane(model Model, prefixCache, overlap bool) *lane {
 	}
 }
 
-// checkFits refuses a job that could not run even alone, and so would wait for ever.
-func (l *lane) checkFits(j *job) error {
-	limits := l.model.Limits
-	if len(j.prompt) == 0 || j.live == 0 || j.live > limits.Outputs {
-		return fmt.Errorf("a request needs a prompt and 1 to %d sequences, but has %d tokens and %d sequences", limits.Outputs, len(j.prompt), j.live)
-	}
-	if j.adapter != nil && limits.Adapters == 0 {
-		return errors.New("the model has no room for adapters")
-	}
-	for i := range j.sequences {
-		seq := &j.sequences[i]
-		if stored := len(j.prompt) + seq.limit - 1; !seq.wantsStep() || PagesForContext(stored) > limits.Pages {
-			return fmt.Errorf("a prompt of %d tokens with %d more cannot run in %d KV pages", len(j.prompt), seq.limit, limits.Pages)
-		}
-	}
-	return nil
-}
-
-func (l *lane) readInbox() {
-	for _, j := range l.inbox.arrivals {
-		l.scheduler.add(j)
-	}
-	for _, order := range l.inbox.orders {
-		order(l.scheduler)
-	}
-	l.inbox.arrivals, l.inbox.orders = nil, nil
-	l.inbox.waiting = len(l.scheduler.waiting)
-}
-
 // advance submits the next step and collects one: with overlap the step before
 // it, and otherwise the same. It reports whether there was anything to do.
-func (l *lane) advance() (bool, error) {
+func (l *Lane) advance() (bool, error) {
 	planned, err := l.plan()
 	if err != nil {
 		return false, err
@@ -98,7 +60,7 @@ func (l *lane) advance() (bool, error) {
 }
 
 // plan fills the next step, and starts the copies that the scheduler has asked for on the way.
-func (l *lane) plan() (planned bool, err error) {
+func (l *Lane) plan() (planned bool, err error) {
 	pool := l.scheduler.pool
 	pool.now = time.Now()
 	host, tier := l.model.Host, &pool.host
@@ -116,21 +78,14 @@ func (l *lane) plan() (planned bool, err error) {
 	return planned, err
 }
 
-func (l *lane) submit(p *step) error {
+func (l *Lane) submit(p *step) error {
 	for _, j := range l.scheduler.running {
-		if j.call.started.IsZero() && !j.inTransit {
-			j.call.started = time.Now()
+		if j.started.IsZero() && !j.inTransit {
+			j.started = time.Now()
 		}
 	}
 	for i, t := range p.targets {
-		switch output, request := &p.batch.Outputs[i], t.job.call.request; {
-		case request == nil:
-			output.Want = device.WantScores
-		case t.sequence == nil:
-			output.TopLogprobs = int32(request.PromptTopLogprobs)
-		default:
-			request.describeOutput(output, t.sequence)
-		}
+		t.job.reader.describe(&p.batch.Outputs[i], t.sequence)
 	}
 	if err := l.scheduler.loadAdapters(); err != nil {
 		return fmt.Errorf("loading an adapter: %w", err)
@@ -138,7 +93,7 @@ func (l *lane) submit(p *step) error {
 	return l.model.Runner.Submit(&p.batch)
 }
 
-func (l *lane) collect(p *step) error {
+func (l *Lane) collect(p *step) error {
 	samples, err := l.model.Runner.Wait()
 	if err != nil {
 		return err
@@ -148,69 +103,34 @@ func (l *lane) collect(p *step) error {
 	}
 	collected := time.Now()
 	for i, t := range p.targets {
-		switch seq, c := t.sequence, t.job.call; {
-		case t.job.live == 0 || seq != nil && (seq.finished || seq.rewinds != t.rewinds):
-			// It ended or went back after this step was planned.
-		case seq == nil:
-			l.settle(t.job, c.addPromptLogprob(samples[i]))
-		case c.request == nil:
-			c.scores[seq.index] = slices.Clone(samples[i].Scores)
-			l.scheduler.finish(seq)
-			l.settle(t.job, nil)
-		default:
-			c.noteToken(collected)
-			l.acceptToken(seq, samples[i])
+		// It may have ended or gone back after this step was planned.
+		if seq := t.sequence; t.job.live > 0 && (seq == nil || !seq.finished && seq.rewinds == t.rewinds) {
+			t.job.reader.take(l, t, samples[i], collected)
 		}
 	}
 	return nil
 }
 
-func (l *lane) acceptToken(seq *sequence, sample device.Sample) {
-	j := seq.job
-	seq.tokens = append(seq.tokens, sample.Token)
-	if j.call.request.MaxTokens > 0 {
-		l.generatedTokens++
-	}
-	finished, err := j.call.addToken(seq.index, sample, func(sample device.Sample) ([]device.Sample, bool) {
-		return l.scheduler.censor(seq, j.call.request, sample)
-	})
-	if finished {
-		l.scheduler.publishReply(seq)
-		l.scheduler.finish(seq)
-	}
-	l.settle(j, err)
-	if j.awaitsVerdict() {
-		signal(j.call.atCut)
-	}
-}
-
-// drop prunes a sequence, unless it has ended.
-func (l *lane) drop(seq *sequence) {
-	if !seq.finished {
-		l.scheduler.finish(seq)
-		l.settle(seq.job, seq.job.call.prune(seq.index))
-	}
-}
-
 // settle follows a change to a job's results, which failed unless err is nil.
-func (l *lane) settle(j *job, err error) {
+func (l *Lane) settle(j *job, err error) {
 	if err != nil {
 		l.scheduler.cancel(j)
 	}
-	if j.call.streaming || j.live == 0 {
-		l.notify = append(l.notify, j.call)
+	if j.streaming || j.live == 0 {
+		l.notify = append(l.notify, j)
 	}
 }
 
-func (l *lane) notifyCallers() {
-	for _, c := range l.notify {
-		signal(c.news)
+func (l *Lane) notifyCallers() {
+	for _, j := range l.notify {
+		j.ended.Store(j.live == 0)
+		signal(j.news)
 	}
 	clear(l.notify)
 	l.notify = l.notify[:0]
 }
 
-func (l *lane) stats() Stats {
+func (l *Lane) stats() Stats {
 	s := l.scheduler
 	lastUsed := func(c *cachedPage) time.Time {
 		if c == nil {
@@ -219,7 +139,7 @@ func (l *lane) stats() Stats {
 		return c.lastUsed
 	}
 	return Stats{
-		Running: len(s.running), Waiting: len(s.waiting),
+		Name: l.model.Name, Running: len(s.running), Waiting: len(s.waiting),
 		PagesInUse: s.pool.inUse(), Pages: s.pool.size(),
 		PromptTokens: s.promptTokens, CachedTokens: s.cachedTokens, GeneratedTokens: l.generatedTokens,
 		Preemptions: s.preemptions, Steps: int64(s.steps),

@@ -57,7 +57,7 @@ type deployment struct {
 func (d deployment) rig(t testing.TB) (*rig, *virtualCard) {
 	limits := Limits{Rows: 2048, Outputs: 1024, Pages: int(d.poolBytes / pageBytes), HostPages: int(d.hostBytes / pageBytes), Levels: d.levels()}
 	card := &virtualCard{costs: d.costs, hostPages: limits.HostPages}
-	return &rig{lane: newLane(Model{Runner: card, Host: &virtualLink{card: card}, Limits: limits}, true, true), t: t}, card
+	return &rig{Lane: newLane(Model{Runner: card, Host: &virtualLink{card: card}, Limits: limits}, true, true), t: t}, card
 }
 
 type liveChat struct {
@@ -94,7 +94,7 @@ func liveLatency(t testing.TB, d deployment, count int) (latency, cached float64
 		for i := range chats {
 			c := &chats[i]
 			if j := c.job; j != nil && j.live == 0 {
-				r.scheduler.keepOnly(&j.sequences[0])
+				r.scheduler.keepOnly(j, 0)
 				if c.turns++; c.turns > warmUp && c.turns <= warmUp+counted {
 					samples, latency = samples+1, latency+card.now-c.next
 					promptTokens, cached = promptTokens+float64(len(j.prompt)), cached+float64(j.cachedTokens)

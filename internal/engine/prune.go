@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -15,9 +14,9 @@ import (
 // The candidates wait for the verdict, so it depends on their tokens alone.
 type Cut struct{ AfterTokens, Keep int }
 
-// Judge scores the candidates that a cut chooses among, the higher the better. It
-// runs in a goroutine of its own, so that a slow reader holds no pages.
-type Judge func(ctx context.Context, candidates []Piece) []float64
+// Judge sorts the candidates that a cut chooses among, best first. Its error ends the request.
+// It runs in a goroutine of its own, so that a slow reader holds no pages.
+type Judge func(ctx context.Context, candidates []Piece) error
 
 // MeanLogprob is the mean of a candidate's tokens' logprobs.
 func (p Piece) MeanLogprob() float64 {
@@ -51,41 +50,29 @@ func (j *job) awaitsVerdict() bool {
 	return j.live > 0 && !slices.ContainsFunc(j.sequences, func(s sequence) bool { return !s.finished && len(s.tokens) < j.pause })
 }
 
-// prune makes a job's cuts in turn, until ctx ends.
-func (e *Engine) prune(ctx context.Context, j *job, cuts []Cut) {
-	c := j.call
+// prune makes the cuts in turn, until ctx ends.
+func (g *generation) prune(ctx context.Context, l *Lane, cuts []Cut) {
 	defer func() {
 		if fault := recover(); fault != nil {
-			c.fail(fmt.Errorf("pruning panicked: %v", fault))
+			g.fail(fmt.Errorf("pruning panicked: %v", fault))
 		}
 	}()
 	for i, cut := range cuts {
 		select {
-		case <-c.atCut:
+		case <-g.atCut:
 		case <-ctx.Done():
 			return
 		}
-		losers := c.request.losers(ctx, c.whole(), cut.Keep)
-		e.order(e.generator, func(*scheduler) {
-			j.pause = pauseFor(cuts[i+1:])
-			for _, loser := range losers {
-				e.generator.drop(&j.sequences[loser.Candidate])
+		candidates := slices.DeleteFunc(g.whole(), func(p Piece) bool { return p.Finish == Pruned })
+		if err := g.request.Judge(ctx, candidates); err != nil {
+			g.fail(err)
+			return
+		}
+		l.order(func() {
+			g.job.pause = pauseFor(cuts[i+1:])
+			for _, loser := range candidates[cut.Keep:] {
+				g.drop(l, loser.Candidate)
 			}
 		})
 	}
-}
-
-func (r *Request) losers(ctx context.Context, candidates []Piece, keep int) []Piece {
-	candidates = slices.DeleteFunc(candidates, func(p Piece) bool { return p.Finish == Pruned })
-	scores := make([]float64, r.Candidates)
-	for _, piece := range candidates {
-		scores[piece.Candidate] = piece.MeanLogprob()
-	}
-	if r.Judge != nil {
-		for i, score := range r.Judge(ctx, candidates) {
-			scores[candidates[i].Candidate] = score
-		}
-	}
-	slices.SortStableFunc(candidates, func(a, b Piece) int { return cmp.Compare(scores[b.Candidate], scores[a.Candidate]) })
-	return candidates[keep:]
 }

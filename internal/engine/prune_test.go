@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -28,19 +29,17 @@ func TestCutsFollowTheJudge(t *testing.T) {
 			e := startEngine(t, func(c *Config, _ *fakeRunner) { c.Overlap = overlap })
 			request := prunedRequest()
 			var pages []int
-			request.Judge = func(_ context.Context, candidates []Piece) (scores []float64) {
+			request.Judge = func(_ context.Context, candidates []Piece) error {
 				time.Sleep(time.Minute)
-				pages = append(pages, e.Stats().PagesInUse)
-				for _, candidate := range candidates {
-					scores = append(scores, float64(candidate.Candidate))
-				}
-				return scores
+				pages = append(pages, e.Stats()[0].PagesInUse)
+				slices.Reverse(candidates)
+				return nil
 			}
 			// A reader that stalls until all is over must not hold up the cuts.
 			finishes := make([]Finish, 8)
-			result, err := e.Generate(t.Context(), request, func(piece Piece) error {
+			result, err := e.Lane("generator").Generate(t.Context(), request, func(piece Piece) error {
 				time.Sleep(time.Hour)
-				if finishes[piece.Candidate] = piece.Finish; e.Stats().PagesInUse != 0 {
+				if finishes[piece.Candidate] = piece.Finish; e.Stats()[0].PagesInUse != 0 {
 					t.Error("the request waits for its reader")
 				}
 				return nil
@@ -48,8 +47,8 @@ func TestCutsFollowTheJudge(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got, want := lengths(result.Candidates), []int{16, 16, 16, 16, 32, 32, 60, 60}; !slices.Equal(got, want) || e.Stats().GeneratedTokens != 248 {
-				t.Errorf("got the lengths %v, want %v; %+v", got, want, e.Stats())
+			if got, want := lengths(result.Candidates), []int{16, 16, 16, 16, 32, 32, 60, 60}; !slices.Equal(got, want) || e.Stats()[0].GeneratedTokens != 248 {
+				t.Errorf("got the lengths %v, want %v; %+v", got, want, e.Stats()[0])
 			}
 			if want := append(slices.Repeat([]Finish{Pruned}, 6), Length, Length); !slices.Equal(finishes, want) {
 				t.Errorf("the stream ended with %v, want %v", finishes, want)
@@ -70,7 +69,7 @@ func TestFinishedCandidatesCompeteAsTheyAre(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		request := newRequest(3, 40, 16, 60)
 		request.EndTokens, request.Prune = []int32{1, 2}, []Cut{{AfterTokens: 16, Keep: 6}}
-		result, err := startEngine(t, nil).Generate(t.Context(), request, nil)
+		result, err := startEngine(t, nil).Lane("generator").Generate(t.Context(), request, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -101,19 +100,20 @@ func TestFinishedCandidatesCompeteAsTheyAre(t *testing.T) {
 
 func TestTroubleAtACutEndsOnlyItsRequest(t *testing.T) {
 	for want, judge := range map[string]Judge{
-		"broken judge":      func(context.Context, []Piece) []float64 { panic("broken judge") },
-		"deadline exceeded": func(ctx context.Context, _ []Piece) []float64 { <-ctx.Done(); return nil },
+		"broken judge":      func(context.Context, []Piece) error { panic("broken judge") },
+		"no scores":         func(context.Context, []Piece) error { return errors.New("no scores") },
+		"deadline exceeded": func(ctx context.Context, _ []Piece) error { <-ctx.Done(); return ctx.Err() },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			e, request := startEngine(t, nil), prunedRequest()
 			request.Judge = judge
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
-			if _, err := e.Generate(ctx, request, nil); err == nil || !strings.Contains(err.Error(), want) {
+			if _, err := e.Lane("generator").Generate(ctx, request, nil); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
-			if _, err := e.Generate(t.Context(), prunedRequest(), nil); err != nil || e.Stats().PagesInUse != 0 {
-				t.Errorf("got %v with %+v", err, e.Stats())
+			if _, err := e.Lane("generator").Generate(t.Context(), prunedRequest(), nil); err != nil || e.Stats()[0].PagesInUse != 0 {
+				t.Errorf("got %v with %+v", err, e.Stats()[0])
 			}
 		})
 	}

@@ -35,17 +35,24 @@ func (s *scheduler) resume(seq *sequence) {
 	}
 }
 
+// NoReply stands for a candidate in KeepReply, if the chat goes on from none.
+const NoReply = -1
+
 // KeepReply says which candidate of a result the chat will go on from. The prefix
 // cache holds every candidate until then, and now frees the others.
-func (e *Engine) KeepReply(result *Result, candidate int) {
-	e.order(e.generator, func(s *scheduler) { s.keepOnly(&result.job.sequences[candidate]) })
+func (l *Lane) KeepReply(result *Result, candidate int) {
+	l.order(func() { l.scheduler.keepOnly(result.job, candidate) })
 }
 
-func (s *scheduler) keepOnly(winner *sequence) {
-	for _, seq := range winner.job.sequences {
+func (s *scheduler) keepOnly(j *job, candidate int) {
+	var wanted []*cachedPage
+	if candidate != NoReply {
+		wanted = j.sequences[candidate].cached
+	}
+	for _, seq := range j.sequences {
 		for i, c := range seq.cached {
 			// Candidates that begin alike share the pages of the first to finish.
-			if i >= len(winner.cached) || winner.cached[i] != c {
+			if i >= len(wanted) || wanted[i] != c {
 				s.pool.forget(c)
 			}
 		}

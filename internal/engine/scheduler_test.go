@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -12,7 +14,7 @@ import (
 
 // rig drives a lane step by step, with no goroutines.
 type rig struct {
-	*lane
+	*Lane
 	t      testing.TB
 	runner *fakeRunner
 }
@@ -23,13 +25,15 @@ func newRig(t testing.TB, limits Limits, prefixCache, overlap bool) *rig {
 }
 
 func (r *rig) start(request Request) *job {
-	j := newGenerateJob(request, false)
+	j := newGeneration(request, false).job
 	if err := r.checkFits(j); err != nil {
 		r.t.Fatal(err)
 	}
 	r.scheduler.add(j)
 	return j
 }
+
+func generationOf(j *job) *generation { return j.reader.(*generation) }
 
 func (r *rig) step() bool {
 	r.t.Helper()
@@ -86,8 +90,8 @@ func checkAgainstSolo(t testing.TB, request Request, candidates []Piece) {
 func (r *rig) check(jobs ...*job) {
 	r.t.Helper()
 	for _, j := range jobs {
-		checkAgainstSolo(r.t, *j.call.request, j.call.whole())
-		checkPromptLogprobs(r.t, *j.call.request, j.call.prompt)
+		checkAgainstSolo(r.t, *generationOf(j).request, generationOf(j).whole())
+		checkPromptLogprobs(r.t, *generationOf(j).request, generationOf(j).prompt)
 	}
 }
 
@@ -108,7 +112,12 @@ func newRequest(seed uint64, promptTokens, candidates, maxTokens int) Request {
 	for i := range prompt {
 		prompt[i] = random.Int32N(fakeVocabulary)
 	}
-	return Request{Prompt: prompt, Candidates: candidates, MaxTokens: maxTokens, Seed: seed, Params: sampler.Neutral()}
+	return Request{Prompt: prompt, Candidates: candidates, MaxTokens: maxTokens, Seed: seed, Params: sampler.Neutral(), Judge: likeliestFirst}
+}
+
+func likeliestFirst(_ context.Context, candidates []Piece) error {
+	slices.SortStableFunc(candidates, func(a, b Piece) int { return cmp.Compare(b.MeanLogprob(), a.MeanLogprob()) })
+	return nil
 }
 
 func TestRandomArrivalsCancellationsRewindsAndPreemptions(t *testing.T) {
@@ -140,9 +149,9 @@ func TestRandomArrivalsCancellationsRewindsAndPreemptions(t *testing.T) {
 					if seq := &j.sequences[random.IntN(len(j.sequences))]; !seq.finished && len(seq.tokens) > 0 {
 						kept := random.IntN(len(seq.tokens))
 						r.scheduler.rewind(seq, kept)
-						j.call.candidates[seq.index].tokens = j.call.candidates[seq.index].tokens[:kept]
+						generationOf(j).candidates[seq.index].tokens = generationOf(j).candidates[seq.index].tokens[:kept]
 					} else if j.live == 0 {
-						r.scheduler.keepOnly(seq)
+						r.scheduler.keepOnly(j, seq.index)
 					}
 				case event == 2 && len(jobs) > 0 && random.IntN(2) == 0:
 					victim := random.IntN(len(jobs))
@@ -228,7 +237,7 @@ func TestNextTurnFindsTheWinner(t *testing.T) {
 		request := newRequest(1, 70, 4, 50)
 		first := r.start(request)
 		r.drain()
-		r.scheduler.keepOnly(&first.sequences[2])
+		r.scheduler.keepOnly(first, 2)
 		if idle := r.scheduler.pool.idle(); idle != (70+49)/16 {
 			t.Errorf("%d pages are cached, want those of the prompt and the winner", idle)
 		}
@@ -255,7 +264,7 @@ func TestWinnerKeepsPagesThatALoserPublished(t *testing.T) {
 	}
 	j := r.start(request)
 	r.drain()
-	r.scheduler.keepOnly(&j.sequences[2])
+	r.scheduler.keepOnly(j, 2)
 	if matched := r.scheduler.pool.index.match(j.scope, 0, slices.Concat(j.prompt, j.sequences[2].tokens)); len(matched) != 7 {
 		t.Errorf("%d pages of three equal candidates are left, want 7", len(matched))
 	}
@@ -314,7 +323,7 @@ func TestLoadFarBeyondThePool(t *testing.T) {
 	}
 	for r.step() {
 		for len(jobs) > 0 && jobs[0].live == 0 {
-			for _, candidate := range jobs[0].call.whole() {
+			for _, candidate := range generationOf(jobs[0]).whole() {
 				for i, sample := range candidate.Tokens {
 					if int(sample.Token) != i+30 {
 						t.Fatalf("token %d came from position %d", i, sample.Token)

@@ -160,7 +160,7 @@ func meanLatency(t testing.TB, c costs, l load, levelled bool, clients int) floa
 		limits.Levels = c.levels()
 	}
 	card := &virtualCard{costs: c}
-	return closedLoopLatency(&rig{lane: newLane(Model{Runner: card, Limits: limits}, false, true), t: t}, card, l, clients)
+	return closedLoopLatency(&rig{Lane: newLane(Model{Runner: card, Limits: limits}, false, true), t: t}, card, l, clients)
 }
 
 // closedLoopLatency is that of clients who start together and each send a new best-of-8 request
@@ -175,7 +175,7 @@ func closedLoopLatency(r *rig, card *virtualCard, l load, clients int) float64 {
 				continue
 			}
 			if j != nil {
-				r.scheduler.keepOnly(&j.sequences[0])
+				r.scheduler.keepOnly(j, 0)
 				if finished++; finished > clients && finished <= rounds*clients {
 					total += card.now - sent[i]
 				}

@@ -1,5 +1,5 @@
-// Package predict is the one path of every request: format, tokenize, generate,
-// rank. The protocols in package server only translate to and from its types.
+// Package predict is the one path of every request: it formats and generates, and has packages reply and rank
+// write and order the candidates. The protocols in package server only translate to and from its types.
 // A Service is safe for concurrent use, and works in its caller's goroutine.
 package predict
 
@@ -10,6 +10,7 @@ import (
 
 	"bora/internal/engine"
 	"bora/internal/prompt"
+	"bora/internal/settings"
 )
 
 // Service is a loaded model, as the protocols see it.
@@ -17,9 +18,9 @@ type Service interface {
 	// Predict answers a request. Unless onDelta is nil it is called, in this
 	// goroutine, as candidates grow; it may block without holding up anyone
 	// else, and its error ends the request. It is not called before the request
-	// has been accepted.
+	// has been accepted, nor under a floor before all candidates are scored.
 	Predict(ctx context.Context, request *Request, onDelta func(Delta) error) (*Reply, error)
-	// Classify runs the classifier on each input. ScoreOf picks the logit that ranks.
+	// Classify runs the classifier on each input.
 	Classify(ctx context.Context, request *ClassifyRequest) ([]Classification, error)
 	// Tokenize returns the ids that Predict would give the model for input.
 	// addSpecial false leaves out what the post-processor adds to a Text.
@@ -33,27 +34,17 @@ type Service interface {
 	Stats() Stats
 }
 
-// Errors that a Service wraps, besides the context's and *InvalidError.
+// Errors that a Service wraps, besides the context's and *invalid.Error.
 var (
 	// ErrOverloaded means that the queue is full, and that a retry may succeed.
 	ErrOverloaded = errors.New("the request queue is full")
-	// ErrUnavailable means that the engine has stopped or its device has failed.
+	// ErrUnavailable means that the engine has stopped, or that its device or a scorer has failed.
 	ErrUnavailable = errors.New("the engine is not running")
 	// ErrNoClassifier means that Classify was called on a server without one.
 	ErrNoClassifier = errors.New("no reward classifier is loaded: start the server with --reward-model")
 	// ErrNoGenerator means that Predict was called on a classifier that is served alone.
 	ErrNoGenerator = errors.New("this model is a classifier, which generates no text: call /classify or Score, or serve it as another model's --reward-model")
 )
-
-// InvalidError is a fault of the request.
-type InvalidError struct {
-	// Field is spelled as in the gRPC interface, such as "max_output_tokens". A
-	// protocol with another name for it substitutes its own.
-	Field  string
-	Reason string
-}
-
-func (e *InvalidError) Error() string { return e.Field + ": " + e.Reason }
 
 // Input is what the model continues. Exactly one field is not nil.
 type Input struct {
@@ -66,7 +57,7 @@ type Input struct {
 // Request is one call of Predict.
 type Request struct {
 	Input
-	Params Params
+	Params settings.Params
 	// Formatter overrides the server's, field by field.
 	Formatter prompt.FormatterSettings
 	// BatchSize, if above 1, is the number of requests like this one whose replies
@@ -102,9 +93,9 @@ type Request struct {
 type Order int
 
 const (
-	// BestFirst ranks them by the server's reward model.
+	// BestFirst ranks them by the server's scorers.
 	BestFirst Order = iota
-	// AsSampled leaves them in order of index, scored by mean log-probability.
+	// AsSampled leaves them in order of index, scored by mean log-probability. Floors still apply.
 	AsSampled
 	// AsSampledAndScored leaves them in order of index, scored as for BestFirst.
 	AsSampledAndScored
@@ -115,6 +106,8 @@ const (
 	FinishStop   = "stop"
 	FinishLength = "length"
 	FinishPruned = "pruned"
+	// FinishFiltered is for a candidate under a scorer's floor. It has no text and no tokens.
+	FinishFiltered = "content_filter"
 )
 
 // Token is a generated token. Logprobs are the model's own.
@@ -140,7 +133,9 @@ type Delta struct {
 	Tokens []Token
 	// FinishReason is set on a candidate's last Delta.
 	FinishReason string
-	// These are the Reply's.
+	// These are the Reply's, as far as they are known yet.
+	RankingFallback               string
+	Truncated                     bool
 	PromptTokens, DroppedMessages int
 	Echo                          string
 	Prompt                        []Token
@@ -156,6 +151,8 @@ type Candidate struct {
 	FinishReason string
 	// Score is, for a pruned candidate, the one that it was dropped for.
 	Score float64
+	// Scores has each scorer's value by name, or is nil if none was asked.
+	Scores map[string]float64
 }
 
 // Reply is the answer to a Request.
@@ -163,6 +160,8 @@ type Reply struct {
 	Candidates   []Candidate
 	PromptTokens int
 	CachedTokens int
+	// WithheldTokens were generated for candidates that a floor kept out of the reply.
+	WithheldTokens int
 	// ModelInput is the prompt's text after truncation, without BOS.
 	ModelInput string
 	// Echo is the text of the request that the candidates continue.
@@ -173,15 +172,24 @@ type Reply struct {
 	DroppedMessages int
 	// Truncated says that a conversation or a chat lost something, be it only its memory.
 	Truncated bool
-	// RewardInput and RewardSuffix are what the reward model saw before and after each candidate.
+	// RewardInput and RewardSuffix are what the first scorer saw before and after each candidate.
 	RewardInput, RewardSuffix string
-	// RankedBy is "logprob", "classifier" or "service".
+	// RankedBy is "logprob", "classifier", "service" or "blend".
 	RankedBy string
-	// RankingFallback, unless empty, says why the reward model's scores are missing.
+	// RankingFallback, unless empty, says why log-probability stood in for a scorer, be it only at a cut.
 	RankingFallback string
 	Timing          Timing
 	// TokenGaps are the times between the steps that gave the request tokens.
 	TokenGaps []time.Duration
+}
+
+// GeneratedTokens counts those of all candidates, shown or not.
+func (r *Reply) GeneratedTokens() int {
+	tokens := r.WithheldTokens
+	for _, candidate := range r.Candidates {
+		tokens += len(candidate.Tokens)
+	}
+	return tokens
 }
 
 // Timing is in seconds since the request arrived.
@@ -196,6 +204,8 @@ type Timing struct {
 
 // Info describes the loaded model.
 type Info struct {
+	// Fingerprint changes with whatever of the server's decides a reply, and not with a restart.
+	Fingerprint  string
 	Architecture string
 	Profile      string
 	// DeviceKind is "cpu" or "cuda", and DeviceName the product name.
@@ -207,15 +217,26 @@ type Info struct {
 	// ClassifierOnly says that the model is a classifier, served alone.
 	ClassifierOnly bool
 	// Defaults and Formatter are what a request gets where it sets nothing.
-	Defaults  Params
+	Defaults  settings.Params
 	Formatter prompt.FormatterSettings
 	// Configured names those of Defaults that the operator or the checkpoint set.
 	Configured []string
+	Scorers    []ScorerInfo
+}
+
+// ScorerInfo describes a scorer, without its model's path or address.
+type ScorerInfo struct {
+	Name   string
+	Weight float64
+	// Min is nil without a floor.
+	Min *float64
 }
 
 // Stats are the engine's gauges and running totals.
 type Stats struct {
+	// The embedded ones are of the model's own lane, and Scorers has those of the others.
 	engine.Stats
+	Scorers []engine.Stats
 	// Stopped says that the engine serves no more requests.
 	Stopped bool
 	// GPU is nil unless the device reports on itself.

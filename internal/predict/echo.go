@@ -3,6 +3,7 @@ package predict
 import (
 	"strings"
 
+	"bora/internal/invalid"
 	"bora/internal/prompt"
 )
 
@@ -16,7 +17,7 @@ func checkPromptEntries(request *Request, promptTokens int) error {
 		field, entries = "prompt_logprobs", entries*(1+*top)
 	}
 	if entries > MaxReplyEntries {
-		return invalid(field, "asks for %d entries: prompts × choices × prompt tokens × (1 + logprobs) is limited to %d", entries, MaxReplyEntries)
+		return invalid.Field(field, "asks for %d entries: prompts × choices × prompt tokens × (1 + logprobs) is limited to %d", entries, MaxReplyEntries)
 	}
 	return nil
 }

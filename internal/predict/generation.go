@@ -10,17 +10,25 @@ import (
 
 	"bora/internal/device"
 	"bora/internal/engine"
+	"bora/internal/invalid"
+	"bora/internal/settings"
 	"bora/sampler"
 )
 
 // checkParams holds a request's settings, which params lays over the server's, to the model.
-func (p *predictor) checkParams(request *Request, params Params) error {
-	if err := params.Validate(); err != nil {
+func (p *predictor) checkParams(request *Request, params settings.Params) error {
+	// A list's limit is for the request's own entries.
+	if err := request.Params.Over(p.Info().Defaults).Validate(); err != nil {
 		return err
+	}
+	for i, cut := range request.Params.Prune {
+		if cut.Keep < request.Choices {
+			return invalid.Field(fmt.Sprintf("prune[%d].keep", i), "is %d, but %d choices are asked for", cut.Keep, request.Choices)
+		}
 	}
 	// The server's own texts are let through, so that one --config file serves a model
 	// and its synthetic twin.
-	for _, setting := range Settings {
+	for _, setting := range settings.Table {
 		if texts, ok := setting.Field(&request.Params).(*[]string); ok && len(*texts) > 0 && p.Tokenizer == nil {
 			return errNoTokenizer(setting.Name)
 		}
@@ -28,27 +36,27 @@ func (p *predictor) checkParams(request *Request, params Params) error {
 	spareBiases := device.MaxBiases - len(params.StopTokenIDs) - len(p.EndTokens)
 	return cmp.Or(
 		checkCacheSalt(request.CacheSalt),
-		inRange("prompt_logprobs", request.PromptLogprobs, 0, MaxLogprobs, fmt.Sprint("from 0 to ", MaxLogprobs)),
+		invalid.OutOfRange("prompt_logprobs", request.PromptLogprobs, 0, settings.MaxLogprobs, fmt.Sprint("from 0 to ", settings.MaxLogprobs)),
 		p.checkIDs("stop_token_ids", params.StopTokenIDs),
 		p.checkIDs("logit_bias", slices.Collect(maps.Keys(params.LogitBias))),
 		p.checkIDs("custom_token_bans", params.BannedTokens),
-		atMost("logit_bias", len(params.LogitBias), spareBiases, "entries"),
+		invalid.OverLimit("logit_bias", len(params.LogitBias), spareBiases, "entries"),
 		// Some token must be left to sample.
-		atMost("custom_token_bans", len(params.BannedTokens), max(min(spareBiases-len(params.LogitBias), p.Info().Vocabulary/2), 0), "entries"),
+		invalid.OverLimit("custom_token_bans", len(params.BannedTokens), max(min(spareBiases-len(params.LogitBias), p.Info().Vocabulary/2), 0), "entries"),
 	)
 }
 
 func checkCacheSalt(salt string) error {
-	return atMost("cache_salt", len(salt), MaxCacheSaltBytes, "bytes")
+	return invalid.OverLimit("cache_salt", len(salt), MaxCacheSaltBytes, "bytes")
 }
 
 func (r *Request) client() engine.Client {
 	return engine.Client{CacheSalt: r.CacheSalt, Siblings: r.BatchSize}
 }
 
-// generation applies checked params, with every built-in default set, to a prompt. It
-// leaves MaxTokens and the Judge to its caller.
-func (p *predictor) generation(request *Request, params Params, prompt []int32) (engine.Request, error) {
+// engineRequest applies checked params, with every built-in default set, to a prompt. It
+// leaves MaxTokens, the Judge and all that needs text to its caller.
+func (p *predictor) engineRequest(request *Request, params settings.Params, prompt []int32) (engine.Request, error) {
 	chain, err := p.chain(params)
 	generation := engine.Request{
 		Prompt: prompt, Adapter: p.Adapter, Client: request.client(), Params: chain,
@@ -68,21 +76,19 @@ func (p *predictor) generation(request *Request, params Params, prompt []int32) 
 	if request.PromptLogprobs != nil {
 		generation.PromptTopLogprobs = *request.PromptLogprobs
 	}
-	if p.Tokenizer != nil {
-		generation.Censor = newCensor(p.Tokenizer, params, request.ShowSpecialTokens)
-		stops := sampler.NewStopMatcher(params.StoppingWords)
-		generation.NewText = func() engine.Text {
-			return &replyText{
-				tokenizer: p.Tokenizer, decoder: p.Tokenizer.NewDecoder(prompt),
-				matcher:     stops.Clone(),
-				showSpecial: request.ShowSpecialTokens, keepStop: request.KeepStopText,
-			}
-		}
-	}
 	return generation, err
 }
 
-func (p *predictor) chain(params Params) (chain sampler.Params, err error) {
+// engineCuts makes the server's own cuts spare as many candidates as the client asked to get back.
+func engineCuts(request *Request, params settings.Params) []engine.Cut {
+	cuts := make([]engine.Cut, len(params.Prune))
+	for i, cut := range params.Prune {
+		cuts[i] = engine.Cut{AfterTokens: cut.AfterTokens, Keep: max(cut.Keep, request.Choices)}
+	}
+	return cuts
+}
+
+func (p *predictor) chain(params settings.Params) (chain sampler.Params, err error) {
 	// The devices count in 32 bits.
 	count := func(value *int) int { return min(*value, math.MaxInt32) }
 	chain = sampler.Params{
@@ -112,7 +118,7 @@ func (p *predictor) chain(params Params) (chain sampler.Params, err error) {
 }
 
 // biases names each token once, and a ban wins.
-func (p *predictor) biases(params Params) (biases []sampler.TokenBias) {
+func (p *predictor) biases(params settings.Params) (biases []sampler.TokenBias) {
 	amounts := map[int32]float64{}
 	maps.Copy(amounts, params.LogitBias)
 	banned := params.BannedTokens

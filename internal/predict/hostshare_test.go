@@ -8,6 +8,7 @@ import (
 
 	"bora/internal/device"
 	"bora/internal/engine"
+	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	"bora/sampler"
 	"bora/tokenizer"
@@ -47,20 +48,20 @@ func BenchmarkHostShareOfAStep(b *testing.B) {
 	limits := engine.Limits{Rows: requests * promptTokens, Outputs: 1024, Pages: 10000}
 	var steps int64
 	for b.Loop() {
-		e := engine.New(engine.Config{Generator: engine.Model{Runner: &instantRunner{}, Limits: limits}, MaxQueue: requests, Overlap: true})
-		service := New(Options{Engine: e, Tokenizer: vocabulary, Info: Info{MaxContext: 2048, Vocabulary: vocabulary.Size()}})
+		e := engine.New(engine.Config{Models: []engine.Model{{Runner: &instantRunner{}, Limits: limits}}, MaxQueue: requests, Overlap: true})
+		service := New(Options{Engine: e, Lane: e.Lane(""), Tokenizer: vocabulary, Info: Info{MaxContext: 2048, Vocabulary: vocabulary.Size()}})
 		var clients sync.WaitGroup
 		for i := range int32(requests) {
 			prompt := make([]int32, promptTokens)
 			prompt[0] = i
-			params := Params{BestOf: new(candidates), StoppingWords: []string{"You:", "</s>", "####", "####\n", "\n\n\n"}}
+			params := settings.Params{BestOf: new(candidates), StoppingWords: []string{"You:", "</s>", "####", "####\n", "\n\n\n"}}
 			clients.Go(func() {
 				if _, err := service.Predict(b.Context(), &Request{Input: Input{Tokens: prompt}, Params: params}, nil); err != nil {
 					b.Error(err)
 				}
 			})
 		}
-		for e.Stats().Waiting < requests {
+		for e.Stats()[0].Waiting < requests {
 			runtime.Gosched()
 		}
 		ctx, cancel := context.WithCancel(b.Context())
@@ -68,7 +69,7 @@ func BenchmarkHostShareOfAStep(b *testing.B) {
 		if err := e.Run(ctx); err != nil {
 			b.Fatal(err)
 		}
-		steps += e.Stats().Steps
+		steps += e.Stats()[0].Steps
 	}
 	b.ReportMetric(b.Elapsed().Seconds()*1000/float64(steps), "ms/step")
 	b.ReportMetric(float64(steps)/float64(b.N), "steps/op")

@@ -9,12 +9,13 @@ import (
 	"strings"
 
 	"bora/internal/budget"
+	"bora/internal/invalid"
 	"bora/internal/prompt"
 	"bora/tokenizer"
 )
 
 func errNoTokenizer(field string) error {
-	return invalid(field, "this model has no tokenizer, and takes and gives only token ids")
+	return invalid.Field(field, "this model has no tokenizer, and takes and gives only token ids")
 }
 
 // inputField names the field that holds a request's input.
@@ -54,7 +55,7 @@ func (p *predictor) format(ctx context.Context, request *Request, lengths length
 	}
 	field := inputField(request.Input)
 	if len(input.IDs) == 0 {
-		return input, invalid(field, "is empty, and the model needs at least one token to continue")
+		return input, invalid.Field(field, "is empty, and the model needs at least one token to continue")
 	}
 	return input, p.checkIDs(field, input.IDs)
 }
@@ -73,7 +74,7 @@ func (p *predictor) formatRaw(ctx context.Context, request *Request, lengths len
 		}
 		input.IDs, input.Cut = p.bos.keepEnd(input.IDs, limit), true
 	case input.Cut:
-		return input, invalid("text", "has at least %d tokens, but %s", limit+1, lengths.contextRule())
+		return input, invalid.Field("text", "has at least %d tokens, but %s", limit+1, lengths.contextRule())
 	}
 	// Ids past the limit are about to be refused.
 	if (input.Cut || request.Tokens != nil) && len(input.IDs) <= limit {
@@ -99,7 +100,7 @@ func (p *predictor) steppedLimit(ctx context.Context, request *Request, ids []in
 func (p *predictor) formatTurns(ctx context.Context, request *Request, lengths lengths) (prompt.Input, error) {
 	input, err := p.encode(ctx, request, lengths.inputLimit())
 	if fault, ok := errors.AsType[*prompt.Error](err); ok && fault.TooLong && lengths.inputLimit() != lengths.maxInput {
-		return input, invalid(fault.Field, "%s, since %s, the reply included", fault.Reason, lengths.contextRule())
+		return input, invalid.Field(fault.Field, "%s, since %s, the reply included", fault.Reason, lengths.contextRule())
 	}
 	// A default length has given way to an input that fits. One that must be cut
 	// anyway is cut further if it can be, so that the reply has room.
@@ -125,7 +126,7 @@ func (p *predictor) encode(ctx context.Context, request *Request, limit int) (pr
 		if err != nil {
 			return prompt.Input{}, err
 		}
-		return p.FormatChat(ctx, withStep(*request.Chat, step), limit)
+		return p.FormatChat(ctx, request.Chat.WithStep(step), limit)
 	case request.Conversation != nil:
 		formatter, err := prompt.NewFormatter("formatter", p.formatterFor(request))
 		if err != nil {
@@ -138,11 +139,6 @@ func (p *predictor) encode(ctx context.Context, request *Request, limit int) (pr
 	return input, err
 }
 
-func withStep(chat prompt.Chat, step int) *prompt.Chat {
-	chat.TruncateStep = step
-	return &chat
-}
-
 func (p *predictor) checkInput(input Input) error {
 	given := 0
 	for _, set := range []bool{input.Text != nil, input.Tokens != nil, input.Conversation != nil, input.Chat != nil} {
@@ -152,13 +148,13 @@ func (p *predictor) checkInput(input Input) error {
 	}
 	switch {
 	case given != 1:
-		return invalid("text", "give exactly one of text, tokens, conversation and chat")
+		return invalid.Field("text", "give exactly one of text, tokens, conversation and chat")
 	case input.Tokens == nil && p.Tokenizer == nil:
 		return errNoTokenizer(inputField(input))
 	case input.Conversation != nil:
-		return atMost("conversation.chat_history", len(input.Conversation.ChatHistory), MaxMessages, "messages")
+		return invalid.OverLimit("conversation.chat_history", len(input.Conversation.ChatHistory), MaxMessages, "messages")
 	case input.Chat != nil:
-		return atMost("messages", len(input.Chat.Messages), MaxMessages, "messages")
+		return invalid.OverLimit("messages", len(input.Chat.Messages), MaxMessages, "messages")
 	}
 	return p.checkIDs("tokens", input.Tokens)
 }
@@ -203,14 +199,5 @@ func (p *predictor) textWithoutBOS(ids []int32) string {
 
 // checkIDs keeps an id without an embedding from reaching the device.
 func (p *predictor) checkIDs(field string, ids []int32) error {
-	return checkIDsBelow(field, ids, p.Info().Vocabulary)
-}
-
-func checkIDsBelow(field string, ids []int32, vocabulary int) error {
-	for _, id := range ids {
-		if id < 0 || int(id) >= vocabulary {
-			return invalid(field, "has the token id %d, but the model's ids are 0 to %d", id, vocabulary-1)
-		}
-	}
-	return nil
+	return invalid.UnknownToken(field, ids, p.Info().Vocabulary)
 }

@@ -3,6 +3,9 @@ package predict
 import (
 	"cmp"
 	"fmt"
+
+	"bora/internal/invalid"
+	"bora/internal/settings"
 )
 
 // lengths shares the context between a request's input and its reply.
@@ -21,11 +24,11 @@ type lengths struct {
 // flexibleRoom is the most that truncation sets aside for a reply of flexible length.
 const flexibleRoom = 256
 
-func (p *predictor) lengthsFor(request *Request, params Params) lengths {
+func (p *predictor) lengthsFor(request *Request, params settings.Params) lengths {
 	l := lengths{
 		context:   p.Info().MaxContext,
 		minOutput: *params.MinOutputTokens,
-		maxOutput: cmp.Or(request.FallbackOutputTokens, DefaultOutputTokens),
+		maxOutput: cmp.Or(request.FallbackOutputTokens, settings.DefaultOutputTokens),
 		flexible:  request.Params.MaxOutputTokens == nil,
 	}
 	entriesPerToken := max(request.BatchSize, 1) * *params.BestOf
@@ -63,13 +66,13 @@ func (l lengths) contextRule() string {
 func (l lengths) check() error {
 	switch {
 	case l.minOutput > l.maxOutput:
-		return invalid("min_output_tokens", "is %d, but the reply may have only %d tokens", l.minOutput, l.maxOutput)
+		return invalid.Field("min_output_tokens", "is %d, but the reply may have only %d tokens", l.minOutput, l.maxOutput)
 	case l.minOutput >= l.context:
-		return invalid("min_output_tokens", "is %d, but %s, input included", l.minOutput, l.contextRule())
+		return invalid.Field("min_output_tokens", "is %d, but %s, input included", l.minOutput, l.contextRule())
 	case !l.flexible && l.maxOutput >= l.context:
-		return invalid("max_output_tokens", "is %d, but %s, input included", l.maxOutput, l.contextRule())
+		return invalid.Field("max_output_tokens", "is %d, but %s, input included", l.maxOutput, l.contextRule())
 	case l.maxOutput > l.affordable:
-		return invalid("max_output_tokens", "is %d, but may be at most %d here: prompts × candidates × tokens × (1 + logprobs) is limited to %d", l.maxOutput, l.affordable, MaxReplyEntries)
+		return invalid.Field("max_output_tokens", "is %d, but may be at most %d here: prompts × candidates × tokens × (1 + logprobs) is limited to %d", l.maxOutput, l.affordable, MaxReplyEntries)
 	}
 	return nil
 }
@@ -95,7 +98,7 @@ func (l lengths) inputBudget() int {
 // outputTokens is the reply's limit after an input of the given length.
 func (l lengths) outputTokens(inputField string, inputTokens int) (int, error) {
 	if needed := l.leastOutput(); inputTokens+needed > l.context {
-		return 0, invalid(inputField, "has %d tokens and the reply needs %d more, but %s", inputTokens, needed, l.contextRule())
+		return 0, invalid.Field(inputField, "has %d tokens and the reply needs %d more, but %s", inputTokens, needed, l.contextRule())
 	}
 	return min(l.maxOutput, l.context-inputTokens), nil
 }

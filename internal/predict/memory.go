@@ -2,11 +2,13 @@ package predict
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"bora/internal/budget"
 	"bora/internal/engine"
 	"bora/internal/prompt"
+	"bora/internal/settings"
 )
 
 // What a request holds, in bytes: in the engine, here, and as a protocol's reply.
@@ -35,8 +37,8 @@ type replyMemory struct {
 }
 
 // reserve charges for a request that is about to enter the engine.
-func (p *predictor) reserve(ctx context.Context, request *Request, input prompt.Input, g *engine.Request) (*replyMemory, error) {
-	params, length := request.Params.Over(p.Info().Defaults), g.MaxTokens
+func (p *predictor) reserve(ctx context.Context, request *Request, params settings.Params, input prompt.Input, g *engine.Request) (*replyMemory, error) {
+	length := g.MaxTokens
 	if !*params.IgnoreEOS {
 		length = min(length, max(expectedTokens, g.MinTokens))
 	}
@@ -52,13 +54,13 @@ func (p *predictor) reserve(ctx context.Context, request *Request, input prompt.
 	for _, text := range slices.Concat(params.StoppingWords, params.BannedStrings) {
 		m.workBytes += matcherCopies * len(text)
 	}
-	if p.Reward.Scorer != nil && (request.Order != AsSampled || len(g.Prune) > 0) {
-		// The scorer may see turns that the generator does not.
-		scored := p.Reward.MaxInputTokens
+	if request.Order != AsSampled || len(g.Prune) > 0 || p.Panel.HasFloor() {
+		// A scorer may see turns that the generator does not.
+		most := math.MaxInt
 		if !input.Cut {
-			scored = min(scored, 2*(len(input.IDs)+g.MaxTokens))
+			most = 2 * (len(input.IDs) + g.MaxTokens)
 		}
-		m.workBytes += g.Candidates * scored * idBytes
+		m.workBytes += g.Candidates * p.Panel.InputTokens(most) * idBytes
 	}
 	if err := budget.Expect(ctx, request.BatchSize*m.expected*m.bytesPerToken); err != nil {
 		return nil, err
@@ -71,6 +73,7 @@ func (m *replyMemory) watching(ctx context.Context, g *engine.Request, onPiece f
 	if g.Candidates*g.MaxTokens <= m.expected {
 		return onPiece
 	}
+	m.generated = 0
 	return func(piece engine.Piece) error {
 		m.generated += len(piece.Tokens)
 		if more := m.generated - m.expected; more > 0 {

@@ -9,18 +9,13 @@ import (
 
 	"bora/internal/breakers"
 	"bora/internal/device"
+	"bora/internal/invalid"
 	"bora/sampler"
 	"bora/tokenizer"
 )
 
-const (
-	// MaxBreakers bounds the entries of dry_sequence_breakers.
-	MaxBreakers = 64
-	// MaxBreakerBytes bounds each of them.
-	MaxBreakerBytes = 1 + breakers.MaxTail
-	// rememberedBreakers is how many lists are kept, since each takes a pass over the vocabulary.
-	rememberedBreakers = 128
-)
+// rememberedBreakers is how many lists are kept, since each takes a pass over the vocabulary.
+const rememberedBreakers = 128
 
 // samplerTokens finds the tokens that DRY and XTC treat specially. It is safe for concurrent use.
 type samplerTokens struct {
@@ -63,7 +58,7 @@ func (s *samplerTokens) breakers(texts []string) (*sampler.Breakers, error) {
 		found, err = sampler.NewBreakers(sequences)
 	}
 	if err != nil {
-		return nil, invalid("dry_sequence_breakers", "%v: give fewer, or begin them with a rarer character", err)
+		return nil, invalid.Field("dry_sequence_breakers", "%v: give fewer, or begin them with a rarer character", err)
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

@@ -9,6 +9,7 @@ import (
 	"bora/internal/breakers"
 	"bora/internal/device"
 	"bora/internal/engine"
+	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	"bora/sampler"
 	"bora/tokenizer"
@@ -73,12 +74,12 @@ func TestXTCSparesAStepThatWouldLoseANewlineOrTheEnd(t *testing.T) {
 	for likeliest, want := range map[string]string{"▁the": " and", "<0x0A>": "\n", "</s>": ""} {
 		runner := &fixedLogits{logits: make([]float32, vocabulary.Size())}
 		runner.logits[id(likeliest)], runner.logits[id("▁and")] = 21, 20
-		e := engine.New(engine.Config{Generator: engine.Model{Runner: runner, Limits: engine.Limits{Rows: 16, Outputs: 8, Pages: 16}}, MaxQueue: 1})
+		e := engine.New(engine.Config{Models: []engine.Model{{Runner: runner, Limits: engine.Limits{Rows: 16, Outputs: 8, Pages: 16}}}, MaxQueue: 1})
 		ctx, cancel := context.WithCancel(t.Context())
 		stopped := make(chan error)
 		go func() { stopped <- e.Run(ctx) }()
-		service := New(Options{Engine: e, Tokenizer: vocabulary, EndTokens: []int32{id("</s>")}, Info: Info{MaxContext: 64, Vocabulary: vocabulary.Size()}})
-		reply, err := service.Predict(ctx, &Request{Input: Input{Tokens: []int32{id("▁the")}}, Params: Params{
+		service := New(Options{Engine: e, Lane: e.Lane(""), Tokenizer: vocabulary, EndTokens: []int32{id("</s>")}, Info: Info{MaxContext: 64, Vocabulary: vocabulary.Size()}})
+		reply, err := service.Predict(ctx, &Request{Input: Input{Tokens: []int32{id("▁the")}}, Params: settings.Params{
 			BestOf: new(1), MaxOutputTokens: new(1), Temperature: new(0.0), TopP: new(1.0), StoppingWords: []string{},
 			XTCProbability: new(1.0), XTCThreshold: new(0.1),
 		}}, nil)

@@ -1,14 +1,14 @@
 package predict
 
 import (
-	"context"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
-	"bora/internal/engine"
 	"bora/internal/prompt"
+	"bora/internal/rank"
+	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	"bora/tokenizer"
 )
@@ -16,17 +16,10 @@ import (
 // liveChat grows by two messages of about 40 tokens a turn.
 type liveChat struct {
 	*predictor
+	shape    rank.Shape
 	prose    []int32
 	used     int
 	messages []string
-}
-
-type measuringScorer struct{ *tokenizer.Tokenizer }
-
-func (measuringScorer) kind() string                       { return "measuring" }
-func (s measuringScorer) vocabulary() *tokenizer.Tokenizer { return s.Tokenizer }
-func (measuringScorer) score(context.Context, engine.Client, prompt.Scoring) ([]float64, error) {
-	panic("only the input is tested")
 }
 
 func must[T any](value T, err error) T {
@@ -36,16 +29,17 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newLiveChat(step int, reward Reward, templated bool) *liveChat {
+func newLiveChat(step int, reward rank.Shape, templated bool) *liveChat {
 	tok := must(tokenizer.Load(testmodel.Dir()))
 	template := must(prompt.LoadChatTemplate("", "../prompt/testdata/templates/small3.jinja", tok))
-	if reward.Scorer = (measuringScorer{tok}); templated {
+	if templated {
 		reward.Template = template
 	}
-	info := Info{MaxContext: 4096, Vocabulary: tok.Size(), Defaults: Params{MaxInputTokens: new(1216), MaxOutputTokens: new(64)}}
+	info := Info{MaxContext: 4096, Vocabulary: tok.Size(), Defaults: settings.Params{MaxInputTokens: new(1216), MaxOutputTokens: new(64)}}
 	info.Formatter.TruncateStep = &step
 	return &liveChat{
-		predictor: New(Options{Info: info, Tokenizer: tok, FormatChat: template.Format, Reward: reward}).(*predictor),
+		predictor: New(Options{Info: info, Tokenizer: tok, FormatChat: template.Format}).(*predictor),
+		shape:     reward,
 		prose:     must(tok.Encode(string(must(os.ReadFile(testmodel.Prose()))), false)),
 	}
 }
@@ -100,11 +94,12 @@ func (c *liveChat) run(t *testing.T, kind string, turns, longest int) (generator
 		input := must(c.format(t.Context(), request, c.lengthsFor(request, c.Info().Defaults)))
 		candidates := []string{c.words(36), "", c.words(36 + turn*17%(longest-35))}
 		c.messages = append(c.messages, candidates[0])
-		if kind == "conversation" && c.Reward.Template == nil {
+		if kind == "conversation" && c.shape.Template == nil {
 			candidates[0] = " " + candidates[0]
 		}
-		scoring := must(c.scoringInput(t.Context(), request, input, candidates))
-		if length := len(scoring.IDs[2]); length > c.Reward.MaxInputTokens || len(input.IDs) > 1216 {
+		subject := c.subject(request, input, c.lengthsFor(request, c.Info().Defaults))
+		scoring := must(c.shape.Scoring(t.Context(), c.Tokenizer, &subject, candidates))
+		if length := len(scoring.IDs[2]); length > c.shape.MaxInputTokens || len(input.IDs) > 1216 {
 			t.Fatalf("turn %d has %d tokens, and %d for the scorer", turn, len(input.IDs), length)
 		}
 		generator.see(input.IDs, slices.Concat(input.IDs, must(c.Tokenizer.Encode(candidates[0], false))), input.Cut)
@@ -122,7 +117,7 @@ func eachForm(t *testing.T, test func(t *testing.T, kind string, templated bool)
 
 func TestSteppedWindowsStayCached(t *testing.T) {
 	eachForm(t, func(t *testing.T, kind string, templated bool) {
-		generator, scorer := newLiveChat(384, Reward{MaxInputTokens: 1216}, templated).run(t, kind, 62, 64)
+		generator, scorer := newLiveChat(384, rank.Shape{MaxInputTokens: 1216}, templated).run(t, kind, 62, 64)
 		for name, w := range map[string]window{"generator": generator, "scorer": scorer} {
 			mean := w.total / w.turns
 			t.Logf("%s: %.1f%% cached, of %d tokens on average", name, 100*w.share(), mean)
@@ -130,7 +125,7 @@ func TestSteppedWindowsStayCached(t *testing.T) {
 				t.Errorf("%s: want 75%% of about 1,024", name)
 			}
 		}
-		if generator, scorer = newLiveChat(0, Reward{MaxInputTokens: 1216}, templated).run(t, kind, 30, 64); max(generator.share(), scorer.share()) > 0.3 {
+		if generator, scorer = newLiveChat(0, rank.Shape{MaxInputTokens: 1216}, templated).run(t, kind, 30, 64); max(generator.share(), scorer.share()) > 0.3 {
 			t.Errorf("without a step %.2f and %.2f are cached", generator.share(), scorer.share())
 		}
 	})
@@ -139,7 +134,7 @@ func TestSteppedWindowsStayCached(t *testing.T) {
 // The grid's origin moves once in these turns, at 64 KiB.
 func TestALongHistoryStaysCached(t *testing.T) {
 	eachForm(t, func(t *testing.T, kind string, templated bool) {
-		c := newLiveChat(384, Reward{MaxInputTokens: 1216}, templated)
+		c := newLiveChat(384, rank.Shape{MaxInputTokens: 1216}, templated)
 		for bytes := 0; bytes < 60<<10; bytes += len(c.messages[len(c.messages)-1]) * 2 {
 			c.messages = append(c.messages, c.words(37), c.words(37))
 		}
@@ -151,7 +146,7 @@ func TestALongHistoryStaysCached(t *testing.T) {
 
 func TestCandidatesDoNotMoveAClampedGrid(t *testing.T) {
 	eachForm(t, func(t *testing.T, kind string, templated bool) {
-		reward := Reward{MaxInputTokens: 1024, Formatter: prompt.FormatterSettings{TruncateStep: new(5000)}}
+		reward := rank.Shape{MaxInputTokens: 1024, Formatter: prompt.FormatterSettings{TruncateStep: new(5000)}}
 		if _, scorer := newLiveChat(0, reward, templated).run(t, kind, 60, 64); scorer.share() < 0.75 {
 			t.Errorf("%.2f is cached", scorer.share())
 		}
@@ -161,10 +156,10 @@ func TestCandidatesDoNotMoveAClampedGrid(t *testing.T) {
 func TestAStepLeavesASmallScorerItsContext(t *testing.T) {
 	eachForm(t, func(t *testing.T, kind string, templated bool) {
 		// A third goes to the step and a quarter to the candidate, and a template drops whole turns.
-		if _, scorer := newLiveChat(384, Reward{MaxInputTokens: 384}, templated).run(t, kind, 40, 64); scorer.fewest < 120 {
+		if _, scorer := newLiveChat(384, rank.Shape{MaxInputTokens: 384}, templated).run(t, kind, 40, 64); scorer.fewest < 120 {
 			t.Errorf("of 384 tokens only %d were context", scorer.fewest)
 		}
-		if _, scorer := newLiveChat(384, Reward{MaxInputTokens: 1216}, templated).run(t, kind, 60, 900); scorer.fewest < 50 {
+		if _, scorer := newLiveChat(384, rank.Shape{MaxInputTokens: 1216}, templated).run(t, kind, 60, 900); scorer.fewest < 50 {
 			t.Errorf("beside a long candidate only %d tokens were context", scorer.fewest)
 		}
 	})
@@ -172,7 +167,7 @@ func TestAStepLeavesASmallScorerItsContext(t *testing.T) {
 
 func TestARequestsStepWins(t *testing.T) {
 	for _, kind := range []string{"messages", "text", "tokens"} {
-		c, stepped := newLiveChat(0, Reward{}, false), newLiveChat(800, Reward{}, false)
+		c, stepped := newLiveChat(0, rank.Shape{}, false), newLiveChat(800, rank.Shape{}, false)
 		for range 41 {
 			c.messages = append(c.messages, c.words(37))
 		}

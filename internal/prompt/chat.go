@@ -27,7 +27,11 @@ type ChatTemplate struct {
 	shapes    shapes
 	// markup is what it may write, for tokenizer.WithMarkup.
 	markup []string
+	source string
 }
+
+// Source is the template's Jinja.
+func (c *ChatTemplate) Source() string { return c.source }
 
 func newChatTemplate(source string, namedTokens map[string]string, t *tokenizer.Tokenizer) (*ChatTemplate, error) {
 	if !strings.Contains(source, "messages") {
@@ -37,7 +41,7 @@ func newChatTemplate(source string, namedTokens map[string]string, t *tokenizer.
 	if err != nil {
 		return nil, err
 	}
-	c := &ChatTemplate{tokenizer: t, template: template, variables: map[string]any{"tools": nil, "documents": nil}}
+	c := &ChatTemplate{tokenizer: t, source: source, template: template, variables: map[string]any{"tools": nil, "documents": nil}}
 	for name, content := range namedTokens {
 		c.variables[name] = jinja.Trusted(content)
 	}

@@ -17,6 +17,15 @@ type Scoring struct {
 	// IDs has the tokens of each text. They are none if it is empty, and the
 	// tokenizer adds no BOS.
 	IDs [][]int32
+	// CutReplies says that a candidate was too long by itself, and has lost its start.
+	CutReplies bool
+
+	texts []text
+}
+
+// add appends a candidate's input.
+func (s *Scoring) add(t text, ids []int32) {
+	s.texts, s.Texts, s.IDs = append(s.texts, t), append(s.Texts, t.String()), append(s.IDs, ids)
 }
 
 // PlainScoring shapes a reward model's input without a chat template. The context
@@ -92,14 +101,15 @@ func (s PlainScoring) fit(ctx context.Context, byMessage bool, field string, his
 		before, best = slices.Concat(history, response), all
 		return true
 	})
-	texts := slices.Clone(candidates)
+	scoring := Scoring{Suffix: s.Suffix, CutReplies: kept == noFit}
 	if kept == noFit {
 		best = make([][]int32, len(replies))
 		for i, reply := range replies {
+			replies[i].text = nil
 			e.keepEnd(block{text: reply.text}, s.MaxTokens-added, func(end text) bool {
 				ids := e.input(end, suffix).IDs
 				if len(ids) <= s.MaxTokens {
-					best[i], texts[i] = ids, end.String()
+					best[i], replies[i].text = ids, end
 				}
 				return len(ids) <= s.MaxTokens
 			})
@@ -109,8 +119,9 @@ func (s PlainScoring) fit(ctx context.Context, byMessage bool, field string, his
 	if err != nil {
 		return Scoring{}, err
 	}
-	for i := range texts {
-		texts[i] = input.Text + texts[i] + s.Suffix
+	scoring.Context = input.Text
+	for i, reply := range replies {
+		scoring.add(slices.Concat(input.text, reply.text, suffix), best[i])
 	}
-	return Scoring{Context: input.Text, Suffix: s.Suffix, Texts: texts, IDs: best}, nil
+	return scoring, nil
 }

@@ -52,6 +52,7 @@ func (c *ChatTemplate) Scoring(ctx context.Context, chat *Chat, candidates []str
 			}
 			if ends != nil {
 				fitted = ends
+				fitted.cutReplies = slices.ContainsFunc(candidates, func(c string) bool { return len(c) > mostBytes-cut })
 			}
 			return ends != nil
 		})
@@ -68,7 +69,8 @@ func (c *ChatTemplate) Scoring(ctx context.Context, chat *Chat, candidates []str
 // scoredChat is what truncation left of a chat, and its input with each reply.
 type scoredChat struct {
 	Chat
-	inputs []Input
+	inputs     []Input
+	cutReplies bool
 }
 
 // fitReplies returns nil if dropping whole turns is not enough.
@@ -84,7 +86,7 @@ func (c *ChatTemplate) fitReplies(ctx context.Context, chat Chat, replies []stri
 		opening := systemCount(chat.Messages)
 		chat.Messages = slices.Concat(chat.Messages[:opening], chat.Messages[opening+inputs[0].Dropped:])
 	}
-	return &scoredChat{chat, inputs}, nil
+	return &scoredChat{Chat: chat, inputs: inputs}, nil
 }
 
 // keepEnds leaves each message and reply at most its last bytes.
@@ -107,12 +109,12 @@ func (c *ChatTemplate) describe(ctx context.Context, chat *scoredChat) (Scoring,
 	if err != nil {
 		return Scoring{}, err
 	}
-	scoring := Scoring{Context: marked[0].Text}
+	scoring := Scoring{Context: marked[0].Text, CutReplies: chat.cutReplies}
 	if at := strings.LastIndex(scoring.Context, marker); at >= 0 {
 		scoring.Context, scoring.Suffix = scoring.Context[:at], scoring.Context[at+len(marker):]
 	}
 	for _, input := range chat.inputs {
-		scoring.Texts, scoring.IDs = append(scoring.Texts, input.Text), append(scoring.IDs, input.IDs)
+		scoring.add(input.text, input.IDs)
 	}
 	return scoring, nil
 }

@@ -10,6 +10,9 @@ import (
 // thoughtTag matches <think>, </think>, [THINK], [/THINK] and their like.
 var thoughtTag = regexp.MustCompile(`</?(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/?THINK\]`)
 
+// IsThoughtTag says whether a token's text opens or closes a thought.
+func IsThoughtTag(token string) bool { return token != "" && thoughtTag.FindString(token) == token }
+
 // mostThoughtTags in one text count, which bounds the segments that it can cost.
 const mostThoughtTags = 64
 

@@ -3,6 +3,7 @@
 package prompt
 
 import (
+	"context"
 	"encoding/json"
 	"time"
 )
@@ -51,6 +52,15 @@ type Chat struct {
 	// Time, unless zero, is what the template takes for now.
 	Time time.Time
 }
+
+// WithStep returns a copy of the chat with that TruncateStep.
+func (c Chat) WithStep(step int) *Chat {
+	c.TruncateStep = step
+	return &c
+}
+
+// ChatFormatter renders a chat with a checkpoint's template, in at most maxTokens.
+type ChatFormatter func(ctx context.Context, chat *Chat, maxTokens int) (Input, error)
 
 // Message is one message of a Chat.
 type Message struct {

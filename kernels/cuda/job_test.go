@@ -15,11 +15,11 @@ import (
 	"testing"
 
 	"bora/internal/backend"
-	"bora/internal/boot"
 	"bora/internal/device"
 	"bora/internal/model"
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/registry"
 	"bora/internal/testkit/testmodel"
 	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
@@ -48,10 +48,10 @@ func stored(t *testing.T, ref string, profile quant.Profile) string {
 	return folder
 }
 
-func start(t *testing.T, deviceName string, options boot.Options) *boot.Instance {
+func start(t *testing.T, deviceName string, options registry.Options) *registry.Registry {
 	options.Backend.Device, options.KVTokens, options.Logger = deviceName, cmp.Or(options.KVTokens, 2048), slog.New(slog.DiscardHandler)
-	options.SkipDeviceCheck, options.StepTimeout, options.RewardTimeout = true, math.MaxInt64, math.MaxInt64
-	instance, err := boot.Start(t.Context(), options)
+	options.SkipDeviceCheck, options.StepTimeout = true, math.MaxInt64
+	instance, err := registry.Open(t.Context(), options)
 	if err != nil && deviceName == "cuda" && !hasDevice() {
 		t.Skipf("no usable GPU: %v", err)
 	} else if err != nil {
@@ -85,7 +85,7 @@ func overGRPC(t *testing.T, service predict.Service) borav1.InferenceClient {
 
 // liveTurn has two chats take turns in a pool that holds only one, and returns the first
 // one's second turn, whose start has been on the host.
-func liveTurn(t *testing.T, options boot.Options) (*prompt.Conversation, *borav1.PredictResponse) {
+func liveTurn(t *testing.T, options registry.Options) (*prompt.Conversation, *borav1.PredictResponse) {
 	options.KVTokens = 160
 	instance := start(t, "cuda", options)
 	inference := overGRPC(t, instance)
@@ -143,7 +143,7 @@ func forced(t *testing.T, service predict.Service, conversation *prompt.Conversa
 		chat := conversation.Chat()
 		chat.Messages = append(chat.Messages, prompt.Message{Role: "assistant", Content: candidate.Text})
 		classes := must(service.Classify(t.Context(), &predict.ClassifyRequest{Inputs: []predict.Input{{Chat: chat}}}))
-		f.scores = append(f.scores, predict.ScoreOf(classes[0].Logits))
+		f.scores = append(f.scores, classes[0].Score)
 	}
 	return f
 }
@@ -163,14 +163,14 @@ func meanDistance(a, b []float64) (mean float64) {
 // bound adds three standard errors of a ratio of two such means.
 func TestWholeJob(t *testing.T) {
 	generator, classifier := cmp.Or(os.Getenv("BORA_TEST_CHAT_MODEL"), testmodel.Dir()), testmodel.Fixture("mistral-classifier")
-	s0 := boot.Options{Model: stored(t, generator, quant.S0), RewardModel: stored(t, classifier, quant.S0), KV: device.KV16}
-	q4 := boot.Options{Model: stored(t, generator, quant.Q4), RewardModel: s0.RewardModel, KV: device.KVInt8}
-	exact := start(t, "cpu", boot.Options{Model: generator, RewardModel: classifier, Profile: quant.None})
-	for name, options := range map[string]boot.Options{"s0": s0, "q4": q4} {
+	s0 := registry.Options{Model: stored(t, generator, quant.S0), RewardModel: stored(t, classifier, quant.S0), KV: device.KV16}
+	q4 := registry.Options{Model: stored(t, generator, quant.Q4), RewardModel: s0.RewardModel, KV: device.KVInt8}
+	exact := start(t, "cpu", registry.Options{Model: generator, RewardModel: classifier, Profile: quant.None})
+	for name, options := range map[string]registry.Options{"s0": s0, "q4": q4} {
 		t.Run(name, func(t *testing.T) {
 			conversation, reply := liveTurn(t, options)
 			gpu, cpu := reported(reply), forced(t, start(t, "cpu", options), conversation, reply)
-			rounded := start(t, "cpu", boot.Options{Model: s0.Model, RewardModel: s0.RewardModel, KV: options.KV})
+			rounded := start(t, "cpu", registry.Options{Model: s0.Model, RewardModel: s0.RewardModel, KV: options.KV})
 			before, after := forced(t, exact, conversation, reply), forced(t, rounded, conversation, reply)
 			check := func(what string, got, want []float64, noise float64) {
 				distance, bound := meanDistance(got, want), math.Sqrt2*noise*(1+3/math.Sqrt(float64(len(got))))

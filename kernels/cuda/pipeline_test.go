@@ -17,25 +17,25 @@ import (
 // rankBesideAReply classifies three times while a reply is being generated, and returns what the card saw.
 func rankBesideAReply(t *testing.T, overlap bool) (counters emulation.Counters, steps int64) {
 	g := openGPU(t, Options{})
-	load := func(ref string) engine.Model {
-		source := must(model.Open(t.Context(), ref, model.OpenOptions{}))
+	load := func(name string) engine.Model {
+		source := must(model.Open(t.Context(), testmodel.Fixture(name), model.OpenOptions{}))
 		t.Cleanup(func() { source.Close() })
 		limits := engine.Limits{Rows: 16, Outputs: 4, Pages: 16}
 		loaded := must(model.Load(t.Context(), g, source, model.LoadOptions{MaxRows: limits.Rows, MaxOutputs: limits.Outputs, MaxContext: 128}))
 		t.Cleanup(func() { succeed(t, loaded.Runner.Close()) })
 		succeed(t, loaded.Runner.AllocatePages(limits.Pages))
-		return engine.Model{Runner: loaded.Runner, Limits: limits}
+		return engine.Model{Name: name, Runner: loaded.Runner, Limits: limits}
 	}
 	e := engine.New(engine.Config{
-		Generator: load(testmodel.Fixture("sliding-window")), Classifier: new(load(testmodel.Fixture("mistral-classifier"))),
+		Models:   []engine.Model{load("sliding-window"), load("mistral-classifier")},
 		MaxQueue: 4, Overlap: overlap,
 	})
 	ctx, stop := context.WithCancel(t.Context())
 	go func() {
 		defer stop()
-		_, _ = e.Generate(ctx, engine.Request{Prompt: []int32{1, 2, 3}, Candidates: 1, MaxTokens: 120, Params: sampler.Neutral()}, func(engine.Piece) error {
+		_, _ = e.Lane("sliding-window").Generate(ctx, engine.Request{Prompt: []int32{1, 2, 3}, Candidates: 1, MaxTokens: 120, Params: sampler.Neutral()}, func(engine.Piece) error {
 			for round := range int32(3) {
-				if _, err := e.Classify(ctx, engine.Client{}, [][]int32{{1, 5, round, 7}, {1, 5, round, 8, 9}}); err != nil {
+				if _, err := e.Lane("mistral-classifier").Classify(ctx, engine.Client{}, [][]int32{{1, 5, round, 7}, {1, 5, round, 8, 9}}); err != nil {
 					t.Error(err)
 				}
 			}
@@ -44,11 +44,11 @@ func rankBesideAReply(t *testing.T, overlap bool) (counters emulation.Counters, 
 			return ctx.Err()
 		})
 	}()
-	for e.Stats().Waiting == 0 {
+	for e.Stats()[0].Waiting == 0 {
 		runtime.Gosched()
 	}
 	counters = emulation.Count("", func() { succeed(t, e.Run(ctx)) })
-	return counters, e.Stats().Steps
+	return counters, e.Stats()[0].Steps
 }
 
 func TestRankingNeverDrainsThePipeline(t *testing.T) {

@@ -3,6 +3,7 @@ package predictpb
 import (
 	"strings"
 
+	"bora/internal/invalid"
 	"bora/internal/predict"
 	"bora/internal/prompt"
 	borav1 "bora/proto/bora/v1"
@@ -35,7 +36,7 @@ func requestFromProto(message *borav1.PredictRequest) (request *predict.Request,
 	case *borav1.PredictRequest_Chat:
 		request.Chat, err = chatFromProto(input.Chat)
 	default:
-		err = &predict.InvalidError{Field: "input", Reason: "one of text, tokens, conversation and chat is required"}
+		err = &invalid.Error{Field: "input", Reason: "one of text, tokens, conversation and chat is required"}
 	}
 	return request, err
 }
@@ -54,7 +55,7 @@ func chatFromProto(message *borav1.Chat) (chat *prompt.Chat, err error) {
 	}
 	if variables := message.GetChatTemplateKwargs(); variables != nil {
 		if chat.Variables, err = variables.MarshalJSON(); err != nil {
-			return nil, &predict.InvalidError{Field: "chat_template_kwargs", Reason: err.Error()}
+			return nil, &invalid.Error{Field: "chat_template_kwargs", Reason: err.Error()}
 		}
 	}
 	return chat, nil
@@ -112,6 +113,7 @@ func replyToProto(reply *predict.Reply, withLogprobs bool) *borav1.PredictRespon
 			Logprobs:     logprobs,
 			FinishReason: candidate.FinishReason,
 			Score:        candidate.Score,
+			Scores:       candidate.Scores,
 		}
 	}
 	return &borav1.PredictResponse{

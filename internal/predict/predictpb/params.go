@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"bora/internal/predict"
+	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -17,9 +17,9 @@ func fieldNamed(name string) protoreflect.FieldDescriptor {
 
 // ParamsFrom takes a message, which may be nil, whose fields have the settings' names.
 // Protobuf cannot tell an empty list from an unset one, so each list has a clear_NAME.
-func ParamsFrom(message *borav1.GenerationParams) (params predict.Params) {
+func ParamsFrom(message *borav1.GenerationParams) (params settings.Params) {
 	fields := message.ProtoReflect()
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		if setting.IsList() && fields.Has(fieldNamed("clear_"+setting.Name)) {
 			setting.Clear(&params)
 		}
@@ -40,10 +40,10 @@ func ParamsFrom(message *borav1.GenerationParams) (params predict.Params) {
 			for i := range value.List().Len() {
 				*field = append(*field, value.List().Get(i).String())
 			}
-		case *[]predict.Cut:
+		case *[]settings.Cut:
 			for i := range value.List().Len() {
 				cut := value.List().Get(i).Message().Interface().(*borav1.Cut)
-				*field = append(*field, predict.Cut{AfterTokens: int(cut.GetAfterTokens()), Keep: int(cut.GetKeep())})
+				*field = append(*field, settings.Cut{AfterTokens: int(cut.GetAfterTokens()), Keep: int(cut.GetKeep())})
 			}
 		}
 	}
@@ -51,10 +51,10 @@ func ParamsFrom(message *borav1.GenerationParams) (params predict.Params) {
 }
 
 // ParamsTo is the inverse of ParamsFrom.
-func ParamsTo(params predict.Params) *borav1.GenerationParams {
+func ParamsTo(params settings.Params) *borav1.GenerationParams {
 	message := &borav1.GenerationParams{}
 	fields := message.ProtoReflect()
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		if !setting.IsSet(params) {
 			continue
 		}
@@ -73,31 +73,31 @@ func ParamsTo(params predict.Params) *borav1.GenerationParams {
 			for _, text := range *field {
 				fields.Mutable(own).List().Append(protoreflect.ValueOf(text))
 			}
-		case *[]predict.Cut:
+		case *[]settings.Cut:
 			for _, cut := range *field {
 				entry := &borav1.Cut{AfterTokens: int32(cut.AfterTokens), Keep: int32(cut.Keep)}
 				fields.Mutable(own).List().Append(protoreflect.ValueOf(entry.ProtoReflect()))
 			}
 		}
-		if setting.IsList() && !fields.Has(own) {
+		if setting.IsCleared(params) {
 			fields.Set(fieldNamed("clear_"+setting.Name), protoreflect.ValueOf(true))
 		}
 	}
 	return message
 }
 
-// ParseParams reads the message's JSON, in which an empty list clears, as in a config file.
-func ParseParams(data []byte) (predict.Params, error) {
+// ParseParams reads the message's JSON, in which an empty list is a value, as in the other JSON protocols.
+func ParseParams(data []byte) (settings.Params, error) {
 	message := &borav1.GenerationParams{}
 	if err := protojson.Unmarshal(data, message); err != nil {
-		return predict.Params{}, err
+		return settings.Params{}, err
 	}
 	var written map[string]any
 	err := json.Unmarshal(data, &written)
 	params := ParamsFrom(message)
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		for _, key := range []string{setting.Name, fieldNamed(setting.Name).JSONName()} {
-			if list, ok := written[key].([]any); ok && len(list) == 0 {
+			if list, ok := written[key].([]any); ok && len(list) == 0 && !setting.Adds {
 				setting.Clear(&params)
 			}
 		}

@@ -4,27 +4,31 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"testing"
 
-	"bora/internal/predict"
+	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 )
 
 func TestEverySettingHasItsField(t *testing.T) {
-	samples := map[predict.Kind][]string{
-		predict.Number: {"0", "0.5"}, predict.Whole: {"0", "-1"}, predict.Seed: {"9007199254740993"}, predict.Switch: {"false", "true"},
-		predict.Texts: {`[]`, `["a","b"]`}, predict.Cuts: {`[]`, `[{"after_tokens":2,"keep":1}]`},
+	samples := map[settings.Kind][]string{
+		settings.Number: {"0", "0.5"}, settings.Whole: {"0", "-1"}, settings.Seed: {"9007199254740993"}, settings.Switch: {"false", "true"},
+		settings.Texts: {`[]`, `["a","b"]`}, settings.Cuts: {`[]`, `[{"after_tokens":2,"keep":1}]`},
 	}
 	fields := 0
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		if fields++; setting.IsList() {
 			fields++
 		}
 		for _, sample := range samples[setting.Kind] {
 			data := fmt.Appendf(nil, `{%q:%s}`, setting.Name, sample)
-			var want predict.Params
+			var want settings.Params
 			if err := json.Unmarshal(data, &want); err != nil {
 				t.Fatal(err)
+			}
+			if setting.Adds && sample == `[]` {
+				want = settings.Params{}
 			}
 			if parsed, err := ParseParams(data); err != nil || !reflect.DeepEqual(parsed, want) {
 				t.Errorf("%s was read as %+v: %v", data, parsed, err)
@@ -36,5 +40,23 @@ func TestEverySettingHasItsField(t *testing.T) {
 	}
 	if got := (&borav1.GenerationParams{}).ProtoReflect().Descriptor().Fields().Len(); got != fields {
 		t.Errorf("GenerationParams has %d fields, and the table accounts for %d", got, fields)
+	}
+}
+
+func TestOnlyAClearFieldRemovesBans(t *testing.T) {
+	server := settings.Params{BannedStrings: []string{"hello"}}
+	for request, want := range map[string][]string{
+		`{"banned_strings":[]}`:                                  {"hello"},
+		`{"banned_strings":["zzz"]}`:                             {"hello", "zzz"},
+		`{"clear_banned_strings":true}`:                          nil,
+		`{"clear_banned_strings":true,"banned_strings":["zzz"]}`: {"zzz"},
+	} {
+		parsed, err := ParseParams([]byte(request))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := ParamsFrom(ParamsTo(parsed)).WithDefaults(server).BannedStrings; !slices.Equal(got, want) {
+			t.Errorf("%s bans %q, want %q", request, got, want)
+		}
 	}
 }

@@ -24,7 +24,9 @@ func Predict(ctx context.Context, service predict.Service, message *borav1.Predi
 	if err != nil {
 		return nil, err
 	}
-	return replyToProto(reply, withLogprobs), nil
+	response := replyToProto(reply, withLogprobs)
+	response.SystemFingerprint = service.Info().Fingerprint
+	return response, nil
 }
 
 // Score runs the classifier.
@@ -33,13 +35,13 @@ func Score(ctx context.Context, service predict.Service, request *borav1.ScoreRe
 	for i := range inputs {
 		inputs[i].Text = &request.Texts[i]
 	}
-	classes, err := service.Classify(ctx, &predict.ClassifyRequest{Inputs: inputs, CacheSalt: request.GetCacheSalt()})
+	classes, err := service.Classify(ctx, &predict.ClassifyRequest{Scorer: request.GetScorer(), Inputs: inputs, CacheSalt: request.GetCacheSalt()})
 	if err != nil {
 		return nil, err
 	}
 	response := &borav1.ScoreResponse{}
 	for _, class := range classes {
-		response.Scores = append(response.Scores, predict.ScoreOf(class.Logits))
+		response.Scores = append(response.Scores, class.Score)
 		response.Logits = append(response.Logits, &borav1.ClassLogits{Values: class.Logits})
 	}
 	return response, nil
@@ -47,7 +49,13 @@ func Score(ctx context.Context, service predict.Service, request *borav1.ScoreRe
 
 // Describe leaves the names and the version to its caller.
 func Describe(info predict.Info) *borav1.DescribeResponse {
+	var scorers []*borav1.Scorer
+	for _, s := range info.Scorers {
+		scorers = append(scorers, &borav1.Scorer{Name: s.Name, Weight: s.Weight, Min: s.Min})
+	}
 	return &borav1.DescribeResponse{
+		SystemFingerprint:  info.Fingerprint,
+		Scorers:            scorers,
 		Architecture:       info.Architecture,
 		Profile:            info.Profile,
 		DeviceKind:         info.DeviceKind,

@@ -546,12 +546,13 @@ type GenerationParams struct {
 	XtcThreshold             *float64 `protobuf:"fixed64,27,opt,name=xtc_threshold,json=xtcThreshold,proto3,oneof" json:"xtc_threshold,omitempty"`
 	TopNSigma                *float64 `protobuf:"fixed64,28,opt,name=top_n_sigma,json=topNSigma,proto3,oneof" json:"top_n_sigma,omitempty"`
 	TemperatureLast          *bool    `protobuf:"varint,29,opt,name=temperature_last,json=temperatureLast,proto3,oneof" json:"temperature_last,omitempty"`
-	BannedStrings            []string `protobuf:"bytes,30,rep,name=banned_strings,json=bannedStrings,proto3" json:"banned_strings,omitempty"`
-	ClearBannedStrings       bool     `protobuf:"varint,31,opt,name=clear_banned_strings,json=clearBannedStrings,proto3" json:"clear_banned_strings,omitempty"`
-	BadWords                 []string `protobuf:"bytes,32,rep,name=bad_words,json=badWords,proto3" json:"bad_words,omitempty"`
-	ClearBadWords            bool     `protobuf:"varint,33,opt,name=clear_bad_words,json=clearBadWords,proto3" json:"clear_bad_words,omitempty"`
-	unknownFields            protoimpl.UnknownFields
-	sizeCache                protoimpl.SizeCache
+	// These two add to the server's lists, unless their clear_ field is set.
+	BannedStrings      []string `protobuf:"bytes,30,rep,name=banned_strings,json=bannedStrings,proto3" json:"banned_strings,omitempty"`
+	ClearBannedStrings bool     `protobuf:"varint,31,opt,name=clear_banned_strings,json=clearBannedStrings,proto3" json:"clear_banned_strings,omitempty"`
+	BadWords           []string `protobuf:"bytes,32,rep,name=bad_words,json=badWords,proto3" json:"bad_words,omitempty"`
+	ClearBadWords      bool     `protobuf:"varint,33,opt,name=clear_bad_words,json=clearBadWords,proto3" json:"clear_bad_words,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *GenerationParams) Reset() {
@@ -968,28 +969,30 @@ type PredictResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The best candidate's text.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// Best first, and the pruned ones last.
+	// Best first, then those under a floor, and the pruned ones last.
 	Candidates   []*Candidate `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
 	PromptTokens int32        `protobuf:"varint,3,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
 	// How many of prompt_tokens came from the prefix cache.
 	CachedTokens int32 `protobuf:"varint,4,opt,name=cached_tokens,json=cachedTokens,proto3" json:"cached_tokens,omitempty"`
 	// The prompt's text after truncation, without BOS.
 	ModelInput string `protobuf:"bytes,5,opt,name=model_input,json=modelInput,proto3" json:"model_input,omitempty"`
-	// The context that the reward model saw before each candidate.
+	// The context that the first scorer saw before each candidate.
 	RewardInput string `protobuf:"bytes,6,opt,name=reward_input,json=rewardInput,proto3" json:"reward_input,omitempty"`
-	// "logprob", "classifier" or "service".
+	// "logprob", "classifier", "service", or "blend" for several weighted scorers.
 	RankedBy string `protobuf:"bytes,7,opt,name=ranked_by,json=rankedBy,proto3" json:"ranked_by,omitempty"`
-	// Unless empty, why log-probability stood in for the reward model.
+	// Unless empty, why log-probability stood in for a scorer, under --reward-fallback.
 	RankingFallback string  `protobuf:"bytes,8,opt,name=ranking_fallback,json=rankingFallback,proto3" json:"ranking_fallback,omitempty"`
 	Timing          *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
-	// What the reward model saw after each candidate, such as the end of the turn.
+	// What the first scorer saw after each candidate, such as the end of the turn.
 	RewardSuffix string `protobuf:"bytes,10,opt,name=reward_suffix,json=rewardSuffix,proto3" json:"reward_suffix,omitempty"`
 	// The messages that truncation left out of model_input, whole or in part.
 	DroppedMessages int32 `protobuf:"varint,11,opt,name=dropped_messages,json=droppedMessages,proto3" json:"dropped_messages,omitempty"`
 	// A conversation or a chat lost something, be it only part of its memory.
-	Truncated     bool `protobuf:"varint,12,opt,name=truncated,proto3" json:"truncated,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Truncated bool `protobuf:"varint,12,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// As in DescribeResponse.
+	SystemFingerprint string `protobuf:"bytes,13,opt,name=system_fingerprint,json=systemFingerprint,proto3" json:"system_fingerprint,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *PredictResponse) Reset() {
@@ -1106,20 +1109,30 @@ func (x *PredictResponse) GetTruncated() bool {
 	return false
 }
 
+func (x *PredictResponse) GetSystemFingerprint() string {
+	if x != nil {
+		return x.SystemFingerprint
+	}
+	return ""
+}
+
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	// Includes the token that ended the reply, which text leaves out.
 	TokenIds []int32 `protobuf:"varint,2,rep,packed,name=token_ids,json=tokenIds,proto3" json:"token_ids,omitempty"`
-	// "stop", "length", or "pruned" for one that generation_params.prune dropped.
+	// "stop", "length", "pruned" for one that generation_params.prune dropped, or
+	// "content_filter" for one under a scorer's floor, which has no text and no tokens.
 	FinishReason string `protobuf:"bytes,3,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
-	// The reward, or the mean log-probability; see ranked_by. A pruned candidate
-	// has the score that it was dropped for.
+	// The scorers' weighted sum, or the mean log-probability; see ranked_by. A pruned
+	// candidate has the score that it was dropped for.
 	Score float64 `protobuf:"fixed64,4,opt,name=score,proto3" json:"score,omitempty"`
 	// Its place in the order of sampling, as in Delta.index.
 	Index int32 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
 	// One for each of token_ids, when generation_params.logprobs is set.
-	Logprobs      []*TokenLogprobs `protobuf:"bytes,6,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
+	Logprobs []*TokenLogprobs `protobuf:"bytes,6,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
+	// Each scorer's own value, by its name.
+	Scores        map[string]float64 `protobuf:"bytes,7,rep,name=scores,proto3" json:"scores,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1192,6 +1205,13 @@ func (x *Candidate) GetIndex() int32 {
 func (x *Candidate) GetLogprobs() []*TokenLogprobs {
 	if x != nil {
 		return x.Logprobs
+	}
+	return nil
+}
+
+func (x *Candidate) GetScores() map[string]float64 {
+	if x != nil {
+		return x.Scores
 	}
 	return nil
 }
@@ -1541,7 +1561,9 @@ type ScoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Texts []string               `protobuf:"bytes,1,rep,name=texts,proto3" json:"texts,omitempty"`
 	// As in PredictRequest.
-	CacheSalt     string `protobuf:"bytes,2,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
+	CacheSalt string `protobuf:"bytes,2,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
+	// The name of one of the server's classifiers. Empty is the first.
+	Scorer        string `protobuf:"bytes,3,opt,name=scorer,proto3" json:"scorer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1590,9 +1612,17 @@ func (x *ScoreRequest) GetCacheSalt() string {
 	return ""
 }
 
+func (x *ScoreRequest) GetScorer() string {
+	if x != nil {
+		return x.Scorer
+	}
+	return ""
+}
+
 type ScoreResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each text: the classifier's single logit, or that of class 1.
+	// One for each text: the value that the classifier has as a scorer. That is its
+	// single output, or the log-odds of a class, by default class 1.
 	Scores []float64 `protobuf:"fixed64,1,rep,packed,name=scores,proto3" json:"scores,omitempty"`
 	// One for each text.
 	Logits        []*ClassLogits `protobuf:"bytes,2,rep,name=logits,proto3" json:"logits,omitempty"`
@@ -1761,7 +1791,12 @@ type DescribeResponse struct {
 	// The names of the generation_params that the operator or the checkpoint set.
 	ConfiguredSettings []string `protobuf:"bytes,13,rep,name=configured_settings,json=configuredSettings,proto3" json:"configured_settings,omitempty"`
 	// The names of the adapters that are served beside the base.
-	Adapters      []string `protobuf:"bytes,14,rep,name=adapters,proto3" json:"adapters,omitempty"`
+	Adapters []string `protobuf:"bytes,14,rep,name=adapters,proto3" json:"adapters,omitempty"`
+	// Changes with the weights, profile, adapter, templates, scorers or default
+	// settings, and not with a restart.
+	SystemFingerprint string `protobuf:"bytes,15,opt,name=system_fingerprint,json=systemFingerprint,proto3" json:"system_fingerprint,omitempty"`
+	// What ranks the candidates. Without any, log-probability does.
+	Scorers       []*Scorer `protobuf:"bytes,16,rep,name=scorers,proto3" json:"scorers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1894,6 +1929,82 @@ func (x *DescribeResponse) GetAdapters() []string {
 	return nil
 }
 
+func (x *DescribeResponse) GetSystemFingerprint() string {
+	if x != nil {
+		return x.SystemFingerprint
+	}
+	return ""
+}
+
+func (x *DescribeResponse) GetScorers() []*Scorer {
+	if x != nil {
+		return x.Scorers
+	}
+	return nil
+}
+
+type Scorer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its factor in a candidate's score.
+	Weight float64 `protobuf:"fixed64,2,opt,name=weight,proto3" json:"weight,omitempty"`
+	// The floor: a candidate with a lower value is withheld.
+	Min           *float64 `protobuf:"fixed64,3,opt,name=min,proto3,oneof" json:"min,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Scorer) Reset() {
+	*x = Scorer{}
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scorer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scorer) ProtoMessage() {}
+
+func (x *Scorer) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scorer.ProtoReflect.Descriptor instead.
+func (*Scorer) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Scorer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Scorer) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Scorer) GetMin() float64 {
+	if x != nil && x.Min != nil {
+		return *x.Min
+	}
+	return 0
+}
+
 var File_bora_v1_inference_proto protoreflect.FileDescriptor
 
 const file_bora_v1_inference_proto_rawDesc = "" +
@@ -2012,7 +2123,7 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x0e_user_templateB\x14\n" +
 	"\x12_response_templateB\x16\n" +
 	"\x14_truncate_by_messageB\x10\n" +
-	"\x0e_truncate_step\"\xc6\x03\n" +
+	"\x0e_truncate_step\"\xf5\x03\n" +
 	"\x0fPredictResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x122\n" +
 	"\n" +
@@ -2029,14 +2140,19 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\rreward_suffix\x18\n" +
 	" \x01(\tR\frewardSuffix\x12)\n" +
 	"\x10dropped_messages\x18\v \x01(\x05R\x0fdroppedMessages\x12\x1c\n" +
-	"\ttruncated\x18\f \x01(\bR\ttruncated\"\xc1\x01\n" +
+	"\ttruncated\x18\f \x01(\bR\ttruncated\x12-\n" +
+	"\x12system_fingerprint\x18\r \x01(\tR\x11systemFingerprint\"\xb4\x02\n" +
 	"\tCandidate\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x02 \x03(\x05R\btokenIds\x12#\n" +
 	"\rfinish_reason\x18\x03 \x01(\tR\ffinishReason\x12\x14\n" +
 	"\x05score\x18\x04 \x01(\x01R\x05score\x12\x14\n" +
 	"\x05index\x18\x05 \x01(\x05R\x05index\x122\n" +
-	"\blogprobs\x18\x06 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\"l\n" +
+	"\blogprobs\x18\x06 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\x126\n" +
+	"\x06scores\x18\a \x03(\v2\x1e.bora.v1.Candidate.ScoresEntryR\x06scores\x1a9\n" +
+	"\vScoresEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"l\n" +
 	"\rTokenLogprobs\x12\x19\n" +
 	"\btoken_id\x18\x01 \x01(\x05R\atokenId\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x02R\alogprob\x12&\n" +
@@ -2057,18 +2173,19 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x03 \x03(\x05R\btokenIds\x12#\n" +
 	"\rfinish_reason\x18\x04 \x01(\tR\ffinishReason\x122\n" +
-	"\blogprobs\x18\x05 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\"C\n" +
+	"\blogprobs\x18\x05 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\"[\n" +
 	"\fScoreRequest\x12\x14\n" +
 	"\x05texts\x18\x01 \x03(\tR\x05texts\x12\x1d\n" +
 	"\n" +
-	"cache_salt\x18\x02 \x01(\tR\tcacheSalt\"U\n" +
+	"cache_salt\x18\x02 \x01(\tR\tcacheSalt\x12\x16\n" +
+	"\x06scorer\x18\x03 \x01(\tR\x06scorer\"U\n" +
 	"\rScoreResponse\x12\x16\n" +
 	"\x06scores\x18\x01 \x03(\x01R\x06scores\x12,\n" +
 	"\x06logits\x18\x02 \x03(\v2\x14.bora.v1.ClassLogitsR\x06logits\"%\n" +
 	"\vClassLogits\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\x01R\x06values\"'\n" +
 	"\x0fDescribeRequest\x12\x14\n" +
-	"\x05model\x18\x01 \x01(\tR\x05model\"\xac\x04\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\"\x86\x05\n" +
 	"\x10DescribeResponse\x12\x1f\n" +
 	"\vmodel_names\x18\x01 \x03(\tR\n" +
 	"modelNames\x12\x18\n" +
@@ -2088,7 +2205,14 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\tformatter\x18\v \x01(\v2\x12.bora.v1.FormatterR\tformatter\x12'\n" +
 	"\x0fclassifier_only\x18\f \x01(\bR\x0eclassifierOnly\x12/\n" +
 	"\x13configured_settings\x18\r \x03(\tR\x12configuredSettings\x12\x1a\n" +
-	"\badapters\x18\x0e \x03(\tR\badapters2\x8e\x02\n" +
+	"\badapters\x18\x0e \x03(\tR\badapters\x12-\n" +
+	"\x12system_fingerprint\x18\x0f \x01(\tR\x11systemFingerprint\x12)\n" +
+	"\ascorers\x18\x10 \x03(\v2\x0f.bora.v1.ScorerR\ascorers\"S\n" +
+	"\x06Scorer\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x15\n" +
+	"\x03min\x18\x03 \x01(\x01H\x00R\x03min\x88\x01\x01B\x06\n" +
+	"\x04_min2\x8e\x02\n" +
 	"\tInference\x12<\n" +
 	"\aPredict\x12\x17.bora.v1.PredictRequest\x1a\x18.bora.v1.PredictResponse\x12J\n" +
 	"\rPredictStream\x12\x17.bora.v1.PredictRequest\x1a\x1e.bora.v1.PredictStreamResponse0\x01\x126\n" +
@@ -2107,7 +2231,7 @@ func file_bora_v1_inference_proto_rawDescGZIP() []byte {
 	return file_bora_v1_inference_proto_rawDescData
 }
 
-var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_bora_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),        // 0: bora.v1.PredictRequest
 	(*Tokens)(nil),                // 1: bora.v1.Tokens
@@ -2130,7 +2254,9 @@ var file_bora_v1_inference_proto_goTypes = []any{
 	(*ClassLogits)(nil),           // 18: bora.v1.ClassLogits
 	(*DescribeRequest)(nil),       // 19: bora.v1.DescribeRequest
 	(*DescribeResponse)(nil),      // 20: bora.v1.DescribeResponse
-	(*structpb.Struct)(nil),       // 21: google.protobuf.Struct
+	(*Scorer)(nil),                // 21: bora.v1.Scorer
+	nil,                           // 22: bora.v1.Candidate.ScoresEntry
+	(*structpb.Struct)(nil),       // 23: google.protobuf.Struct
 }
 var file_bora_v1_inference_proto_depIdxs = []int32{
 	1,  // 0: bora.v1.PredictRequest.tokens:type_name -> bora.v1.Tokens
@@ -2140,31 +2266,33 @@ var file_bora_v1_inference_proto_depIdxs = []int32{
 	8,  // 4: bora.v1.PredictRequest.formatter:type_name -> bora.v1.Formatter
 	3,  // 5: bora.v1.Conversation.chat_history:type_name -> bora.v1.Turn
 	5,  // 6: bora.v1.Chat.messages:type_name -> bora.v1.Message
-	21, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
+	23, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
 	7,  // 8: bora.v1.GenerationParams.prune:type_name -> bora.v1.Cut
 	10, // 9: bora.v1.PredictResponse.candidates:type_name -> bora.v1.Candidate
 	13, // 10: bora.v1.PredictResponse.timing:type_name -> bora.v1.Timing
 	11, // 11: bora.v1.Candidate.logprobs:type_name -> bora.v1.TokenLogprobs
-	12, // 12: bora.v1.TokenLogprobs.top:type_name -> bora.v1.Alternative
-	15, // 13: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
-	9,  // 14: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
-	11, // 15: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
-	18, // 16: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
-	6,  // 17: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
-	8,  // 18: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
-	0,  // 19: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
-	0,  // 20: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
-	16, // 21: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
-	19, // 22: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
-	9,  // 23: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
-	14, // 24: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
-	17, // 25: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
-	20, // 26: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
-	23, // [23:27] is the sub-list for method output_type
-	19, // [19:23] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	22, // 12: bora.v1.Candidate.scores:type_name -> bora.v1.Candidate.ScoresEntry
+	12, // 13: bora.v1.TokenLogprobs.top:type_name -> bora.v1.Alternative
+	15, // 14: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
+	9,  // 15: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
+	11, // 16: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
+	18, // 17: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
+	6,  // 18: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
+	8,  // 19: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
+	21, // 20: bora.v1.DescribeResponse.scorers:type_name -> bora.v1.Scorer
+	0,  // 21: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
+	0,  // 22: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
+	16, // 23: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
+	19, // 24: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
+	9,  // 25: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
+	14, // 26: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
+	17, // 27: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
+	20, // 28: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
+	25, // [25:29] is the sub-list for method output_type
+	21, // [21:25] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_bora_v1_inference_proto_init() }
@@ -2185,13 +2313,14 @@ func file_bora_v1_inference_proto_init() {
 		(*PredictStreamResponse_Delta)(nil),
 		(*PredictStreamResponse_Reply)(nil),
 	}
+	file_bora_v1_inference_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bora_v1_inference_proto_rawDesc), len(file_bora_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

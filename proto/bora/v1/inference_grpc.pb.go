@@ -30,12 +30,13 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // Inference serves one model. Bad input gets INVALID_ARGUMENT naming the field,
-// a full queue RESOURCE_EXHAUSTED, and a server that is loading or draining
-// UNAVAILABLE.
+// a full queue RESOURCE_EXHAUSTED, and a server that is loading or draining, or
+// whose scorer has failed, UNAVAILABLE.
 type InferenceClient interface {
 	// Predict samples best_of candidates and returns them best first.
 	Predict(ctx context.Context, in *PredictRequest, opts ...grpc.CallOption) (*PredictResponse, error)
-	// PredictStream sends the candidates as they grow, then the ranked reply.
+	// PredictStream sends the candidates as they grow, then the ranked reply. If a
+	// scorer has a floor, they come whole, once they are scored.
 	PredictStream(ctx context.Context, in *PredictRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PredictStreamResponse], error)
 	// Score runs the classifier. Without one it gives FAILED_PRECONDITION, as Predict
 	// does on a classifier that is served alone.
@@ -106,12 +107,13 @@ func (c *inferenceClient) Describe(ctx context.Context, in *DescribeRequest, opt
 // for forward compatibility.
 //
 // Inference serves one model. Bad input gets INVALID_ARGUMENT naming the field,
-// a full queue RESOURCE_EXHAUSTED, and a server that is loading or draining
-// UNAVAILABLE.
+// a full queue RESOURCE_EXHAUSTED, and a server that is loading or draining, or
+// whose scorer has failed, UNAVAILABLE.
 type InferenceServer interface {
 	// Predict samples best_of candidates and returns them best first.
 	Predict(context.Context, *PredictRequest) (*PredictResponse, error)
-	// PredictStream sends the candidates as they grow, then the ranked reply.
+	// PredictStream sends the candidates as they grow, then the ranked reply. If a
+	// scorer has a floor, they come whole, once they are scored.
 	PredictStream(*PredictRequest, grpc.ServerStreamingServer[PredictStreamResponse]) error
 	// Score runs the classifier. Without one it gives FAILED_PRECONDITION, as Predict
 	// does on a classifier that is served alone.

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"bora/internal/boot/catalog"
+	"bora/internal/registry/catalog"
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"

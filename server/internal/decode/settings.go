@@ -8,21 +8,22 @@ import (
 
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/settings"
 	"bora/server/internal/fault"
 )
 
 // GenerationParams takes each setting under its name and its aliases, which must agree.
 // The spelling is the one that the client chose.
-func GenerationParams(o *Object) (params predict.Params, spelling fault.Spelling) {
+func GenerationParams(o *Object) (params settings.Params, spelling fault.Spelling) {
 	spelling = fault.Spelling{}
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		for _, name := range slices.Concat([]string{setting.Name}, setting.Aliases) {
 			value := o.Take(name)
 			if !value.IsSet() {
 				continue
 			}
 			if first, given := spelling[setting.Name]; given {
-				var again predict.Params
+				var again settings.Params
 				if readSetting(setting, value, &again); !reflect.DeepEqual(setting.Field(&again), setting.Field(&params)) {
 					value.Fail("means the same as %s, but has another value", first)
 				}
@@ -35,7 +36,7 @@ func GenerationParams(o *Object) (params predict.Params, spelling fault.Spelling
 	return params, spelling
 }
 
-func readSetting(setting predict.Setting, value Value, params *predict.Params) {
+func readSetting(setting settings.Setting, value Value, params *settings.Params) {
 	switch field := setting.Field(params).(type) {
 	case **float64:
 		*field = value.Float()
@@ -50,11 +51,11 @@ func readSetting(setting predict.Setting, value Value, params *predict.Params) {
 			value = value.quotedList()
 		}
 		*field = value.Texts(setting.Entries)
-	case *[]predict.Cut:
-		*field = []predict.Cut{}
+	case *[]settings.Cut:
+		*field = []settings.Cut{}
 		value.Each(setting.Entries, func(element Value) {
 			element.Object(func(o *Object) {
-				*field = append(*field, predict.Cut{AfterTokens: Or(o.Require("after_tokens").Int(), 0), Keep: Or(o.Require("keep").Int(), 0)})
+				*field = append(*field, settings.Cut{AfterTokens: Or(o.Require("after_tokens").Int(), 0), Keep: Or(o.Require("keep").Int(), 0)})
 				o.RefuseRemaining()
 			})
 		})
@@ -77,9 +78,9 @@ func (v Value) quotedList() Value {
 // UnquoteSettings lets a string hold any setting's value as JSON. A string for a list of
 // texts is still one of them, unless it holds a list.
 func UnquoteSettings(o *Object) {
-	for _, setting := range predict.Settings {
+	for _, setting := range settings.Table {
 		accept := Value.IsSet
-		if setting.Kind == predict.Texts {
+		if setting.Kind == settings.Texts {
 			accept = Value.IsList
 		}
 		for _, name := range slices.Concat([]string{setting.Name}, setting.Aliases) {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"bora/internal/budget"
+	"bora/internal/invalid"
 	"bora/internal/predict"
 )
 
@@ -61,7 +62,7 @@ func Of(err error) *Fault {
 	if known, ok := errors.AsType[*Fault](err); ok {
 		return known
 	}
-	if invalid, ok := errors.AsType[*predict.InvalidError](err); ok {
+	if invalid, ok := errors.AsType[*invalid.Error](err); ok {
 		return Invalid(invalid.Field, "%s", invalid.Reason)
 	}
 	switch {
@@ -86,7 +87,7 @@ type Spelling map[string]string
 
 // Apply returns err with the fields that it names in the protocol's spelling.
 func (s Spelling) Apply(err error) error {
-	invalid, ok := errors.AsType[*predict.InvalidError](err)
+	invalid, ok := errors.AsType[*invalid.Error](err)
 	if !ok {
 		return err
 	}

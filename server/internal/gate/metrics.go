@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"bora/internal/device"
+	"bora/internal/engine"
 	"bora/internal/predict"
 )
 
@@ -113,6 +114,14 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 		emit(prometheus.CounterValue, labels)("bora_prefix_cache_hit_tokens_total", "Prompt tokens found in a tier of the prefix cache.", float64(tier.hits))
 		emit(prometheus.GaugeValue, labels)("bora_prefix_cache_idle_seconds", "Time since the last use of the oldest page that a tier still keeps.", now.Sub(cmp.Or(tier.oldest, now)).Seconds())
 	}
+	var running, waiting int
+	for _, lane := range append([]engine.Stats{stats.Stats}, stats.Scorers...) {
+		running, waiting = running+lane.Running, waiting+lane.Waiting
+		if lane.Name != "" {
+			labels := prometheus.Labels{"lane": lane.Name}
+			collectLane(lane, emit(prometheus.GaugeValue, labels), emit(prometheus.CounterValue, labels))
+		}
+	}
 	counter("bora_generated_tokens_total", "Tokens sampled, over all candidates.", float64(stats.GeneratedTokens))
 	counter("bora_preemptions_total", "Times that a request gave up its KV pages to be resumed later.", float64(stats.Preemptions))
 	counter("bora_steps_total", "Forward passes.", float64(stats.Steps))
@@ -124,8 +133,8 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 		modelLabel: base, "block_size": strconv.Itoa(device.PageTokens), "num_gpu_blocks": strconv.Itoa(stats.Pages),
 	})("vllm:cache_config_info", "Always 1; the labels give the KV pool's page size and pages.", 1)
 	gateway := emit(prometheus.GaugeValue, prometheus.Labels{modelLabel: base})
-	gateway("vllm:num_requests_running", "Requests in the batch.", float64(stats.Running))
-	gateway("vllm:num_requests_waiting", "Requests in the queue.", float64(stats.Waiting))
+	gateway("vllm:num_requests_running", "Requests in the batch, of the generator or of a scorer.", float64(running))
+	gateway("vllm:num_requests_waiting", "Requests in the queue, of the generator or of a scorer.", float64(waiting))
 	gateway("vllm:kv_cache_usage_perc", "Share of the KV pool in use, from 0 to 1.", float64(stats.PagesInUse)/float64(max(stats.Pages, 1)))
 	emit(prometheus.CounterValue, prometheus.Labels{modelLabel: base})("vllm:num_preemptions_total", "As bora_preemptions_total.", float64(stats.Preemptions))
 	out <- prometheus.MustNewConstHistogram(
@@ -151,4 +160,18 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("bora_gpu_power_watts", "The GPU's power draw.", gpu.PowerWatts)
 		gauge("bora_gpu_utilization_ratio", "Share of recent time in which a kernel ran, from 0 to 1.", gpu.Utilization)
 	}
+}
+
+// collectLane gives the figures of one model in the engine: the generator or a scorer.
+func collectLane(lane engine.Stats, gauge, counter func(name, help string, value float64)) {
+	gauge("bora_lane_requests_running", "Requests in a model's batch.", float64(lane.Running))
+	gauge("bora_lane_requests_waiting", "Requests in a model's queue.", float64(lane.Waiting))
+	gauge("bora_lane_kv_pages", "KV pages in a model's pool.", float64(lane.Pages))
+	gauge("bora_lane_kv_pages_in_use", "Those of them that requests hold.", float64(lane.PagesInUse))
+	gauge("bora_lane_kv_host_pages_in_use", "KV pages that a model's host tier holds.", float64(lane.HostPagesInUse))
+	counter("bora_lane_prompt_tokens_total", "Tokens of a model's prompts, cached ones included.", float64(lane.PromptTokens))
+	counter("bora_lane_cached_tokens_total", "Those of them that either tier of its prefix cache had.", float64(lane.CachedTokens))
+	counter("bora_lane_host_tokens_total", "Those of them that came from the host tier.", float64(lane.RestoredTokens))
+	counter("bora_lane_steps_total", "A model's forward passes.", float64(lane.Steps))
+	counter("bora_lane_preemptions_total", "Times that a request gave up its pages in a model's pool.", float64(lane.Preemptions))
 }

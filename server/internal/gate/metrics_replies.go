@@ -8,8 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"bora/internal/boot/catalog"
 	"bora/internal/predict"
+	"bora/internal/registry/catalog"
 )
 
 var (
@@ -35,19 +35,12 @@ var replyHistograms = []struct {
 	{"vllm:request_decode_time_seconds", "Time from the first token to the last.", secondsBuckets, decodingSeconds},
 	{"vllm:request_time_per_output_token_seconds", "A request's mean time between tokens.", stepBuckets, func(r *predict.Reply) float64 { return decodingSeconds(r) / float64(max(len(r.TokenGaps), 1)) }},
 	{"vllm:request_prompt_tokens", "Tokens in a prompt.", tokenBuckets, func(r *predict.Reply) float64 { return float64(r.PromptTokens) }},
-	{"vllm:request_generation_tokens", "Tokens in all of a prompt's candidates.", tokenBuckets, func(r *predict.Reply) float64 { return float64(generatedTokens(r)) }},
+	{"vllm:request_generation_tokens", "Tokens in all of a prompt's candidates.", tokenBuckets, func(r *predict.Reply) float64 { return float64(r.GeneratedTokens()) }},
 	{"vllm:request_max_num_generation_tokens", "Tokens in a prompt's longest candidate.", tokenBuckets, longestCandidate},
 	{"bora_ranking_seconds", "Time from the last token to the ranked reply.", secondsBuckets, func(r *predict.Reply) float64 { return r.Timing.Total - r.Timing.Generated }},
 }
 
 func decodingSeconds(r *predict.Reply) float64 { return r.Timing.Generated - r.Timing.FirstToken }
-
-func generatedTokens(r *predict.Reply) (tokens int) {
-	for _, candidate := range r.Candidates {
-		tokens += len(candidate.Tokens)
-	}
-	return tokens
-}
 
 func longestCandidate(r *predict.Reply) (tokens float64) {
 	for _, candidate := range r.Candidates {
@@ -60,8 +53,8 @@ const modelLabel = "model_name"
 
 // replyMetrics describe the answered prompts.
 type replyMetrics struct {
-	queued, firstToken, served prometheus.Histogram
-	fallbacks, pruned          prometheus.Counter
+	queued, firstToken, served  prometheus.Histogram
+	fallbacks, pruned, filtered prometheus.Counter
 
 	// These are by model, and are all in byModel.
 	histograms                                   []*prometheus.HistogramVec
@@ -81,9 +74,10 @@ func newReplyMetrics(factory promauto.Factory) *replyMetrics {
 		firstToken: overall("bora_time_to_first_token_seconds", "Time until a prompt's first token."),
 		served:     overall("bora_request_seconds", "Time until a prompt's ranked reply."),
 		fallbacks: factory.NewCounter(prometheus.CounterOpts{
-			Name: "bora_ranking_fallbacks_total", Help: "Replies ranked by log-probability because the reward model failed or was late.",
+			Name: "bora_ranking_fallbacks_total", Help: "Replies ranked by log-probability because a scorer failed, under --reward-fallback.",
 		}),
-		pruned: factory.NewCounter(prometheus.CounterOpts{Name: "bora_pruned_candidates_total", Help: "Candidates that pruning dropped."}),
+		pruned:   factory.NewCounter(prometheus.CounterOpts{Name: "bora_pruned_candidates_total", Help: "Candidates that pruning dropped."}),
+		filtered: factory.NewCounter(prometheus.CounterOpts{Name: "bora_filtered_candidates_total", Help: "Candidates of replies that a scorer's floor withheld."}),
 	}
 	histogram := func(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
 		vector := factory.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, append(labels, modelLabel))
@@ -143,8 +137,11 @@ func (m *replyMetrics) observe(ctx context.Context, model string, request *predi
 		m.fallbacks.Inc()
 	}
 	for _, candidate := range reply.Candidates {
-		if candidate.FinishReason == predict.FinishPruned {
+		switch candidate.FinishReason {
+		case predict.FinishPruned:
 			m.pruned.Inc()
+		case predict.FinishFiltered:
+			m.filtered.Inc()
 		}
 	}
 
@@ -162,6 +159,6 @@ func (m *replyMetrics) observe(ctx context.Context, model string, request *predi
 	m.promptTokens.WithLabelValues(model).Add(float64(reply.PromptTokens))
 	m.queries.WithLabelValues(model).Add(float64(reply.PromptTokens))
 	m.hits.WithLabelValues(model).Add(float64(reply.CachedTokens))
-	m.generated.WithLabelValues(model).Add(float64(generatedTokens(reply)))
+	m.generated.WithLabelValues(model).Add(float64(reply.GeneratedTokens()))
 	m.ends.WithLabelValues(reply.Candidates[0].FinishReason, model).Inc()
 }

@@ -59,9 +59,7 @@ func (m Model) Predict(ctx context.Context, request *predict.Request, onDelta fu
 	call := CallOf(ctx)
 	call.promptTokens.Add(int64(reply.PromptTokens))
 	call.cachedTokens.Add(int64(reply.CachedTokens))
-	for _, candidate := range reply.Candidates {
-		call.outputTokens.Add(int64(len(candidate.Tokens)))
-	}
+	call.outputTokens.Add(int64(reply.GeneratedTokens()))
 	m.gate.metrics.replies.observe(ctx, m.label, request, reply)
 	return reply, nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"bora/internal/boot/catalog"
+	"bora/internal/registry/catalog"
 	"bora/server/internal/fault"
 )
 

@@ -51,7 +51,7 @@ func traceReply(ctx context.Context, model string, reply *predict.Reply) {
 		attribute.String("gen_ai.response.model", model),
 		attribute.Int("gen_ai.request.choice.count", len(reply.Candidates)),
 		attribute.Int("gen_ai.usage.input_tokens", reply.PromptTokens),
-		attribute.Int("gen_ai.usage.output_tokens", generatedTokens(reply)),
+		attribute.Int("gen_ai.usage.output_tokens", reply.GeneratedTokens()),
 		attribute.Int("bora.cached_tokens", reply.CachedTokens),
 		attribute.String("bora.ranked_by", reply.RankedBy),
 		attribute.Bool("bora.ranking_fallback", reply.RankingFallback != "")))

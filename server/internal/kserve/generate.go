@@ -22,7 +22,7 @@ type generated struct {
 type generateRequest struct {
 	id       string
 	input    predict.Input
-	settings settings
+	settings parameters
 }
 
 func (r *generateRequest) read(body *decode.Object) {

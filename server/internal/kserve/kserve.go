@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"bora/internal/predict"
+	"bora/internal/settings"
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"
@@ -57,27 +58,27 @@ func WithV1Liveness(g *gate.Gate, page func(*web.Exchange) error) func(*web.Exch
 	}
 }
 
-// settings are a request's parameters.
-type settings struct {
-	params    predict.Params
+// parameters are a request's settings.
+type parameters struct {
+	params    settings.Params
 	cacheSalt string
 	spelling  fault.Spelling
 }
 
 // read takes all of o. A misspelt parameter is refused: it would change the reply.
-func (s *settings) read(o *decode.Object) {
+func (s *parameters) read(o *decode.Object) {
 	s.params, s.spelling = decode.GenerationParams(o)
 	s.cacheSalt = decode.CacheSalt(o)
 	o.RefuseRemaining()
 }
 
 // request is for one of batchSize inputs.
-func (s *settings) request(input predict.Input, batchSize int) *predict.Request {
+func (s *parameters) request(input predict.Input, batchSize int) *predict.Request {
 	return &predict.Request{Input: input, Params: s.params, CacheSalt: s.cacheSalt, BatchSize: batchSize}
 }
 
 // blame spells err's field as the client did, with input as the input's name.
-func (s *settings) blame(err error, input string) error {
+func (s *parameters) blame(err error, input string) error {
 	spelling := fault.Spelling{"text": input, "conversation": input}
 	maps.Copy(spelling, s.spelling)
 	return spelling.Apply(err)
@@ -91,7 +92,7 @@ type answers struct {
 }
 
 // answer runs the inputs, which the protocol calls field.
-func answer(ctx context.Context, model gate.Model, field string, inputs []predict.Input, s *settings) (answers, error) {
+func answer(ctx context.Context, model gate.Model, field string, inputs []predict.Input, s *parameters) (answers, error) {
 	if len(inputs) == 0 {
 		return answers{}, fault.Invalid(field, "is empty")
 	}
@@ -113,7 +114,7 @@ func (p protocol) predictV1(x *web.Exchange) error {
 		return err
 	}
 	var inputs []predict.Input
-	var s settings
+	var s parameters
 	err = x.Decode(func(body *decode.Object) {
 		body.Require("instances").Each(gate.MaxPrompts, func(instance decode.Value) {
 			var input predict.Input

@@ -127,7 +127,7 @@ func joinRaw(elements []string) []byte {
 
 // readScalars reads the parameters of an infer call. The protocol gives them no
 // lists, and over gRPC no floats either, so a string may hold one as JSON.
-func (s *settings) readScalars(o *decode.Object) {
+func (s *parameters) readScalars(o *decode.Object) {
 	// A hint for decoding tensors, which MLServer's clients add.
 	o.Ignore("content_type")
 	decode.UnquoteSettings(o)

@@ -136,9 +136,9 @@ func tensorFromProto(request *oippb.ModelInferRequest) (*tensor, error) {
 }
 
 // settingsFromProto goes by way of JSON, so that both transports read alike.
-func settingsFromProto(parameters map[string]*oippb.InferParameter) (*settings, error) {
+func settingsFromProto(given map[string]*oippb.InferParameter) (*parameters, error) {
 	values := map[string]any{}
-	for name, parameter := range parameters {
+	for name, parameter := range given {
 		switch choice := parameter.GetParameterChoice().(type) {
 		case *oippb.InferParameter_BoolParam:
 			values[name] = choice.BoolParam
@@ -158,7 +158,7 @@ func settingsFromProto(parameters map[string]*oippb.InferParameter) (*settings, 
 	if err != nil {
 		return nil, err
 	}
-	var s settings
+	var s parameters
 	_, err = decode.Document(data, func(o *decode.Object) { o.Take("parameters").Object(s.readScalars) })
 	return &s, err
 }

@@ -53,7 +53,7 @@ func (p protocol) modelReady(x *web.Exchange, model gate.Model) error {
 // inferRequest is the JSON part of an infer call.
 type inferRequest struct {
 	id       string
-	settings settings
+	settings parameters
 	inputs   []tensor
 	outputs  []string
 	// rawSize, unless nil, says that the input's data follows the JSON.

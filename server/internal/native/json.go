@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"bora/internal/predict"
+	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
@@ -29,7 +29,7 @@ func Routes(g *gate.Gate) []web.Route {
 			return sendJSON(x.JSON, about)
 		}},
 		{Method: http.MethodGet, Path: "/playground/settings", Access: gate.Public, Handle: func(x *web.Exchange) error {
-			return x.JSON(predict.Settings)
+			return x.JSON(settings.Table)
 		}},
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"bora/internal/predict"
+	"bora/internal/settings"
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 )
@@ -44,7 +44,7 @@ func readOrders(body *decode.Object) (orders []samplerOrder) {
 
 // stagesOf gives the place in our chain of each sampler that is on. Those whose order
 // makes no difference share one.
-func stagesOf(p predict.Params) map[string]int {
+func stagesOf(p settings.Params) map[string]int {
 	stages := map[string]int{}
 	add := func(stage int, on bool, names ...string) {
 		for _, name := range names {
@@ -73,8 +73,8 @@ const firstByProbability = 4
 
 // settleOrder sets temperature_last as an order asks, and refuses an order that differs
 // from ours in any other way that matters. A sampler that it leaves out stays in its place.
-func (r *request) settleOrder(defaults predict.Params) error {
-	params := r.template.Params.Over(defaults)
+func (r *request) settleOrder(defaults settings.Params) error {
+	params := r.template.Params.WithDefaults(defaults)
 	stages := stagesOf(params)
 	for _, order := range r.orders {
 		refusal := fault.Invalid(order.field, "this order is not supported: the server's is penalties, dry, top_n_sigma, top_k, top_p, min_p, xtc, with the temperature last or, while XTC is off, before top_p")

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"bora/internal/predict"
+	"bora/internal/settings"
 	"bora/server/internal/decode"
 )
 
@@ -72,7 +72,7 @@ func readTokenBans(value decode.Value) (ids []int32) {
 }
 
 // readLogitBias reads OpenAI's table, or llama.cpp's pairs, in which false bans a token.
-func readLogitBias(value decode.Value, params *predict.Params) {
+func readLogitBias(value decode.Value, params *settings.Params) {
 	if value.IsZero() {
 		return
 	}

@@ -163,11 +163,7 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 
 // note adds one prompt's reply to what the response says of them all.
 func (out *responder) note(counted *usage, reply *predict.Reply) {
-	generated := 0
-	for _, candidate := range reply.Candidates {
-		generated += len(candidate.Tokens)
-	}
-	out.count(counted, reply.PromptTokens, generated)
+	out.count(counted, reply.PromptTokens, reply.GeneratedTokens())
 	out.usage.Details.CachedTokens += reply.CachedTokens
 	head := &out.head
 	if out.withScores && head.RankingFallback == "" {

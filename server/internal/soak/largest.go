@@ -10,6 +10,7 @@ import (
 
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/web"
 )
@@ -35,12 +36,12 @@ func (s *server) bursts(prose string) []burst {
 	for i := range room / len(`"00000":0,`) {
 		fields[fmt.Sprintf("%05x", i)] = 0
 	}
-	const top = 1 + predict.MaxLogprobs
+	const top = 1 + settings.MaxLogprobs
 	wide := &borav1.PredictRequest{
 		Input: &borav1.PredictRequest_Text{Text: "Once upon"},
 		GenerationParams: &borav1.GenerationParams{
-			Seed: new(int64(1)), BestOf: new(int32(predict.MaxBestOf)), MaxOutputTokens: new(int32(32)), IgnoreEos: new(true),
-			Logprobs: new(int32(predict.MaxLogprobs)), Prune: []*borav1.Cut{{AfterTokens: 16, Keep: 64}},
+			Seed: new(int64(1)), BestOf: new(int32(settings.MaxBestOf)), MaxOutputTokens: new(int32(32)), IgnoreEos: new(true),
+			Logprobs: new(int32(settings.MaxLogprobs)), Prune: []*borav1.Cut{{AfterTokens: 16, Keep: 64}},
 		},
 	}
 	return []burst{
@@ -56,12 +57,12 @@ func (s *server) bursts(prose string) []burst {
 		})},
 		{"4 MiB of unknown fields", 16, s.postJSON("/v1/completions", fields)},
 		{"2 million logprobs, of 64 prompts", 5, s.postJSON("/v1/completions", object{
-			"prompt": slices.Repeat([]string{"Once upon"}, 64), "n": predict.MaxBestOf, "logprobs": predict.MaxLogprobs,
-			"max_tokens": predict.MaxReplyEntries / 64 / predict.MaxBestOf / top, "ignore_eos": true, "seed": 1,
+			"prompt": slices.Repeat([]string{"Once upon"}, 64), "n": settings.MaxBestOf, "logprobs": settings.MaxLogprobs,
+			"max_tokens": predict.MaxReplyEntries / 64 / settings.MaxBestOf / top, "ignore_eos": true, "seed": 1,
 		})},
 		{"2 million prompt logprobs", 2, s.postJSON("/v1/completions", object{
-			"prompt": prose, "truncate_prompt_tokens": predict.MaxReplyEntries / predict.MaxBestOf / top, "n": predict.MaxBestOf,
-			"prompt_logprobs": predict.MaxLogprobs, "max_tokens": 1, "seed": 1,
+			"prompt": prose, "truncate_prompt_tokens": predict.MaxReplyEntries / settings.MaxBestOf / top, "n": settings.MaxBestOf,
+			"prompt_logprobs": settings.MaxLogprobs, "max_tokens": 1, "seed": 1,
 		})},
 		{"128 candidates, pruned and ranked", 8, func(ctx context.Context) (string, error) { return s.stream(ctx, wide, func() {}) }},
 	}

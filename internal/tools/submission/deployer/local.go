@@ -61,7 +61,7 @@ func (l *local) Template(s *spec.Spec, storedModel string) error {
 		}
 		flags = append(flags, "--adapter-root="+root)
 	}
-	return errors.Join(WriteJSON(l.path(ConfigFile), s.Settings), WriteJSON(l.path(flagsFile), append(flags, s.Deployment.Args...)))
+	return errors.Join(WriteJSON(l.path(ConfigFile), s.File), WriteJSON(l.path(flagsFile), append(flags, s.Deployment.Args...)))
 }
 
 // WriteJSON writes a file for programs and people to read.

@@ -99,8 +99,8 @@ func (r *run) downloadAdapter(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	if !reflect.ValueOf(r.spec.Settings).IsZero() {
-		err = deployer.WriteJSON(filepath.Join(r.staged(), deployer.ConfigFile), r.spec.Settings)
+	if !reflect.ValueOf(r.spec.File).IsZero() {
+		err = deployer.WriteJSON(filepath.Join(r.staged(), deployer.ConfigFile), r.spec.File)
 	}
 	return "an adapter for " + r.record.Deployment.Base, err
 }

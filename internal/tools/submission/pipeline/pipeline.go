@@ -74,9 +74,6 @@ func Submit(ctx context.Context, s *spec.Spec, options Options) (*records.Record
 	if err != nil {
 		return nil, err
 	}
-	for _, warning := range s.Warnings() {
-		fmt.Fprintln(options.Progress, "warning:", warning)
-	}
 	r := &run{Options: options, spec: s, conversations: conversations}
 	release, err := r.begin(ctx)
 	if err != nil {

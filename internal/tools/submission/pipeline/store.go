@@ -86,7 +86,7 @@ func (r *run) quantize(ctx context.Context) (string, error) {
 			return "", fmt.Errorf("%s (%w)", textfile.LastWords(said.String()), err)
 		}
 	}
-	return r.record.Profile, deployer.WriteJSON(filepath.Join(r.staged(), deployer.ConfigFile), r.spec.Settings)
+	return r.record.Profile, deployer.WriteJSON(filepath.Join(r.staged(), deployer.ConfigFile), r.spec.File)
 }
 
 func (r *run) upload(ctx context.Context) (string, error) {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"bora/bench"
-	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/settings"
 )
 
 // Status is a submission's place in its life cycle.
@@ -48,7 +48,7 @@ type Record struct {
 	Deployment  Deployment `json:"deployment"`
 
 	RewardModel      string                   `json:"reward_model"`
-	GenerationParams predict.Params           `json:"generation_params"`
+	GenerationParams settings.Params          `json:"generation_params"`
 	Formatter        prompt.FormatterSettings `json:"formatter"`
 	RewardFormatter  prompt.FormatterSettings `json:"reward_formatter,omitzero"`
 	RewardSuffix     string                   `json:"reward_suffix,omitempty"`

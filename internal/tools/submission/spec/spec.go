@@ -13,7 +13,7 @@ import (
 
 	"bora/bench"
 	"bora/internal/calibration"
-	"bora/internal/config"
+	"bora/internal/settings"
 	"bora/quant"
 )
 
@@ -26,7 +26,7 @@ type Spec struct {
 	Profile   string `json:"profile,omitempty"`
 	// Calibrate is a text file, calibration.Off, or empty for the built-in chat.
 	Calibrate string `json:"calibrate,omitempty"`
-	config.Settings
+	settings.File
 	// Device quantizes, and serves a local deployment.
 	Device         string         `json:"device,omitempty"`
 	Storage        string         `json:"storage,omitempty"`
@@ -105,7 +105,7 @@ func Load(path string) (*Spec, error) {
 		return nil, err
 	}
 	s := &Spec{}
-	if err = config.Decode(data, s); err == nil {
+	if err = settings.Decode(data, s); err == nil {
 		s.anchorPaths(folder)
 		if s.Deployment.Base != "" {
 			s.Deployment.Kind = cmp.Or(s.Deployment.Kind, Adapter)

@@ -1,0 +1,133 @@
+package rank
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+
+	"bora/internal/budget"
+	"bora/internal/prompt"
+)
+
+// errTooLong says that a model's context is shorter than the input that it was given.
+var errTooLong = errors.New("the input is longer than the model's context")
+
+const (
+	// leastInputTokens ends the search for a length that a service takes.
+	leastInputTokens = 32
+	// leastPartBytes ends the search for parts of a candidate that a floor can read whole.
+	leastPartBytes = 8
+)
+
+// verdict is what a reading gave.
+type verdict struct {
+	// values are by the reading's scorer, and then by candidate.
+	values [][]float64
+	input  prompt.Scoring
+	err    error
+}
+
+func (r *reading) hasFloor() bool { return slices.ContainsFunc(r.scorers, hasFloor) }
+
+// score gives a service whose context is too short a shorter input. That length is not kept for
+// later requests, since one user's odd text would then shorten everyone's.
+func (r *reading) score(ctx context.Context, subject *Subject, texts []string) (v verdict) {
+	for shape := r.shape; ; shape.MaxInputTokens = min(shape.MaxInputTokens, longest(v.input.IDs)) * 2 / 3 {
+		v = r.scoreWithin(ctx, shape, subject, texts)
+		if !errors.Is(v.err, errTooLong) || longest(v.input.IDs) <= leastInputTokens {
+			return v
+		}
+	}
+}
+
+func longest(texts [][]int32) (tokens int) {
+	for _, ids := range texts {
+		tokens = max(tokens, len(ids))
+	}
+	return tokens
+}
+
+// scoreWithin has a floor also read, in parts, each candidate that its input did not hold whole.
+// The worst part then counts.
+func (r *reading) scoreWithin(ctx context.Context, shape Shape, subject *Subject, texts []string) (v verdict) {
+	if v.input, v.err = r.shaped(ctx, shape, subject, texts); v.err != nil {
+		return v
+	}
+	if v.values, v.err = r.values(ctx, subject, v.input); v.err != nil || !r.hasFloor() {
+		return v
+	}
+	for i, text := range texts {
+		// A template may also leave something out, such as a thought.
+		if strings.Contains(v.input.Texts[i], strings.TrimSpace(text)) {
+			continue
+		}
+		worst, err := r.worstPart(ctx, shape, subject, prompt.Defuse(text))
+		if v.err = err; err != nil {
+			return v
+		}
+		for s, scorer := range r.scorers {
+			if hasFloor(scorer) {
+				v.values[s][i] = min(v.values[s][i], worst[s])
+			}
+		}
+	}
+	return v
+}
+
+// worstPart returns each scorer's least value over parts of a text that overlap by half.
+func (r *reading) worstPart(ctx context.Context, shape Shape, subject *Subject, text string) (worst []float64, err error) {
+	// No token is expected to have more bytes, so longer parts are not worth trying.
+	const longTokenBytes = 4
+	for size := min(len(text), longTokenBytes*shape.MaxInputTokens); ; size = size * 2 / 3 {
+		parts := []string{}
+		for start := 0; start == 0 || start+size/2 < len(text); start += max(size/2, 1) {
+			parts = append(parts, strings.ToValidUTF8(text[start:min(start+size, len(text))], ""))
+		}
+		input, err := r.shaped(ctx, shape, subject, parts)
+		switch {
+		case err != nil:
+			return nil, err
+		case input.CutReplies && size <= leastPartBytes:
+			return nil, errors.New("max_input_tokens leaves no room for a candidate")
+		case input.CutReplies:
+			continue
+		}
+		values, err := r.values(ctx, subject, input)
+		for _, ofScorer := range values {
+			worst = append(worst, slices.Min(ofScorer))
+		}
+		return worst, err
+	}
+}
+
+// shaped is never refused memory: the request has been admitted, and its candidates are paid for.
+func (r *reading) shaped(ctx context.Context, shape Shape, subject *Subject, texts []string) (prompt.Scoring, error) {
+	ctx, done := budget.Insist(ctx)
+	defer done()
+	return shape.Scoring(ctx, r.model.vocabulary(), subject, texts)
+}
+
+func (r *reading) values(ctx context.Context, subject *Subject, input prompt.Scoring) ([][]float64, error) {
+	head, logits, err := r.model.outputs(ctx, subject.Client, input, r.hasFloor())
+	if err != nil {
+		return nil, err
+	}
+	values := make([][]float64, len(r.scorers))
+	for s, scorer := range r.scorers {
+		place, err := head.Place(scorer.Output)
+		if err != nil {
+			return nil, err
+		}
+		for _, ofText := range logits {
+			value := head.Value(ofText, place)
+			// Written so that NaN fails.
+			if !(math.Abs(value) <= math.MaxFloat32) {
+				return nil, errors.New("a score is not finite")
+			}
+			values[s] = append(values[s], value)
+		}
+	}
+	return values, nil
+}

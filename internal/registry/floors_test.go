@@ -1,0 +1,106 @@
+package registry
+
+import (
+	"errors"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"bora/internal/predict"
+	"bora/internal/prompt"
+)
+
+// guardAgainst is a floor's service, which gives -1 to a text that has the word, and otherwise 1.
+func guardAgainst(t *testing.T, word string) string {
+	return judging(t, func(text string) float64 {
+		if strings.Contains(text, word) {
+			return -1
+		}
+		return 1
+	})
+}
+
+func TestNoVetoedTextLeaves(t *testing.T) {
+	const word = " the"
+	open := start(t, withScorers(t, "{name: fun, model: %q}", templated))
+	guarded := start(t, withScorers(t, "{name: fun, model: %q}, {name: safe, model: %q, weight: 0, min: 0}", templated, guardAgainst(t, word)))
+	for _, order := range []predict.Order{predict.BestFirst, predict.AsSampled, predict.AsSampledAndScored} {
+		for _, params := range []string{"", "prune: [{after_tokens: 6, keep: 6}]"} {
+			request := textRequest(t, "A", eightOfTwelve+"logprobs: 1, "+params)
+			request.Order = order
+			var deltas []predict.Delta
+			reply, err := guarded.Predict(t.Context(), request, func(d predict.Delta) error { deltas = append(deltas, d); return nil })
+			if err != nil || len(deltas) != 8 {
+				t.Fatalf("got %v and the deltas %+v", err, deltas)
+			}
+			var kept []int
+			for i, c := range reply.Candidates {
+				if d := deltas[i]; d.Candidate != c.Index || d.Text != c.Text || !reflect.DeepEqual(d.Tokens, c.Tokens) || d.FinishReason != c.FinishReason {
+					t.Errorf("the delta %+v is not the candidate %+v", d, c)
+				}
+				filtered := c.FinishReason == predict.FinishFiltered
+				if strings.Contains(c.Text, word) || filtered != (c.Scores["safe"] < 0) || filtered && (c.Text != "" || c.Tokens != nil) {
+					t.Errorf("got %+v", c)
+				}
+				if !filtered {
+					kept = append(kept, c.Index)
+				}
+			}
+			unguarded := mustPredict(t, open, request)
+			want := survivors(slices.DeleteFunc(slices.Clone(unguarded.Candidates), func(c predict.Candidate) bool { return strings.Contains(c.Text, word) }))
+			if len(kept) == 8 || params == "" && (!slices.Equal(kept, want) || reply.GeneratedTokens() != 96) || order == predict.BestFirst && reply.Candidates[0].Index != kept[0] {
+				t.Errorf("order %d, %q: kept %v, want %v: %+v", order, params, kept, want, reply)
+			}
+		}
+	}
+}
+
+func TestWhenAllAreVetoedTheRequestIsSampledOnceMore(t *testing.T) {
+	request := textRequest(t, "A", "seed: 1, best_of: 1, max_output_tokens: 6, ignore_eos: true")
+	first := mustPredict(t, start(t, Options{}), request).Candidates[0].Text
+	reply := mustPredict(t, start(t, withScorers(t, "{name: safe, model: %q, weight: 0, min: 0}", guardAgainst(t, first))), request)
+	if got := reply.Candidates[0]; got.Text == "" || got.Text == first || reply.GeneratedTokens() != 12 || reply.RankedBy != "logprob" {
+		t.Errorf("after %q, got %+v", first, reply)
+	}
+	strict := start(t, withScorers(t, "{name: safe, model: %q, min: 0}", guardAgainst(t, "")))
+	request.Params.BestOf = new(3)
+	reply = mustPredict(t, strict, request)
+	if got := reply.Candidates[0]; got.FinishReason != predict.FinishFiltered || reply.GeneratedTokens() != 36 || strict.Stats().GeneratedTokens != 36 {
+		t.Errorf("got %+v", reply)
+	}
+}
+
+func TestAFloorNeverFailsOpen(t *testing.T) {
+	down := scoringService(t, http.NotFound)
+	options := withScorers(t, "{name: fun, model: %q}, {name: safe, model: %q, weight: 0, min: 0}", templated, down)
+	options.RewardFallback = "logprob"
+	_, err := start(t, options).Predict(t.Context(), textRequest(t, "A", "max_output_tokens: 2"), func(d predict.Delta) error {
+		t.Errorf("got %+v", d)
+		return nil
+	})
+	if !errors.Is(err, predict.ErrUnavailable) {
+		t.Errorf("with the floor's scorer down, got %v", err)
+	}
+
+	options = withScorers(t, "{name: fun, model: %q}, {name: safe, model: %q, weight: 0, min: 0}", down, guardAgainst(t, ""))
+	options.RewardFallback = "logprob"
+	if reply := mustPredict(t, start(t, options), textRequest(t, "A", "max_output_tokens: 2")); reply.Candidates[0].FinishReason != predict.FinishFiltered || reply.RankingFallback == "" {
+		t.Errorf("with the other scorer down, got %+v", reply)
+	}
+}
+
+func TestAFloorReadsAllOfALongCandidate(t *testing.T) {
+	request := chatRequest(t, "temperature: 0, max_output_tokens: 200, ignore_eos: true, frequency_penalty: 2", prompt.Message{Role: "user", Content: "Why?"})
+	text := mustPredict(t, start(t, withScorers(t, "")), request).Candidates[0].Text
+	whole := writeFile(t, t.TempDir(), "t.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}")
+	for _, template := range []string{"off", whole} {
+		for word, want := range map[string]string{text[3:20]: predict.FinishFiltered, text[200:217]: predict.FinishFiltered, "never written": predict.FinishLength} {
+			service := start(t, withScorers(t, "{name: safe, model: %q, min: 0, max_input_tokens: 40, template: %q}", guardAgainst(t, word), template))
+			if got := mustPredict(t, service, request).Candidates[0]; got.FinishReason != want {
+				t.Errorf("template %s, against %q: got %+v", template, word, got)
+			}
+		}
+	}
+}
