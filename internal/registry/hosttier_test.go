@@ -1,62 +1,120 @@
 package registry
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
+	"bora/internal/backend"
 	"bora/internal/predict"
 	"bora/internal/prompt"
 	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 )
 
-func TestLiveChatsComeBackFromTheHost(t *testing.T) {
-	const chats, turns, window = 8, 12, 448
+var benchModel = flag.String("model", "", "the model of BenchmarkHostTier (default: the test checkpoint)")
+
+// liveChats start with full windows, and take their turns in no fixed order.
+type liveChats struct {
+	conversations []prompt.Conversation
+	words         []string
+	random        *rand.Rand
+	messageWords  int
+}
+
+func newLiveChats(t testing.TB, count, messageWords int) *liveChats {
 	prose, err := os.ReadFile(testmodel.Prose())
 	if err != nil {
 		t.Fatal(err)
 	}
-	words, random := strings.Fields(string(prose)), rand.New(rand.NewPCG(1, 2))
-	say := func(c *prompt.Conversation, sender string) {
-		c.ChatHistory = append(c.ChatHistory, prompt.Turn{Sender: sender, Message: strings.Join(words[random.IntN(len(words)-3):][:3], " ")})
+	chats := &liveChats{make([]prompt.Conversation, count), strings.Fields(string(prose)), rand.New(rand.NewPCG(1, 2)), messageWords}
+	for i := range chats.conversations {
+		c := &chats.conversations[i]
+		c.BotName, c.UserName = "Bo", "Al"
+		for range 50 + i {
+			chats.say(c, "Al")
+			chats.say(c, "Bo")
+		}
 	}
+	return chats
+}
+
+func (l *liveChats) say(c *prompt.Conversation, sender string) {
+	message := strings.Join(l.words[l.random.IntN(len(l.words)-l.messageWords):][:l.messageWords], " ")
+	c.ChatHistory = append(c.ChatHistory, prompt.Turn{Sender: sender, Message: message})
+}
+
+// tally is what one server has done.
+type tally struct {
+	prompt, cached float64
+	elapsed        time.Duration
+}
+
+// turn sends each chat's next turn to every server, which must all give the same candidates.
+func (l *liveChats) turn(t testing.TB, servers []*Registry, tallies []tally) {
+	for _, i := range l.random.Perm(len(l.conversations)) {
+		c := &l.conversations[i]
+		l.say(c, "Al")
+		request := &predict.Request{Input: predict.Input{Conversation: c}, Params: settings.Params{Seed: new(int64(len(c.ChatHistory)))}}
+		var want []predict.Candidate
+		for _, s := range l.random.Perm(len(servers)) {
+			started := time.Now()
+			got := mustPredict(t, servers[s], request)
+			tallies[s] = tally{tallies[s].prompt + float64(got.PromptTokens), tallies[s].cached + float64(got.CachedTokens), tallies[s].elapsed + time.Since(started)}
+			if want == nil {
+				want = got.Candidates
+			}
+			if !reflect.DeepEqual(got.Candidates, want) || !got.Truncated {
+				t.Fatalf("chat %d: server %d gave %+v, and another %+v", i, s, got, want)
+			}
+		}
+		c.ChatHistory = append(c.ChatHistory, prompt.Turn{Sender: "Bo", Message: strings.TrimSpace(want[0].Text)})
+	}
+}
+
+func TestLiveChatsComeBackFromTheHost(t *testing.T) {
+	const count, turns, window = 8, 11, 448
 	file := decode[settings.File](t, fmt.Sprintf("{generation_params: {max_input_tokens: %d, best_of: 2, max_output_tokens: 8, repetition_penalty: 1.2}, formatter: {truncate_step: 192}}", window))
 	// The pool holds a quarter of the chats.
-	options := Options{Settings: file, KVTokens: chats * window / 4, Overlap: "on"}
+	options := Options{Settings: file, KVTokens: count * window / 4, Overlap: "on"}
 	alone := start(t, options)
-	options.KVHostTokens = new(2 * chats * window)
+	options.KVHostTokens = new(2 * count * window)
 	tiered := start(t, options)
 
-	conversations := make([]prompt.Conversation, chats)
-	for i := range conversations {
-		conversations[i] = prompt.Conversation{BotName: "Bo", UserName: "Al"}
-		for range 30 + i {
-			say(&conversations[i], "Al")
-			say(&conversations[i], "Bo")
-		}
+	chats, servers, tallies := newLiveChats(t, count, 3), []*Registry{tiered, alone}, make([]tally, 2)
+	chats.turn(t, servers, make([]tally, 2))
+	for range turns {
+		chats.turn(t, servers, tallies)
 	}
-	var promptTokens, cached, cachedAlone float64
-	for turn := range turns {
-		for _, i := range random.Perm(chats) {
-			c := &conversations[i]
-			say(c, "Al")
-			request := &predict.Request{Input: predict.Input{Conversation: c}, Params: settings.Params{Seed: new(int64(turn))}}
-			got, want := mustPredict(t, tiered, request), mustPredict(t, alone, request)
-			if !reflect.DeepEqual(got.Candidates, want.Candidates) || !got.Truncated {
-				t.Fatalf("turn %d of chat %d: got %+v, and without the tier %+v", turn, i, got, want)
-			}
-			c.ChatHistory = append(c.ChatHistory, prompt.Turn{Sender: "Bo", Message: strings.TrimSpace(got.Candidates[0].Text)})
-			if turn > 0 {
-				promptTokens, cached, cachedAlone = promptTokens+float64(got.PromptTokens), cached+float64(got.CachedTokens), cachedAlone+float64(want.CachedTokens)
-			}
-		}
+	if with, without := tallies[0], tallies[1]; with.cached < 0.75*with.prompt || without.cached > 0.25*without.prompt || tiered.Stats().RestoredTokens == 0 {
+		t.Errorf("of %g tokens, %g were cached, and without the tier %g", with.prompt, with.cached, without.cached)
 	}
-	if cached < 0.75*promptTokens || cachedAlone > 0.25*promptTokens || tiered.Stats().RestoredTokens == 0 {
-		t.Errorf("of %g tokens, %g were cached, and without the tier %g", promptTokens, cached, cachedAlone)
+}
+
+// BenchmarkHostTier sets a pool that holds a quarter of the chats, with and without the tier,
+// beside one that holds them all. An iteration is a turn of each chat.
+func BenchmarkHostTier(b *testing.B) {
+	const count, window = 16, 1216
+	file := decode[settings.File](b, fmt.Sprintf("{generation_params: {max_input_tokens: %d, best_of: 8, max_output_tokens: 64, top_k: 40, ignore_eos: true}, formatter: {truncate_step: 384}}", window))
+	open := func(pool, host int) *Registry {
+		return start(b, Options{Model: *benchModel, Backend: backend.Options{Threads: runtime.GOMAXPROCS(0)}, Settings: file, KVTokens: pool, KVHostTokens: &host})
+	}
+	const all = count * window
+	names, servers := []string{"whole", "tiered", "quarter"}, []*Registry{open(2*all, 0), open(all/4, 2*all), open(all/4, 0)}
+	chats, tallies := newLiveChats(b, count, 10), make([]tally, len(servers))
+	chats.turn(b, servers, make([]tally, len(servers)))
+	for b.Loop() {
+		chats.turn(b, servers, tallies)
+	}
+	for s, name := range names {
+		b.ReportMetric(100*tallies[s].cached/tallies[s].prompt, "%cached-"+name)
+		b.ReportMetric(tallies[0].elapsed.Seconds()/tallies[s].elapsed.Seconds(), "throughput-"+name+"/whole")
 	}
 }
 
