@@ -15,7 +15,7 @@ import (
 // passedToServe are the flags that --model hands on to the server that it starts.
 var passedToServe = []string{
 	"profile", "device", "threads", "kv-tokens", "kv-host-tokens", "kv-cache", "max-context", "reward-model",
-	"reward-template", "config", "lora", "tokenizer", "chat-template", "calibrate",
+	"reward-template", "reward-timeout", "reward-fallback", "config", "lora", "tokenizer", "chat-template", "calibrate",
 }
 
 // serverFlags are the flags with which a command names a server, or starts its own.
@@ -83,7 +83,7 @@ func (s *serverFlags) start(ctx context.Context, extra []string) (addr string, s
 	}
 	fmt.Fprintln(s.command.ErrOrStderr(), "starting a server for", s.model)
 	// At its usual level the server logs every request, which would bury the progress bar.
-	serveFlags = append([]string{"--model=" + s.model, "--log-level=warn"}, serveFlags...)
+	serveFlags = spawn.WithDefaults(append([]string{"--model=" + s.model}, serveFlags...), "--log-level=warn")
 	child, err := spawn.Start(ctx, executable, serveFlags, s.command.ErrOrStderr())
 	if err != nil {
 		return "", nil, err

@@ -24,12 +24,6 @@ const stopGrace = 10 * time.Second
 // Addresses are where a server listens, as HOST:PORT.
 type Addresses struct{ HTTP, GRPC string }
 
-// Arguments is the command line of a server with these flags on free ports,
-// unless they name others.
-func Arguments(flags []string) []string {
-	return append([]string{"serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"}, flags...)
-}
-
 // FindAddresses reads a server's output up to the line that names its ports.
 func FindAddresses(output io.Reader) (Addresses, bool) {
 	for lines := bufio.NewScanner(output); lines.Scan(); {

@@ -52,16 +52,15 @@ type local struct {
 func (l *local) path(name string) string { return filepath.Join(l.folder, name) }
 
 func (l *local) Template(s *spec.Spec, storedModel string) error {
-	flags := []string{
-		"--model=" + storedModel, "--name=" + l.id, "--config=" + l.path(ConfigFile), "--device=" + cmp.Or(s.Device, "auto"),
-	}
+	flags := []string{"--model=" + storedModel, "--name=" + l.id, "--config=" + l.path(ConfigFile)}
 	if root := s.Deployment.AdapterRoot; root != "" {
 		if err := os.MkdirAll(root, 0o777); err != nil {
 			return err
 		}
 		flags = append(flags, "--adapter-root="+root)
 	}
-	return errors.Join(WriteJSON(l.path(ConfigFile), s.File), WriteJSON(l.path(flagsFile), append(flags, s.Deployment.Args...)))
+	flags = spawn.WithDefaults(append(flags, s.Deployment.Args...), "--device="+cmp.Or(s.Device, "auto"))
+	return errors.Join(WriteJSON(l.path(ConfigFile), s.File), WriteJSON(l.path(flagsFile), flags))
 }
 
 // WriteJSON writes a file for programs and people to read.
@@ -89,7 +88,7 @@ func (l *local) Deploy(ctx context.Context) error {
 	if err := readJSON(l.path(flagsFile), &flags); err != nil {
 		return err
 	}
-	flags = append(l.formerPorts(), flags...)
+	flags = spawn.WithDefaults(migrateFlags(flags), l.formerPorts()...)
 	pid, err := os.Create(l.path(pidFile))
 	if err != nil {
 		return err

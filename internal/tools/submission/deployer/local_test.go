@@ -81,3 +81,20 @@ func TestAServerThatEndsNamesItsCause(t *testing.T) {
 	_, err := d.WaitReady(t.Context())
 	wantError(t, err, "the server ended: cannot use $(not run); 'x' (from ")
 }
+
+func TestStoredFlagsStartTheServerThatTheyDid(t *testing.T) {
+	for _, c := range []struct{ rewardModel, stored, want string }{
+		{"", "--device=auto --name=a --pprof --name b --device cpu --pprof", "CONFIG --name=a --name b --device=cpu --pprof=true"},
+		{"", "--reward-model=b", "CONFIG --reward-model=b"},
+		{"default", "", "--reward-model=logprob CONFIG"},
+		{"default", "--reward_model b", "CONFIG --reward_model b"},
+		{"a", "--reward-model b", "CONFIG"},
+	} {
+		path := filepath.Join(t.TempDir(), ConfigFile)
+		check(t, WriteJSON(path, map[string]string{"reward_model": c.rewardModel}))
+		got := strings.Join(migrateFlags(append([]string{"--config=" + path}, strings.Fields(c.stored)...)), " ")
+		if got = strings.Replace(got, "--config="+path, "CONFIG", 1); got != c.want {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}

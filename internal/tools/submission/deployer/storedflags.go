@@ -1,0 +1,25 @@
+package deployer
+
+import (
+	"bora/internal/settings"
+	"bora/internal/tools/spawn"
+)
+
+// migrateFlags has the flags that any release stored start the server that they started then.
+// Some let the last of a flag's values count, let a config file's reward_model win over the flag,
+// and took `default` without the flag for logprob. `bora submit` now stores none of these.
+func migrateFlags(flags []string) []string {
+	for name := spawn.RepeatedFlag(flags); name != ""; name = spawn.RepeatedFlag(flags) {
+		last, rest := spawn.CutFlag(flags, name)
+		flags = append(rest, name+"="+last)
+	}
+	path, _ := spawn.CutFlag(flags, "--config")
+	config, _ := settings.Load(path) // The server names any fault of the file.
+	switch {
+	case config.RewardModel == settings.DefaultModel:
+		flags = spawn.WithDefaults(flags, "--reward-model="+settings.LogprobModel)
+	case config.RewardModel != "" && config.Scorers == nil:
+		_, flags = spawn.CutFlag(flags, "--reward-model")
+	}
+	return flags
+}
