@@ -80,7 +80,7 @@ func newEvalCommand() *cobra.Command {
 }
 
 func (f evalFlags) measure(command *cobra.Command, dev device.Device) (eval.Result, error) {
-	reference, err := f.weights.open(command, cmp.Or(f.reference, f.model))
+	reference, err := openSource(command, cmp.Or(f.reference, f.model), f.weights.lora)
 	if err != nil {
 		return eval.Result{}, err
 	}

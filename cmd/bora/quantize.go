@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -41,7 +40,7 @@ func newQuantizeCommand() *cobra.Command {
 				return err
 			}
 			return withDevice(target, func(dev device.Device) error {
-				source, err := weights.open(command, args[0])
+				source, err := openSource(command, args[0], weights.lora)
 				if err != nil {
 					return err
 				}
@@ -84,21 +83,13 @@ func store(command *cobra.Command, dev device.Device, source *model.Source, dest
 
 // weightFlags say how an original model's weights are prepared.
 type weightFlags struct {
-	loras     []string
+	lora      string
 	calibrate calibration.Text
 }
 
 func (f *weightFlags) declare(command *cobra.Command) {
-	command.Flags().StringArrayVar(&f.loras, "lora", nil, "a PEFT LoRA `adapter` to merge into the original model: a folder or a hub id")
+	command.Flags().StringVar(&f.lora, "lora", "", "a PEFT LoRA `adapter` to merge into the original model: a folder or a hub id")
 	command.Flags().Var(&f.calibrate, "calibrate", calibration.Help)
-}
-
-// open returns the original model, with the adapter merged.
-func (f *weightFlags) open(command *cobra.Command, ref string) (*model.Source, error) {
-	if len(f.loras) > 1 {
-		return nil, errors.New("--lora is given more than once, and only one adapter can be merged: peft's add_weighted_adapter combines several")
-	}
-	return openSource(command, ref, cmp.Or(f.loras...))
 }
 
 func (f *weightFlags) calibration(command *cobra.Command, target calibration.Target) (model.Calibration, error) {

@@ -27,8 +27,3 @@ func TestQuantizeAndEvalCalibrateAlike(t *testing.T) {
 	}
 	wantBoraToFail(t, "absent.txt", "quantize", "no/such-model", t.TempDir(), "--calibrate=absent.txt")
 }
-
-func TestQuantizeAndEvalRefuseASecondAdapter(t *testing.T) {
-	wantBoraToFail(t, "more than once", "quantize", testmodel.Dir(), t.TempDir(), "--device=cpu", "--lora=a", "--lora=b")
-	wantBoraToFail(t, "more than once", "eval", "--model", testmodel.Dir(), "--text", testmodel.Prose(), "--device=cpu", "--lora=a", "--lora=b")
-}

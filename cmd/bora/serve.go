@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -31,7 +30,6 @@ type serveFlags struct {
 	model               bora.Options
 	server              server.Config
 	logFormat, logLevel string
-	loras               []string
 	grace               time.Duration
 	readHostTokens      func()
 }
@@ -67,7 +65,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&f.ref, "model", "", "a folder, a hub id[@revision], an s3:// URL or synthetic:SHAPE")
 	flags.StringVar(&m.Profile, "profile", "", "s0, q4 or none (default: the stored one, else s0)")
 	flags.Var(textFlag{&m.Calibrate, "FILE|off"}, "calibrate", calibration.Help)
-	flags.StringArrayVar(&f.loras, "lora", nil, "a PEFT LoRA `adapter` to merge: a folder or a hub id")
+	flags.StringVar(&m.LoRA, "lora", "", "a PEFT LoRA `adapter` to merge: a folder or a hub id")
 	addAdapterFlags(flags, m)
 	flags.StringVar(&m.Tokenizer, "tokenizer", "", "a tokenizer file or folder to use instead of the model's")
 	flags.StringVar(&m.ChatTemplate, "chat-template", "", "a Jinja file to use instead of the model's chat template")
@@ -140,10 +138,6 @@ func (f *serveFlags) resolve(log io.Writer) (err error) {
 		f.server.Names = slices.Compact([]string{f.ref, filepath.Base(f.ref)})
 	}
 	f.model.Names = f.server.Names
-	if len(f.loras) > 1 {
-		return errors.New("--lora merges one adapter, and is given twice: --lora-modules NAME=SRC serves each under its own name")
-	}
-	f.model.LoRA = strings.Join(f.loras, "")
 	return nil
 }
 

@@ -4,10 +4,6 @@ import (
 	"testing"
 )
 
-func TestASecondAdapterIsRefused(t *testing.T) {
-	wantBoraToFail(t, "--lora-modules", "serve", "--model=org/base", "--lora=A", "--lora=B")
-}
-
 func TestAModuleNeedsANameOfItsOwn(t *testing.T) {
 	serve := []string{"serve", "--model=org/base", "--http=127.0.0.1:0", "--grpc=127.0.0.1:0", "--lora-modules"}
 	wantBoraToFail(t, "write NAME=SRC", append(serve, "./pirate")...)
