@@ -81,7 +81,7 @@ func (o Options) forRegistry(ref string) (options registry.Options, err error) {
 		Backend:    backend.Options{Device: cmp.Or(o.Device, "auto"), Threads: o.Threads, Switches: o.GPU},
 		MaxContext: o.MaxContext, KVTokens: o.KVTokens, KVHostTokens: o.KVHostTokens, StepRows: o.StepRows, MaxCandidates: o.MaxCandidates, MaxQueue: o.MaxQueue,
 		NoLevelling: o.NoLevelling, NoPrefixCache: o.NoPrefixCache, Overlap: o.Overlap, StepTimeout: o.StepTimeout,
-		Logger: o.Logger, Progress: o.Progress,
+		HasConfig: o.Config != "", Logger: o.Logger, Progress: o.Progress,
 	}
 	if o.Names == nil {
 		options.Adapters.BaseNames = []string{ref}

@@ -44,6 +44,14 @@ func (s *settings) class() class {
 	return class{}
 }
 
+// classRules is empty for a class that has none.
+func (s *settings) classRules() string {
+	if s.class().rules == "" {
+		return ""
+	}
+	return fmt.Sprintf(s.class().rules, s.AddPrefixSpace != nil && *s.AddPrefixSpace)
+}
+
 // nameDefaults names the class's tokens that are usable, where the settings are silent.
 func (s *settings) nameDefaults(usable func(content string) bool) {
 	for name, content := range s.class().named {

@@ -32,6 +32,7 @@ type component struct {
 	StripLeft        bool   `json:"strip_left"`
 	StripRight       bool   `json:"strip_right"`
 	Behavior         string `json:"behavior"`
+	Invert           bool   `json:"invert"`
 	IndividualDigits bool   `json:"individual_digits"`
 	AddPrefixSpace   *bool  `json:"add_prefix_space"`
 	UseRegex         *bool  `json:"use_regex"`
@@ -116,8 +117,10 @@ func readPreTokenizer(c *component) (steps []split.Step, byteLevel bool, err err
 			if pattern = step.Pattern.Regex; pattern == "" {
 				return nil, false, unsupported("pre-tokenizer", "Split without a Regex")
 			}
-			// Isolated keeps matches and gaps alike, so invert changes nothing.
-			if step.Behavior != "Isolated" {
+			// Isolated keeps matches and gaps alike, so invert changes nothing. Phi-4 and OLMo
+			// remove the gaps instead, of a pattern that leaves none.
+			gapless := slices.Contains([]string{split.GPT2Pattern, split.Llama3Pattern, split.QwenPattern, split.TekkenPattern}, pattern)
+			if removesNothing := step.Behavior == "Removed" && step.Invert && gapless; step.Behavior != "Isolated" && !removesNothing {
 				return nil, false, unsupported("pre-tokenizer Split with behavior", step.Behavior)
 			}
 		case "Digits":

@@ -19,7 +19,8 @@ type settings struct {
 	// From tokenizer_config.json.
 	Class           string              `json:"tokenizer_class"`
 	Added           map[int32]tokenSpec `json:"added_tokens_decoder"`
-	AddPrefixSpace  bool                `json:"add_prefix_space"`
+	AddPrefixSpace  *bool               `json:"add_prefix_space"`
+	Legacy          bool                `json:"legacy"`
 	AddBOS          bool                `json:"add_bos_token"`
 	AddEOS          bool                `json:"add_eos_token"`
 	SplitSpecial    bool                `json:"split_special_tokens"`
@@ -33,6 +34,7 @@ type settings struct {
 	extra []tokenSpec
 
 	folder, modelType string
+	stored            storedMark
 	warnings          []string
 }
 
@@ -79,15 +81,16 @@ func (s *settings) read(name string, targets ...any) error {
 func readSettings(folder string) (*settings, error) {
 	s := &settings{folder: folder, named: map[string]tokenSpec{}}
 	var model struct {
-		Type  string `json:"model_type"`
-		Class string `json:"tokenizer_class"`
+		Type   string     `json:"model_type"`
+		Class  string     `json:"tokenizer_class"`
+		Stored storedMark `json:"quantization_config"`
 	}
 	_ = s.read("config.json", &model) // its faults are for the model's loader to report
 	fields := map[string]json.RawMessage{}
 	if err := s.read("tokenizer_config.json", s, &fields); err != nil {
 		return nil, err
 	}
-	s.modelType, s.Class = model.Type, strings.TrimSuffix(cmp.Or(s.Class, model.Class), "Fast")
+	s.modelType, s.stored, s.Class = model.Type, model.Stored, strings.TrimSuffix(cmp.Or(s.Class, model.Class), "Fast")
 	// The older files count only where the newer field is absent, and then they win.
 	var older map[string]int32
 	if s.Added == nil {
@@ -157,8 +160,12 @@ func (s *settings) build(f *huggingFaceFile) (*Tokenizer, error) {
 		}
 		// Nothing but the settings says which row of the embedding such a token has.
 		if int(got) >= vocabulary && !slices.ContainsFunc(f.AddedTokens[:inFile], spelt(content)) {
-			return nil, fmt.Errorf("it lacks the token %q, to which %s gives the id %d, but the next free id is %d: "+
-				"correct that id, or use the tokenizer that was saved with the model", content, s.addedFile(), id, got)
+			fault := fmt.Sprintf("it lacks the token %q, to which %s gives the id %d, but the next free id is %d", content, s.addedFile(), id, got)
+			if !s.stored.byFirstRelease() {
+				return nil, errors.New(fault + ": correct that id, or use the tokenizer that was saved with the model")
+			}
+			s.warn("%s: %s", fault, asStored)
+			break
 		}
 		stale = append(stale, fmt.Sprintf("%q has the id %d, not %d", content, got, id))
 	}

@@ -176,7 +176,6 @@ func TestSettingsErrors(t *testing.T) {
 		{"tokenizer.json", file, "tokenizer_config.json", `{"added_tokens_decoder": {"x": {}}}`, "added_tokens_decoder"},
 		{"tokenizer.json", file, "added_tokens.json", "version https://git-lfs", "added_tokens.json is a Git LFS pointer"},
 		{"tokenizer.json", file, "tokenizer_config.json", `{"added_tokens_decoder": {"900": {"content": "<a>"}}}`, "the id 900, but the next free id is 480"},
-		{"tokenizer.json", string(mustRead(t, "testdata/llama3/tokenizer.json")), "tekken.json", "{", "until tekken.json is mended or removed"},
 		{"vocab.json", `{"a": 0}`, "config.json", `{"model_type": "gpt2"}`, "merges.txt"},
 		{"vocab.json", `{"a": 0}`, "merges.txt", "", "save_pretrained"},
 	} {
@@ -184,5 +183,26 @@ func TestSettingsErrors(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%s %q: got %v, want %q", c.other, c.otherContents, err, c.want)
 		}
+	}
+}
+
+func TestADamagedTekkenJSONBesideATokenizerJSONDoesNoHarm(t *testing.T) {
+	tokenizer := mustLoad(t, folderOf(t, map[string][]byte{"tokenizer.json": mustRead(t, "testdata/llama3/tokenizer.json"), "tekken.json": []byte("{")}))
+	if got, want := mustEncode(t, tokenizer, "'there", false), mustEncode(t, mustLoad(t, "testdata/llama3"), "'there", false); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	wantWarning(t, tokenizer, "")
+}
+
+func TestRemovingTheGapsOfAGaplessPatternRemovesNothing(t *testing.T) {
+	isolated := mustRead(t, "testdata/llama3/tokenizer.json")
+	removed := bytes.Replace(isolated, []byte(`"Isolated"`), []byte(`"Removed"`), 1)
+	if _, err := Load(folderOf(t, map[string][]byte{"tokenizer.json": removed})); err == nil {
+		t.Error("a Split that removes its matches is taken")
+	}
+	inverted := mustLoad(t, folderOf(t, map[string][]byte{"tokenizer.json": bytes.Replace(removed, []byte(`"invert":false`), []byte(`"invert":true`), 1)}))
+	const text = "It's 12345,\n\n \x00 e\u0301tat 🙂 "
+	if got, want := mustEncode(t, inverted, text, false), mustEncode(t, mustLoad(t, "testdata/llama3"), text, false); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -86,10 +86,12 @@ func parse(data []byte, s *settings) (*Tokenizer, error) {
 		return nil, err
 	case file.Model != nil:
 		s.nameDefaults(file.hasAddedToken)
-		if err := s.mendTekkenPattern(&file.huggingFaceFile); err != nil {
-			return nil, err
+		s.mendTekkenPattern(&file.huggingFaceFile)
+		t, err := s.build(&file.huggingFaceFile)
+		if err != nil && s.stored.byFirstRelease() {
+			return s.buildByClass(data, err)
 		}
-		return s.build(&file.huggingFaceFile)
+		return t, err
 	case file.Config != nil:
 		return file.tekkenFile.build()
 	}
@@ -102,11 +104,11 @@ func parseVocab(data []byte, s *settings) (*Tokenizer, error) {
 	if err := json.Unmarshal(data, &f.Model.Vocab); err != nil {
 		return nil, err
 	}
-	rules := s.class().rules
+	rules := s.classRules()
 	if rules == "" {
 		return nil, errors.New("no tokenizer_class or model_type says that this is GPT-2's or Qwen's kind: " + howToConvert)
 	}
-	if err := json.Unmarshal(fmt.Appendf(nil, rules, s.AddPrefixSpace), f); err != nil {
+	if err := json.Unmarshal([]byte(rules), f); err != nil {
 		return nil, err
 	}
 	merges, err := readFile(filepath.Join(s.folder, "merges.txt"))

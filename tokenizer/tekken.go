@@ -33,14 +33,15 @@ type tekkenConfig struct {
 
 // mendTekkenPattern deals with the tokenizer.json of Mistral Small 3.1 and its like,
 // which was converted with Llama 3's split pattern in place of Tekken's.
-func (s *settings) mendTekkenPattern(f *huggingFaceFile) error {
+func (s *settings) mendTekkenPattern(f *huggingFaceFile) {
 	steps := f.PreTokenizer.steps()
 	if len(steps) == 0 || steps[0].Type != "Split" || steps[0].Pattern.Regex == split.TekkenPattern || !trueUnlessSet(s.FixMistralRegex) {
-		return nil
+		return
 	}
 	var tekken struct {
 		Config tekkenConfig `json:"config"`
 	}
+	// A damaged file does no harm here, since the vocabulary shows by itself whether it is Tekken's.
 	err := s.read("tekken.json", &tekken)
 	pattern := &steps[0].Pattern.Regex
 	right := *pattern
@@ -50,15 +51,12 @@ func (s *settings) mendTekkenPattern(f *huggingFaceFile) error {
 	// Tekken's pattern has no rule for English contractions, with which Llama 3's opens.
 	case isTekkens(f.Model.Vocab) && strings.HasPrefix(*pattern, "(?i:'s|"):
 		right = split.TekkenPattern
-	case err != nil:
-		return fmt.Errorf("its split pattern cannot be checked until tekken.json is mended or removed: %w", err)
 	}
 	if right != *pattern {
 		*pattern = right
 		s.warn(`tokenizer.json has Tekken's vocabulary but another split pattern, so Tekken's is used, as in mistral-common; ` +
 			`"fix_mistral_regex": false in tokenizer_config.json keeps the file's`)
 	}
-	return nil
 }
 
 // isTekkens knows Tekken's vocabulary by its 1,000 special tokens, after which comes byte 0.

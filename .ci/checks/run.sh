@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The README's `make run` answers its best-of-8 request and then ends cleanly, with
-# the hub and without it.
+# The README's `make run` starts without a warning, answers its best-of-8 request and
+# then ends cleanly, with the hub and without it.
 set -euo pipefail
 
 # shellcheck source=.ci/hub.sh
@@ -25,6 +25,9 @@ expect() {
   kill "$script"
   wait "$script"
   grep "$1" "$scratch/log"
+  if grep -E 'level=(WARN|ERROR)|warning:' "$scratch/log" >&2; then
+    return 1
+  fi
   test "$(grep -cE '^ +[1-8] .*(stop|length)' "$scratch/log")" = 8
 }
 

@@ -22,6 +22,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// StoredMethod is the quant_method in the config.json of a checkpoint that Bora stored.
+const StoredMethod = "bora"
+
 // ErrUnreachable is wrapped by the error for a model that is not whole in the
 // cache while the hub does not answer, or while HF_HUB_OFFLINE forbids asking it.
 var ErrUnreachable = errors.New("the hub cannot be reached")
@@ -45,6 +48,8 @@ type Folder struct {
 	Dir string
 	// WeightFiles are the names of the safetensors files that make up the model.
 	WeightFiles []string
+	// BesideAdapter says that an adapter lies in the same place as the model.
+	BesideAdapter bool
 
 	// checksums have been verified. Only a stored checkpoint has any.
 	checksums checksums

@@ -80,7 +80,8 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 		return Folder{}, o.explainMissing(ctx, config)
 	}
 	// Trainers save the base's config.json, often a quantized one, beside an adapter.
-	if !options.Adapter && o.has(AdapterConfigFile) && (!o.hasModelWeights() || !sameFolder(o.dir, options.AdapterDir)) {
+	besideAdapter := !options.Adapter && o.has(AdapterConfigFile)
+	if besideAdapter && (!o.hasModelWeights() || !sameFolder(o.dir, options.AdapterDir) && !o.isStored(ctx)) {
 		return Folder{}, o.explainAdapter(ctx)
 	}
 	o, err := o.verifying(ctx)
@@ -108,7 +109,17 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 	if err := o.fetch(ctx, small...); err != nil {
 		return Folder{}, err
 	}
-	return Folder{Dir: o.dir, WeightFiles: weights, checksums: o.checksums}, o.fetch(ctx, weights...)
+	return Folder{Dir: o.dir, WeightFiles: weights, BesideAdapter: besideAdapter, checksums: o.checksums}, o.fetch(ctx, weights...)
+}
+
+// isStored reports whether Bora stored the checkpoint. Its weights are then final: no adapter can be merged.
+func (o origin) isStored(ctx context.Context) bool {
+	var config struct {
+		Quantization struct {
+			Method string `json:"quant_method"`
+		} `json:"quantization_config"`
+	}
+	return o.fetch(ctx, ConfigFile) == nil && ReadJSON(filepath.Join(o.dir, ConfigFile), &config) == nil && config.Quantization.Method == StoredMethod
 }
 
 func sameFolder(a, b string) bool {

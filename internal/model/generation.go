@@ -19,6 +19,8 @@ type SamplingDefaults struct {
 	TopK              *int
 	RepetitionPenalty *float32
 	MaxOutputTokens   *int
+	// MaxLength is max_length, which counts the prompt too, or 0. MaxOutputTokens outranks it.
+	MaxLength int
 	// MinOutputTokens is min_new_tokens: no end token is sampled before so many.
 	MinOutputTokens *int
 	// StopStrings end a reply.
@@ -41,7 +43,7 @@ var (
 		configjson.Only("encoder_repetition_penalty", "1"), configjson.Only("exponential_decay_length_penalty"),
 		configjson.Only("sequence_bias", "[]", "{}"), configjson.Only("begin_suppress_tokens", "[]"),
 		configjson.Only("forced_bos_token_id"), configjson.Only("forced_eos_token_id"),
-		configjson.Only("token_healing", "false"), configjson.Only("max_time"),
+		configjson.Only("token_healing", "false"), configjson.Only("max_time"), configjson.Only("num_return_sequences", "1"),
 	}
 	lackedInSampling = []configjson.Requirement{
 		configjson.Only("typical_p", "1"), configjson.Only("epsilon_cutoff", "0"), configjson.Only("eta_cutoff", "0"), configjson.Only("top_h"),
@@ -50,6 +52,9 @@ var (
 	// min_length counts the prompt, which has a token at least. min_new_tokens outranks it.
 	lackedWithoutMinNewTokens = []configjson.Requirement{configjson.Only("min_length", "0", "1")}
 )
+
+// placeholderMaxLength is the default of transformers 4, which some files repeat. That takes it for unset.
+const placeholderMaxLength = 20
 
 // generation is what reading generation_config.json found, beside the settings.
 type generation struct {
@@ -122,6 +127,9 @@ func (f *generationFile) defaults(vocabulary int) (d SamplingDefaults, faults []
 	}
 	unusable := f.all.Unmet(f.lacked()...)
 	d.MinOutputTokens = readSetting[*int](f.all, "min_new_tokens", &unusable)
+	if length := readSetting[int](f.all, "max_length", &unusable); length != placeholderMaxLength {
+		d.MaxLength = length
+	}
 	d.StopStrings = readSetting[configjson.List[string]](f.all, "stop_strings", &unusable)
 
 	// transformers passes over a token to suppress that the model lacks, and refuses such a bad word.

@@ -32,6 +32,8 @@ func TestSamplingDefaults(t *testing.T) {
 		`{"do_sample": false, "temperature": 0.6, "max_new_tokens": 9}`:      {Greedy: true, Temperature: new(float32(0)), MaxOutputTokens: new(9)},
 		`{"stop_strings": "You:", "min_new_tokens": 3, "min_length": 50}`:    {StopStrings: []string{"You:"}, MinOutputTokens: new(3)},
 		`{"stop_strings": ["a", "b"], "bad_words_ids": [[7, 8], [9]]}`:       {StopStrings: []string{"a", "b"}, SuppressedTokens: []int32{9}, BannedSequences: [][]int32{{7, 8}}},
+		`{"max_length": 50}`:                            {MaxLength: 50},
+		`{"max_length": 20, "num_return_sequences": 1}`: {},
 		// None of these changes a reply in transformers.
 		`{"typical_p": 0.5, "num_beams": 1, "length_penalty": 2, "min_length": 1, "suppress_tokens": []}`: {},
 		`{"do_sample": true, "penalty_alpha": 0.6, "typical_p": 1.0}`:                                     {},
@@ -60,7 +62,7 @@ func TestGenerationSettingsThatCannotBeAppliedAreRefusedByName(t *testing.T) {
 	for key, value := range map[string]string{
 		"num_beams": "4", "no_repeat_ngram_size": "3", "min_length": "10", "begin_suppress_tokens": "[5]", "sequence_bias": "[[[5], -1.0]]",
 		"penalty_alpha": "0.6", "typical_p": `0.9, "do_sample": true`, "watermarking_config": "{}", "forced_eos_token_id": "2",
-		"bad_words_ids": "[[96]]", "suppress_tokens": `"a"`, "stop_strings": "5", "min_new_tokens": "1.5",
+		"bad_words_ids": "[[96]]", "suppress_tokens": `"a"`, "stop_strings": "5", "min_new_tokens": "1.5", "num_return_sequences": "3",
 	} {
 		changes := fmt.Sprintf(`{%q: %s}`, key, value)
 		wantError(t, openError(t, withGeneration(t, base, changes), ""), "generation_config.json has "+key, "delete that")

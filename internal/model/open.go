@@ -89,6 +89,11 @@ func (o *opener) refuse(faults []string) error {
 	return nil
 }
 
+// StoredByFirstRelease knows such a checkpoint by its silence on calibration.
+func (s *Source) StoredByFirstRelease() bool {
+	return s.StoredProfile != "" && s.format.StoredCalibrated() == nil
+}
+
 func joinFaults(faults []string) error {
 	if len(faults) == 0 {
 		return nil
@@ -156,6 +161,9 @@ func (o *opener) openFolder(folder checkpoint.Folder) (*Source, error) {
 	if o.adapter != nil {
 		s.Companions, merged, dirs = s.withAdapter(o.adapter.Dir), o.adapter.Digest, append(dirs, o.adapter.Dir)
 		amend = func(base *weights.Draft) error { return lora.Describe(o.LoRA, o.adapter.Amend(base)) }
+	}
+	if folder.BesideAdapter && s.StoredProfile != "" {
+		o.tolerated = append(o.tolerated, "the adapter in this folder is no part of the stored checkpoint, which runs as it was stored: --lora-modules can serve the adapter")
 	}
 	generation, err := s.readGeneration(o.config.Config, dirs...)
 	if err = cmp.Or(err, o.refuse(generation.faults)); err != nil {

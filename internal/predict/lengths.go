@@ -17,6 +17,8 @@ type lengths struct {
 	// flexible says that the request did not set maxOutput, so that it can give way
 	// to a long input.
 	flexible bool
+	// total is the checkpoint's max_length, or 0 where something has set the reply's own length.
+	total int
 	// affordable is the longest that the candidates may be under MaxReplyEntries.
 	affordable int
 }
@@ -48,11 +50,14 @@ func (p *predictor) lengthsFor(request *Request, params settings.Params) lengths
 	}
 	if params.MaxOutputTokens != nil {
 		l.maxOutput = *params.MaxOutputTokens
-	} else if request.FillContext {
+	} else if l.total = p.MaxLength; request.FillContext {
 		l.maxOutput = l.context
 	}
 	if l.flexible {
 		l.maxOutput = max(min(l.maxOutput, l.affordable), l.leastOutput())
+	} else if request.Params.MinOutputTokens == nil {
+		// The request's own limit wins over the server's or the checkpoint's minimum.
+		l.minOutput = min(l.minOutput, l.maxOutput)
 	}
 	return l
 }
@@ -100,5 +105,10 @@ func (l lengths) outputTokens(inputField string, inputTokens int) (int, error) {
 	if needed := l.leastOutput(); inputTokens+needed > l.context {
 		return 0, invalid.Field(inputField, "has %d tokens and the reply needs %d more, but %s", inputTokens, needed, l.contextRule())
 	}
-	return min(l.maxOutput, l.context-inputTokens), nil
+	limit := min(l.maxOutput, l.context-inputTokens)
+	// Like any default, it gives way to an input that it leaves no room for.
+	if room := l.total - inputTokens; room >= l.leastOutput() && l.total > 0 {
+		limit = min(limit, room)
+	}
+	return limit, nil
 }

@@ -25,6 +25,8 @@ type Options struct {
 	FormatChat prompt.ChatFormatter
 	EndTokens  []int32
 	Panel      rank.Panel
+	// MaxLength, unless 0, is the checkpoint's limit on an input and its reply together.
+	MaxLength int
 	// GPU may be nil.
 	GPU func() *GPUStats
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 
+	"bora/internal/model"
 	"bora/internal/predict"
 	"bora/internal/settings"
 )
@@ -29,12 +30,19 @@ func readStored(path string) (stored settings.File, err error) {
 }
 
 // baseSettings lays --reward-model over --config, and that over the model's own file.
-func baseSettings(o *Options, storedPath string) (settings.File, error) {
+func baseSettings(o *Options, source *model.Source) (settings.File, error) {
+	storedPath := source.SettingsFile
 	stored, err := readStored(storedPath)
-	if err != nil {
+	switch {
+	case err != nil && source.StoredProfile == "":
 		return stored, err
-	}
-	if storedPath != "" {
+	case err != nil && !o.HasConfig:
+		return stored, fmt.Errorf("%w; correct this file, or give --config to replace it", err)
+	case err != nil:
+		// A stored checkpoint must open in every release, also where its files cannot be edited.
+		o.Logger.Warn("--config replaces the checkpoint's settings, which cannot be read", "error", err)
+		stored = settings.File{}
+	case storedPath != "":
 		o.Logger.Info("using the settings that are stored with the model, where no flag or --config sets them", "file", storedPath)
 	}
 	file, err := o.Settings.Over(stored).WithRewardModel(o.RewardModel)
@@ -100,6 +108,29 @@ func (v variant) defaults() (settings.Params, error) {
 		return params, fmt.Errorf("generation_config.json: %w; a --config file can override it", err)
 	}
 	return params, nil
+}
+
+// dropUnusableDefaults is for what the first release stored, which must open in every release. It
+// did not read these settings, so one that is past Bora's limits stays off, as it was then.
+func (v *variant) dropUnusableDefaults() {
+	all, kept := v.Sampling, &v.Sampling
+	kept.MinOutputTokens, kept.StopStrings, kept.SuppressedTokens, kept.BannedSequences = nil, nil, nil, nil
+	if _, err := v.defaults(); err != nil {
+		return
+	}
+	for _, restore := range []func(){
+		func() { kept.MinOutputTokens = all.MinOutputTokens },
+		func() { kept.StopStrings = all.StopStrings },
+		func() { kept.SuppressedTokens = all.SuppressedTokens },
+		func() { kept.BannedSequences = all.BannedSequences },
+	} {
+		before := *kept
+		restore()
+		if _, err := v.defaults(); err != nil {
+			v.logger.Warn("the stored checkpoint runs without one of its defaults, as when it was stored", "error", err)
+			*kept = before
+		}
+	}
 }
 
 // widen keeps 0.9 from being shown as 0.8999999761581421.

@@ -37,13 +37,17 @@ type generator struct {
 // openGenerator reads all but the weights.
 func openGenerator(o *Options, source *model.Source) (g *generator, err error) {
 	g = &generator{options: o, source: source, variant: variant{Companions: source.Companions, logger: o.Logger}}
-	if g.file, err = baseSettings(o, source.SettingsFile); err != nil {
+	if g.file, err = baseSettings(o, source); err != nil {
 		return nil, err
 	}
 	if g.text, err = loadMainText(o, source, o.ChatTemplate); err != nil {
 		return nil, err
 	}
 	g.scorers = scorers{options: o, generator: g.text.tokenizer}
+	if source.StoredByFirstRelease() {
+		g.dropUnusableDefaults()
+		source.Sampling = g.Sampling // Adapters inherit it.
+	}
 	_, err = g.defaults()
 	return g, err
 }
@@ -74,6 +78,7 @@ func (g *generator) serve(v variant) (_ predict.Service, err error) {
 	if options.Info.Defaults, err = v.defaults(); err != nil {
 		return nil, err
 	}
+	options.MaxLength = v.Sampling.MaxLength
 	var scorers []string
 	options.Panel, scorers = g.scorers.panel(v.file.AllScorers(g.options.RewardTemplate), v.logger)
 	options.Info.Fingerprint = fingerprint(options, g.resident.digest, v.adapterDigest, v.text.digest(), scorers)

@@ -30,7 +30,9 @@ type Options struct {
 	Backend                 backend.Options
 	// Settings are those of --config, which win over the model's own.
 	Settings settings.File
-	Adapters AdapterOptions
+	// HasConfig tells an empty --config from none.
+	HasConfig bool
+	Adapters  AdapterOptions
 
 	RewardModel string
 	// RewardTemplate is auto, off or a file.

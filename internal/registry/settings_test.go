@@ -82,6 +82,19 @@ func TestTheCheckpointsOwnBansAndLengthsApply(t *testing.T) {
 	if got := with(`{"min_new_tokens": 5}`, forcing(textRequest(t, "Hi", ""), eosID)); len(got.Tokens) != 6 {
 		t.Errorf("min_new_tokens: got %+v", got)
 	}
+	if got := with(`{"min_new_tokens": 20}`, greedy); len(got.Tokens) != 8 {
+		t.Errorf("min_new_tokens, past the request's limit: got %+v", got)
+	}
+	service := start(t, Options{Model: withFile(t, "generation_config.json", `{"max_length": 12}`)})
+	for _, c := range []struct {
+		prompt, reply int
+		params        string
+	}{{5, 7, ""}, {5, 9, "max_output_tokens: 9"}, {12, settings.DefaultOutputTokens, ""}} {
+		reply := mustPredict(t, service, textRequest(t, strings.Repeat(" the", c.prompt-1), "ignore_eos: true, "+c.params))
+		if got := len(reply.Candidates[0].Tokens); reply.PromptTokens != c.prompt || got != c.reply {
+			t.Errorf("max_length: %+v gives %d tokens after %d", c, got, reply.PromptTokens)
+		}
+	}
 }
 
 func TestAGreedyCheckpointStillGivesDifferentCandidates(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 // later release must read it: a change needs a new version, and new samples in
 // testdata beside the old ones.
 const (
-	storedMethod  = "bora"
+	storedMethod  = checkpoint.StoredMethod
 	storedVersion = 1
 
 	rotationBlockSuffix = ".rotation_block"
