@@ -31,6 +31,8 @@ func Decode(data []byte, into any) error {
 	data, err = json.Marshal(document)
 	if _, ok := errors.AsType[*json.UnsupportedTypeError](err); ok {
 		return errors.New("a key is not text: put templates, and keys that look like numbers, in double quotes")
+	} else if number, ok := errors.AsType[*json.UnsupportedValueError](err); ok {
+		return fmt.Errorf("a number is %s, but must be finite: for no limit, leave its key out", number.Str)
 	} else if err != nil {
 		return err
 	}
@@ -55,10 +57,23 @@ func parse(data []byte) (any, error) {
 	if syntax, ok := errors.AsType[*json.SyntaxError](jsonErr); ok && err != nil && text[0] == '{' && !errors.Is(err, errEscape) {
 		return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset-1], []byte("\n")), jsonErr)
 	}
-	if err != nil && bytes.Contains(data, []byte("\n\t")) {
-		return nil, fmt.Errorf("%w; YAML is indented with spaces, not tabs", err)
+	for _, slip := range slips {
+		if err != nil && slip.sign.Match(data) {
+			return nil, fmt.Errorf("%w; %s", err, slip.advice)
+		}
 	}
 	return document, err
+}
+
+// slips are common causes of a syntax error that YAML's own message does not name.
+var slips = []struct {
+	sign   *regexp.Regexp
+	advice string
+}{
+	{regexp.MustCompile("(?m)^```"), "remove the lines of Markdown's code fence"},
+	{regexp.MustCompile(`(?m)^\s*//`), "a comment begins with #, not //"},
+	{regexp.MustCompile(`\x{A0}`), "the file has a no-break space, U+00A0, which is not white space in YAML"},
+	{regexp.MustCompile(`\n\t`), "YAML is indented with spaces, not tabs"},
 }
 
 func parseYAML(data []byte) (document any, err error) {

@@ -127,3 +127,16 @@ func TestWordsStayText(t *testing.T) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
+
+func TestASlipInPastingIsNamed(t *testing.T) {
+	for file, want := range map[string]string{
+		"```yaml\nscorers: []\n```":                  "code fence",
+		"// ranking\n{\n\"scorers\": []\n}":          "begins with #",
+		"formatter:\u00a0{}\nscorers: []":            "no-break space",
+		"scorers: [{name: a, model: m, min: -.inf}]": "is -Inf, but must be finite",
+	} {
+		if err := Decode([]byte(file), &File{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v", file, err)
+		}
+	}
+}

@@ -122,7 +122,7 @@ func (f File) validateScorers() error {
 func (s Scorer) validate(takenNames map[string]bool) error {
 	switch {
 	case !scorerName.MatchString(s.Name):
-		return fmt.Errorf("name: is %q, but must be 1 to 64 letters, digits and _ . -", s.Name)
+		return fmt.Errorf("name: is %q, but must be 1 to 64 ASCII letters, digits and _ . -", s.Name)
 	case takenNames[s.Name]:
 		return fmt.Errorf("name: %q is taken, by another scorer, by reward_model or by the generator", s.Name)
 	case s.Model == "" || s.Model == LogprobModel:
