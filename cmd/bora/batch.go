@@ -102,13 +102,16 @@ func (f *batchFlags) report(totals batch.Totals) error {
 		fmt.Fprintf(out, ", %d of them from an earlier run", totals.Resumed)
 	}
 	if totals.Fallbacks > 0 {
-		fmt.Fprintf(out, "; the reward model did not rank %d", totals.Fallbacks)
+		fmt.Fprintf(out, "; log-probability stood in for a scorer in %d", totals.Fallbacks)
+	}
+	if totals.Filtered > 0 {
+		fmt.Fprintf(out, "; every candidate was vetoed in %d", totals.Filtered)
 	}
 	fmt.Fprintln(out)
 	if f.files.Pairs != "" {
 		fmt.Fprintf(out, "%s: %d pairs\n", f.files.Pairs, totals.Pairs)
 		if totals.Pairs == 0 {
-			fmt.Fprintln(f.command.ErrOrStderr(), "warning: a pair needs ranked candidates that differ: set --best-of above 1")
+			fmt.Fprintln(f.command.ErrOrStderr(), "warning: a pair needs two ranked candidates that differ, and that no floor vetoed: raise --best-of")
 		}
 	}
 	if totals.Failed > 0 {

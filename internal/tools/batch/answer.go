@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"bora/internal/predict"
 	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
 )
@@ -29,6 +30,12 @@ const (
 type answer struct {
 	reply   *borav1.PredictResponse
 	failure string
+}
+
+// filtered says that every candidate was vetoed, since the first is the best.
+func (a answer) filtered() bool {
+	candidates := a.reply.GetCandidates()
+	return len(candidates) > 0 && candidates[0].GetFinishReason() == predict.FinishFiltered
 }
 
 // ask returns an error only for what is no fault of the line.
@@ -65,10 +72,11 @@ type heading struct {
 	ID       *json.RawMessage `json:"id"`
 	Checksum string           `json:"input_crc32"`
 	Error    string           `json:"error,omitempty"`
+	Filtered bool             `json:"filtered,omitempty"`
 }
 
 func (a answer) line(i item) ([]byte, error) {
-	line, err := client.JSONLine(heading{i.ID, i.checksum, a.failure})
+	line, err := client.JSONLine(heading{i.ID, i.checksum, a.failure, a.filtered()})
 	if err != nil || a.reply == nil {
 		return line, err
 	}

@@ -26,8 +26,8 @@ type Files struct{ Input, Output, Pairs string }
 // Totals count all of a job's lines, those of earlier runs included.
 type Totals struct {
 	Lines, Done, Resumed, Failed, Pairs int
-	// Fallbacks were not ranked by the reward model, and so make no pair.
-	Fallbacks int
+	// Fallbacks were not ranked by the scorers, and Filtered had every candidate vetoed. Neither makes a pair.
+	Fallbacks, Filtered int
 	// FirstFailure is the error of the first line that has one.
 	FirstFailure string
 }
@@ -142,6 +142,9 @@ func (j *Job) count(item item, a answer) error {
 	}
 	if a.reply.GetRankingFallback() != "" {
 		j.Fallbacks++
+	}
+	if a.filtered() {
+		j.Filtered++
 	}
 	if j.pairs == nil {
 		return nil

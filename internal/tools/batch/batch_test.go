@@ -49,6 +49,8 @@ func (s *fakeServer) Predict(_ context.Context, request *borav1.PredictRequest, 
 		reply.RankingFallback = "the reward model was late"
 	case "pruned":
 		worst.FinishReason = "pruned"
+	case "vetoed":
+		worst.Text, worst.FinishReason = "", "content_filter"
 	}
 	return reply, nil
 }
@@ -137,8 +139,9 @@ func TestPairs(t *testing.T) {
 	const replies = `"chosen":[{"role":"assistant","content":"<good>"}],"rejected":[{"role":"assistant","content":" bad"}]}` + "\n"
 	for input, want := range map[string]string{
 		texts("a", "equal", "fallback", "pruned"): `{"prompt":"a","chosen":"<good>","rejected":" bad"}` + "\n" + `{"prompt":"pruned","chosen":"<good>","rejected":"fair"}` + "\n",
-		chat + texts("Hi"):                        strings.Repeat(`{"prompt":[{"role":"user","content":"Hi"}],`+replies, 2),
-		conversation:                              `{"prompt":[{"role":"system","content":"M\n\nP"},{"role":"assistant","content":"1"},{"role":"user","content":"2"}],` + replies,
+		texts("vetoed"):    `{"prompt":"vetoed","chosen":"<good>","rejected":"fair"}` + "\n",
+		chat + texts("Hi"): strings.Repeat(`{"prompt":[{"role":"user","content":"Hi"}],`+replies, 2),
+		conversation:       `{"prompt":[{"role":"system","content":"M\n\nP"},{"role":"assistant","content":"1"},{"role":"user","content":"2"}],` + replies,
 	} {
 		files := newFiles(t, input)
 		if must(run(t, files, &fakeServer{})); read(files.Pairs) != want {
@@ -204,6 +207,18 @@ func TestAKilledRunResumes(t *testing.T) {
 		if read(files.Output) != output || read(files.Pairs) != pairs || int(server.calls.Load()) != 5-done || totals.Failed != 1 || totals.Resumed != done {
 			t.Fatalf("after %d bytes: %+v\n%s%s", cut, totals, read(files.Output), read(files.Pairs))
 		}
+	}
+}
+
+// The sample is as the first release wrote it.
+func TestOutputOfFormat1Resumes(t *testing.T) {
+	output, pairs := read("testdata/v1/output.jsonl"), read("testdata/v1/pairs.jsonl")
+	files := newFiles(t, read("testdata/v1/input.jsonl")+`{"messages": []}`)
+	write(t, files.Output, output)
+	write(t, files.Pairs, pairs)
+	totals := must(run(t, files, &fakeServer{}))
+	if totals.Resumed != 3 || totals.Done != 4 || totals.Pairs != 3 || !strings.HasPrefix(read(files.Output), output) || !strings.HasPrefix(read(files.Pairs), pairs) {
+		t.Errorf("got %+v\n%s%s", totals, read(files.Output), read(files.Pairs))
 	}
 }
 

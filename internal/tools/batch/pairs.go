@@ -16,9 +16,12 @@ type pair struct {
 }
 
 // pairLine sets the best candidate against the worst, or is nil where the reply
-// shows no preference. A pruned candidate is only the start of a reply, and takes no part.
+// shows no preference. A pruned candidate is only the start of a reply, and a vetoed one has no
+// text, so neither takes part.
 func pairLine(i item, reply *borav1.PredictResponse, textAsChat bool) []byte {
-	whole := slices.DeleteFunc(slices.Clone(reply.GetCandidates()), func(c *borav1.Candidate) bool { return c.GetFinishReason() == predict.FinishPruned })
+	whole := slices.DeleteFunc(slices.Clone(reply.GetCandidates()), func(c *borav1.Candidate) bool {
+		return c.GetFinishReason() == predict.FinishPruned || c.GetFinishReason() == predict.FinishFiltered
+	})
 	if len(whole) < 2 || reply.GetRankingFallback() != "" {
 		return nil
 	}
