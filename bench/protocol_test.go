@@ -90,6 +90,8 @@ func TestOpenAIWithoutUsageReportsThePromptAsSent(t *testing.T) {
 func TestOpenAISkimpedWork(t *testing.T) {
 	for want, change := range map[string][2]string{
 		"ignore_eos":           {`"length"`, `"stop"`},
+		"content_filter":       {`"length"`, `"content_filter"`},
+		"24 of 12 tokens":      {"12", "24"},
 		"11 of 12 tokens":      {"12", "11"},
 		"31 prompt tokens":     {"32", "31"},
 		"2 candidates":         {`{"finish_reason": "length"}, `, ""},

@@ -58,7 +58,7 @@ func (r *profileRun) growingChats(size int) (loop.Plan, prepare) {
 		request.Model = settings.nameFor(client)
 		return func(ctx context.Context) (outcome, error) {
 			reply, err := r.send(ctx, request)
-			chat.Answer(reply.Text)
+			chat.Answer(r.shape.Reply(reply.Text))
 			return outcome{reply.PromptTokens, reply.CachedTokens, chat.Truncated(reply.ModelInput)}, err
 		}
 	}

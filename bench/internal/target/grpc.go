@@ -36,7 +36,8 @@ func (s *grpcServer) Predict(ctx context.Context, request *borav1.PredictRequest
 	}
 	want := int(request.GetGenerationParams().GetMaxOutputTokens())
 	for _, candidate := range response.Candidates {
-		if got := len(candidate.TokenIds); got != want {
+		// A floor withholds a candidate's tokens only after all the work on them.
+		if got := len(candidate.TokenIds); got != want && candidate.FinishReason != finishFiltered {
 			return Reply{}, fmt.Errorf("a candidate ended after %d of %d tokens", got, want)
 		}
 	}

@@ -78,7 +78,8 @@ func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictReque
 		return Reply{}, err
 	}
 	for _, choice := range answer.Choices {
-		if choice.FinishReason != "length" {
+		// Another server's filter may have cut the work short.
+		if withheld := s.isBora && choice.FinishReason == finishFiltered; choice.FinishReason != "length" && !withheld {
 			return Reply{}, fmt.Errorf("a candidate ended with finish_reason %q, not at full length: "+
 				"the server must honour ignore_eos", choice.FinishReason)
 		}
@@ -89,7 +90,8 @@ func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictReque
 		return reply, nil
 	}
 	want := len(answer.Choices) * int(request.GetGenerationParams().GetMaxOutputTokens())
-	if got := answer.Usage.CompletionTokens; got != want {
+	// Bora samples once more when a floor has vetoed every candidate.
+	if got := answer.Usage.CompletionTokens; got != want && (!s.isBora || got != 2*want) {
 		return Reply{}, fmt.Errorf("the server generated %d of %d tokens", got, want)
 	}
 	reply.PromptTokens, reply.CachedTokens = answer.Usage.PromptTokens, answer.Usage.Details.CachedTokens

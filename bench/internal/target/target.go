@@ -10,6 +10,9 @@ import (
 	borav1 "bora/proto/bora/v1"
 )
 
+// finishFiltered ends a candidate that a floor has withheld.
+const finishFiltered = "content_filter"
+
 // Server is a connection to what is being measured.
 type Server interface {
 	// Describe is called once, before Predict. What the server does not tell is left zero.

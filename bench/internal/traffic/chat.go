@@ -28,6 +28,15 @@ func message(length int) string {
 	return strings.Join(chosen, " ")
 }
 
+// Reply makes up a text for one that was withheld, or all hidden tokens. An empty
+// message would shorten the turn, and some templates refuse it.
+func (s Shape) Reply(text string) string {
+	if strings.TrimSpace(text) == "" {
+		return message(s.replyWords)
+	}
+	return text
+}
+
 // Chat holds the messages of a user and a bot, who speak in turn. The user is first.
 type Chat struct{ messages []string }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"strings"
 )
 
 // Window is how much of a chat the model sees, in tokens.
@@ -65,11 +64,7 @@ func (l *Live) Answer(text string, promptTokens int) error {
 	if l.window.ClientCuts && float64(promptTokens) < 0.75*l.tokens-turn {
 		return fmt.Errorf("the server used %d prompt tokens of a chat that has about %.0f", promptTokens, l.tokens)
 	}
-	// A reply may be all hidden tokens, and some templates refuse an empty message.
-	if strings.TrimSpace(text) == "" {
-		text = message(l.shape.replyWords)
-	}
-	l.Chat.Answer(text)
+	l.Chat.Answer(l.shape.Reply(text))
 	l.tokens = float64(promptTokens) + turn
 	return nil
 }
