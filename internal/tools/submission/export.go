@@ -18,10 +18,15 @@ type Exported struct {
 	// Even are the ties and the choices between equal replies, which show no preference.
 	Even        int
 	WithoutText int
+	// Empty had a side without a reply.
+	Empty int
 }
 
 func (e Exported) String() string {
 	text := fmt.Sprintf("%d pairs; left out: %d ties or equal replies", e.Pairs, e.Even)
+	if e.Empty > 0 {
+		text += fmt.Sprintf(", %d votes on an empty reply", e.Empty)
+	}
 	if e.WithoutText > 0 {
 		text += fmt.Sprintf(", and %d votes from an arena without --keep-conversations", e.WithoutText)
 	}
@@ -41,6 +46,10 @@ func Export(ctx context.Context, store *records.Store, w io.Writer) (result Expo
 		chosen, rejected := voted.Texts.Replies[0], voted.Texts.Replies[1]
 		if voted.Choice == arena.Tie || chosen == rejected {
 			result.Even++
+			return nil
+		}
+		if chosen == "" || rejected == "" {
+			result.Empty++
 			return nil
 		}
 		if voted.Choice == arena.B {

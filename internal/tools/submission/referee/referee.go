@@ -160,11 +160,16 @@ func (r *Referee) Battle(ctx context.Context, input arena.Input) (arena.Offer, e
 	}
 
 	var offer arena.Offer
-	var refusals, overloads int
+	var refusals, overloads, empty int
 	for i, err := range failures {
 		switch status(err) {
 		case http.StatusOK:
-			offer.Replies = append(offer.Replies, replies[i])
+			// A server that withholds a reply is healthy, but has nothing to show or to vote on.
+			if replies[i] == "" {
+				empty++
+			} else {
+				offer.Replies = append(offer.Replies, replies[i])
+			}
 		case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
 			refusals++
 		case http.StatusTooManyRequests:
@@ -182,6 +187,8 @@ func (r *Referee) Battle(ctx context.Context, input arena.Input) (arena.Offer, e
 	switch {
 	case overloads == len(sides):
 		return offer, arena.ErrBusy
+	case empty == len(sides):
+		return offer, fmt.Errorf("%w: every reply was withheld or blank", arena.ErrNoReply)
 	case len(offer.Replies) == 0:
 		return offer, arena.ErrNoReply
 	case len(offer.Replies) == 2:

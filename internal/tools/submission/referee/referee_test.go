@@ -47,6 +47,10 @@ func deployments(t *testing.T, ids ...string) *records.Store {
 			http.Error(w, string(body), http.StatusInternalServerError)
 		case strings.HasPrefix(id, "picky"):
 			http.Error(w, "too long", http.StatusBadRequest)
+		case strings.HasPrefix(id, "empty"):
+			fmt.Fprint(w, `{"predictions": [" "]}`)
+		case r.URL.Path == "/v1/chat/completions":
+			fmt.Fprint(w, `{"choices": [{"message": {"content": "The start"}, "finish_reason": "content_filter"}]}`)
 		default:
 			fmt.Fprintf(w, `{"predictions": [" %s"]}`, id)
 		}
@@ -158,6 +162,27 @@ func TestASideThatFailsOrIsLateMakesNoBattle(t *testing.T) {
 		if _, err := start(t, deployments(t, strings.Fields(ids)...), nil).Battle(t.Context(), greeting); !errors.Is(err, want) {
 			t.Errorf("%q: got %v, want %v", ids, err, want)
 		}
+	}
+}
+
+func TestAWithheldReplyMakesNoBattleAndNoRest(t *testing.T) {
+	store := deployments(t, "good", "empty")
+	r := start(t, store, nil)
+	if offer, err := r.Battle(t.Context(), greeting); err != nil || offer.Battle != nil || fmt.Sprint(offer.Replies) != "[good]" || len(r.field.draw()) != 2 {
+		t.Errorf("got %+v, error %v", offer, err)
+	}
+	_, err := r.Battle(t.Context(), arena.Input{Messages: greeting.Chat()})
+	if !errors.Is(err, arena.ErrNoReply) || !strings.Contains(err.Error(), "withheld") {
+		t.Errorf("with both withheld: %v", err)
+	}
+
+	// Releases have stored such ballots.
+	if err := store.AddBallot("old", [2]string{"good", "empty"}, &records.Texts{Replies: [2]string{"Hi", ""}}, time.Now().Add(time.Hour)); err != nil {
+		t.Fatal(err)
+	}
+	must(r.Vote("old", arena.A))
+	if exported := must(submission.Export(t.Context(), store, io.Discard)); exported != (submission.Exported{Empty: 1}) {
+		t.Errorf("the export is %+v", exported)
 	}
 }
 
