@@ -8,7 +8,8 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} takes no requests."}
       - alert: BoraFailing
-        expr: sum without (code) (rate(bora_errors_total{code="Internal"}[5m])) / sum without (code, route) (rate(bora_requests_total[5m])) > 0.01
+        # A scorer that fails gives Unavailable.
+        expr: sum without (code) (rate(bora_errors_total{code=~"Internal|Unavailable"}[5m])) / sum without (code, route) (rate(bora_requests_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Over 1% of requests fail. The server's log has the cause."}

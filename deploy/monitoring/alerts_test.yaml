@@ -5,7 +5,8 @@ tests:
     input_series:
       - {series: 'bora_ready{instance="a"}', values: 1x30 0x30}
       - {series: 'bora_requests_total{instance="a", code="OK", route="/v1/completions"}', values: 0+100x60}
-      - {series: 'bora_errors_total{instance="a", code="Internal"}', values: 0x30 0+2x30}
+      - {series: 'bora_errors_total{instance="a", code="Internal"}', values: 0x30 0+0.7x30}
+      - {series: 'bora_errors_total{instance="a", code="Unavailable"}', values: 0x30 0+0.7x30}
       - {series: 'bora_errors_total{instance="a", code="ResourceExhausted"}', values: 0+4x30 130+10x30}
       - {series: 'bora_request_seconds_count{instance="a"}', values: 0+100x60}
       - {series: 'bora_request_seconds_sum{instance="a"}', values: 0+300x30 9400+400x30}
