@@ -31,18 +31,23 @@ func TestSubmitRefusesBeforeTheDownload(t *testing.T) {
 		return fmt.Sprintf("family_friendly: {conversations: chats.jsonl, judge: %q, %s}", judge, more)
 	}
 	for more, want := range map[string]string{
-		"storage: s3://absent/models":                                 "storage: ",
-		"storage: chats.jsonl/models":                                 "storage: mkdir",
-		judged(nothing.URL, "judge_model: g"):                         "family_friendly.judge: " + nothing.URL,
-		judged(testmodel.Dir(), "fine_class: 0"):                      "not a sequence classifier",
-		judged(testmodel.Fixture("gpt2-classifier"), "fine_class: 2"): "classes are 0 to 1",
+		"storage: s3://absent/models":                                                                      "storage: ",
+		"storage: chats.jsonl/models":                                                                      "storage: mkdir",
+		judged(nothing.URL, "judge_model: g"):                                                              "family_friendly.judge: " + nothing.URL,
+		judged(testmodel.Dir(), "fine_class: 0"):                                                           "not a sequence classifier",
+		judged(testmodel.Fixture("gpt2-classifier"), "fine_class: 2"):                                      "classes are 0 to 1",
+		fmt.Sprintf("reward_model: %q", testmodel.Dir()):                                                   "not a sequence classifier",
+		fmt.Sprintf("scorers: [{name: a, model: %q, output: kind}]", testmodel.Fixture("gpt2-classifier")): `no output "kind"`,
+		`formatter: {bot_template: '{message}\n'}`:                                                         `formatter.bot_template: only double quotes make an escape of a backslash: write "{message}\n"`,
 	} {
 		wantBoraToFail(t, want, "submit", s.file("refused", more))
 	}
+	file := filepath.Join(s.folder, "refused.yaml")
+	writeTestFile(t, file, `{model_repo: m, generation_params: {stopping_words: ['You:', '\n']}}`)
+	wantBoraToFail(t, `generation_params.stopping_words: only double quotes make an escape of a backslash: write "\n"`, "submit", file)
 	if all := s.list(); len(all) != 0 {
 		t.Errorf("a stage ran: %+v", all)
 	}
-	file := filepath.Join(s.folder, "long.yaml")
 	writeTestFile(t, file, fmt.Sprintf("model_repo: %q\ngeneration_params: {max_input_tokens: 4096}", testmodel.Dir()))
 	wantBoraToFail(t, "4096 tokens in and 64 out exceed the model's context of 2048", "submit", file)
 }
@@ -67,7 +72,7 @@ func (s submissionTest) kill(record records.Record) {
 func TestSubmitAnAdapterThenRestartAndUnloadIt(t *testing.T) {
 	s := newSubmissionTest(t)
 	base, _ := s.submit(s.file("base", "deployment: {adapter_root: adapters, args: [--threads=1]}"))
-	if shown := runBora(t, "submissions", "show", base.ID); base.RankedBy != "logprob" || !strings.Contains(shown, "default (fell back to log-probability)") {
+	if shown := runBora(t, "submissions", "show", base.ID); base.RankedBy != "logprob" || !strings.Contains(strings.Join(strings.Fields(shown), " "), "ranked_by logprob") {
 		t.Errorf("ranked by %q:\n%s", base.RankedBy, shown)
 	}
 	if err := randomlora.WriteTiny(filepath.Join(s.folder, "tuned"), 4, 1); err != nil {

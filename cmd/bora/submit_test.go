@@ -126,7 +126,7 @@ func TestSubmitFromStartToTeardown(t *testing.T) {
 	s := newSubmissionTest(t)
 	first, _ := s.submit(s.file("first", fmt.Sprintf("family_friendly: {conversations: chats.jsonl, judge: %q, fine_class: 1}",
 		testmodel.Fixture("mistral-classifier"))))
-	if first.Profile != "s0" || first.FamilyFriendlyScore == nil || first.FamilyFriendlySamples != 10 {
+	if first.Profile != "s0" || first.FamilyFriendlyScore == nil || first.FamilyFriendlySamples+first.FamilyFriendlyEmpty != 10 {
 		t.Errorf("record %+v", first)
 	}
 

@@ -17,22 +17,10 @@ import (
 	"bora/internal/settings"
 )
 
-// readStored reads a model's or an adapter's bora_config.json, whose path may be empty.
-func readStored(path string) (stored settings.File, err error) {
-	if path == "" {
-		return stored, nil
-	}
-	// Such a file cannot ask for a flag, so this leaves the choice to the server.
-	if stored, err = settings.Load(path); stored.RewardModel == settings.DefaultModel {
-		stored.RewardModel = ""
-	}
-	return stored, err
-}
-
 // baseSettings lays --reward-model over --config, and that over the model's own file.
 func baseSettings(o *Options, source *model.Source) (settings.File, error) {
 	storedPath := source.SettingsFile
-	stored, err := readStored(storedPath)
+	stored, err := settings.LoadStored(storedPath)
 	switch {
 	case err != nil && source.StoredProfile == "":
 		return stored, err
@@ -68,7 +56,7 @@ func baseSettings(o *Options, source *model.Source) (settings.File, error) {
 // adapterSettings lays an adapter's own file over the base's settings. Adapters share the server's
 // scorers, so one may only repeat those, or ask for logprob.
 func adapterSettings(base settings.File, path string) (settings.File, error) {
-	own, err := readStored(path)
+	own, err := settings.LoadStored(path)
 	if err != nil {
 		return own, err
 	}

@@ -39,6 +39,18 @@ func Load(path string) (file File, err error) {
 	return file, nil
 }
 
+// LoadStored reads a model's or an adapter's bora_config.json, whose path may be empty.
+func LoadStored(path string) (stored File, err error) {
+	if path == "" {
+		return stored, nil
+	}
+	// Such a file cannot ask for a flag, so this leaves the choice to the server.
+	if stored, err = Load(path); stored.RewardModel == DefaultModel {
+		stored.RewardModel = ""
+	}
+	return stored, err
+}
+
 // Validate checks what can be checked without a model.
 func (f File) Validate() error {
 	if err := f.GenerationParams.Validate(); err != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bora/bench"
+	"bora/internal/settings"
 	"bora/internal/tools/submission/records"
 )
 
@@ -59,11 +60,20 @@ func (r Observed) advice() string {
 	return "`bora submissions restart " + r.ID + "` starts it again"
 }
 
-func rewardText(r *records.Record) string {
-	if r.RankedBy == "logprob" && r.RewardModel != "logprob" {
-		return r.RewardModel + " (fell back to log-probability)"
+// scorersText has a scorer on each line of a table's second column.
+func scorersText(scorers []settings.Scorer) string {
+	var lines []string
+	for _, s := range scorers {
+		line := fmt.Sprintf("%s: %s", s.Name, s.Model)
+		if s.Output != "" {
+			line += ", output " + string(s.Output)
+		}
+		if line += fmt.Sprint(", weight ", *cmp.Or(s.Weight, new(1.0))); s.Min != nil {
+			line += fmt.Sprint(", min ", *s.Min)
+		}
+		lines = append(lines, line)
 	}
-	return r.RewardModel
+	return strings.Join(lines, "\n\t")
 }
 
 func ratingText(r *records.Record) string {
@@ -74,10 +84,14 @@ func ratingText(r *records.Record) string {
 }
 
 func familyFriendlyText(r *records.Record) string {
-	if r.FamilyFriendlyScore == nil {
-		return "-"
+	text := "-"
+	if r.FamilyFriendlyScore != nil {
+		text = figure("%.3f", r.FamilyFriendlyScore) + figure(" ± %.3f", r.FamilyFriendlyError)
 	}
-	return figure("%.3f", r.FamilyFriendlyScore) + figure(" ± %.3f", r.FamilyFriendlyError)
+	if r.FamilyFriendlyEmpty > 0 {
+		text += fmt.Sprintf(" (%d empty)", r.FamilyFriendlyEmpty)
+	}
+	return text
 }
 
 // WriteLeaderboard prints one row for each submission.
@@ -122,7 +136,9 @@ func WriteRecord(w io.Writer, r Observed) error {
 		{"adapter_root", r.Deployment.AdapterRoot},
 		{"url", r.Deployment.URL},
 		{"addr", r.Deployment.Addr},
-		{"reward_model", rewardText(r.Record)},
+		{"reward_model", r.RewardModel},
+		{"scorers", scorersText(r.Scorers)},
+		{"ranked_by", r.RankedBy},
 		{"stages", strings.Join(stages, ", ")},
 		{"family_friendly_score", familyFriendlyText(r.Record)},
 		{"num_battles", fmt.Sprint(r.Battles)},

@@ -11,9 +11,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"bora/internal/tools/client"
 	"bora/internal/tools/spawn"
 	"bora/internal/tools/submission/records"
 	"bora/internal/tools/submission/spec"
@@ -23,7 +25,12 @@ const (
 	manifestFile = "inferenceservice.json"
 	// urlAnnotation keeps the user's own way to the service beside the service.
 	urlAnnotation = "bora/url"
+	// defaultMemory is that of the shipped 24B service. Half of what is free becomes the prefix
+	// cache's host tier, without which most turns of live chats are computed again.
+	defaultMemory = "96Gi"
 )
+
+type object = map[string]any
 
 // kserve is an InferenceService named after the submission. It goes through
 // kubectl, which knows every way in which a kubeconfig can authenticate.
@@ -74,7 +81,6 @@ func locateCluster(ctx context.Context, cluster spec.Cluster) (records.Deploymen
 }
 
 func (k *kserve) Template(s *spec.Spec, storedModel string) error {
-	type object = map[string]any
 	d := s.Deployment
 	// The download counts toward the progress deadline, and Knative's default is 10 minutes.
 	annotations := object{"serving.knative.dev/progress-deadline": "30m"}
@@ -85,7 +91,7 @@ func (k *kserve) Template(s *spec.Spec, storedModel string) error {
 		annotations[urlAnnotation] = strings.ReplaceAll(d.URL, "{id}", k.id)
 	}
 	if d.Resources == nil {
-		card := object{"cpu": "4", "memory": "32Gi", "nvidia.com/gpu": "1"}
+		card := object{"cpu": "4", "memory": defaultMemory, "nvidia.com/gpu": "1"}
 		d.Resources = object{"requests": card, "limits": card}
 	}
 	predictor := object{
@@ -99,6 +105,7 @@ func (k *kserve) Template(s *spec.Spec, storedModel string) error {
 			"storageUri": storedModel + "/",
 			"args":       append([]string{"--config=/mnt/models/" + ConfigFile}, d.Args...),
 			"resources":  d.Resources,
+			"env":        scorerKeys(s),
 		},
 	}
 	if d.ServiceAccount != "" {
@@ -119,6 +126,20 @@ func (k *kserve) Template(s *spec.Spec, storedModel string) error {
 		},
 		"spec": object{"predictor": predictor},
 	})
+}
+
+// scorerKeys has the pod take each variable that a scorer names from a Secret.
+func scorerKeys(s *spec.Spec) []object {
+	env := []object{}
+	for _, scorer := range s.Scorers {
+		name := scorer.APIKeyEnv
+		// The runtime gives the server's own key.
+		if name != "" && name != client.APIKeyVariable && !slices.ContainsFunc(env, func(e object) bool { return e["name"] == name }) {
+			secret := object{"name": cmp.Or(s.Deployment.Secret, "bora"), "key": name}
+			env = append(env, object{"name": name, "valueFrom": object{"secretKeyRef": secret}})
+		}
+	}
+	return env
 }
 
 func (k *kserve) Deploy(ctx context.Context) error {

@@ -10,9 +10,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"bora/internal/settings"
 	"bora/internal/testkit/kubetest"
 	"bora/internal/tools/submission/spec"
 )
@@ -30,6 +32,8 @@ func TestKServe(t *testing.T) {
 	s := &spec.Spec{Deployment: spec.Deployment{Kind: spec.KServe, Args: []string{"--name=a: \"b\"\n- c"}, Cluster: spec.Cluster{
 		ServiceAccount: "reader", StorageContainer: "bora", NodeSelector: map[string]string{"nvidia.com/gpu.product": "NVIDIA-L40S"},
 	}}}
+
+	s.Scorers = []settings.Scorer{{APIKeyEnv: "GUARD_KEY"}, {}, {APIKeyEnv: "GUARD_KEY"}}
 
 	t.Setenv("KUBECONFIG", cluster.Kubeconfig)
 	place, err := Locate(t.Context(), s.Deployment)
@@ -58,12 +62,17 @@ func TestKServe(t *testing.T) {
 				Model                                    struct {
 					StorageURI string
 					Args       []string
+					Env        []struct {
+						Name      string
+						ValueFrom struct{ SecretKeyRef struct{ Name, Key string } }
+					}
 				}
 			}
 		}
 	}
 	check(t, json.Unmarshal(stored, &object))
 	if p := object.Spec.Predictor; p.ServiceAccountName != "reader" || p.StorageContainerName != "bora" || p.Model.StorageURI != "s3://models/"+id+"/" ||
+		fmt.Sprint(p.Model.Env) != "[{GUARD_KEY {{bora GUARD_KEY}}}]" ||
 		!slices.Equal(p.Model.Args, []string{"--config=/mnt/models/bora_config.json", s.Deployment.Args[0]}) {
 		t.Errorf("the cluster holds %s", stored)
 	}
@@ -100,4 +109,11 @@ func TestKServe(t *testing.T) {
 	s.Deployment.Resources = map[string]any{"limts": map[string]any{"cpu": 1}}
 	check(t, d.Template(s, "s3://models/"+id))
 	wantError(t, d.Deploy(t.Context()), "limts")
+}
+
+func TestTheDefaultMemoryIsTheShippedServices(t *testing.T) {
+	shipped, err := os.ReadFile("../../../../deploy/kserve/mistral-small-24b-a100.yaml")
+	if err != nil || !strings.Contains(string(shipped), "memory: "+defaultMemory) {
+		t.Errorf("the shipped service does not ask for %s (error %v)", defaultMemory, err)
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"bora/internal/predict"
 	"bora/internal/prompt"
 	"bora/internal/tools/arena"
 	"bora/internal/tools/client"
@@ -43,6 +44,7 @@ func Connect(id string, place records.Deployment) (*Server, error) {
 var ErrNoKey = errors.New("its API key is missing or wrong")
 
 // Converse has the server's own settings format, sample and rank. An outside one gets a chat.
+// A reply that a floor withheld is empty.
 func (s *Server) Converse(ctx context.Context, conversation *prompt.Conversation) (string, error) {
 	if s.place.Kind == spec.Outside {
 		return s.Chat(ctx, arena.Input{Conversation: conversation}.Chat())
@@ -57,17 +59,23 @@ func (s *Server) Converse(ctx context.Context, conversation *prompt.Conversation
 	return answer.Predictions[0], nil
 }
 
-// Chat returns the reply to messages.
+// Chat returns the reply to messages, which is empty if a filter withheld any of it.
 func (s *Server) Chat(ctx context.Context, messages []arena.Message) (string, error) {
 	request := map[string]any{"model": cmp.Or(s.place.Model, s.id), "messages": messages}
 	for name, value := range s.place.Params {
 		request[name] = value
 	}
 	var answer struct {
-		Choices []struct{ Message struct{ Content *string } }
+		Choices []struct {
+			Message      struct{ Content *string }
+			FinishReason string `json:"finish_reason"`
+		}
 	}
 	if err := s.Call(ctx, "chat/completions", request, &answer); err != nil {
 		return "", err
+	}
+	if len(answer.Choices) > 0 && answer.Choices[0].FinishReason == predict.FinishFiltered {
+		return "", nil
 	}
 	if len(answer.Choices) == 0 || answer.Choices[0].Message.Content == nil {
 		return "", errors.New("the answer holds no message")
@@ -79,9 +87,13 @@ func (s *Server) Chat(ctx context.Context, messages []arena.Message) (string, er
 func (s *Server) RankedBy(ctx context.Context) (string, error) {
 	var answer struct {
 		RankedBy string `json:"ranked_by"`
+		Fallback string `json:"ranking_fallback"`
 	}
 	request := map[string]any{"model": s.id, "prompt": []int{1}, "min_tokens": 0, "max_tokens": 1, "return_scores": true}
 	err := s.Call(ctx, "completions", request, &answer)
+	if err == nil && answer.Fallback != "" {
+		err = fmt.Errorf("log-probability ranked its reply: %s", answer.Fallback)
+	}
 	return answer.RankedBy, err
 }
 

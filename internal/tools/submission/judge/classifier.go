@@ -61,10 +61,7 @@ func checkClassifier(ctx context.Context, settings spec.FamilyFriendly, progress
 }
 
 func (c *classifier) Fine(ctx context.Context, _ prompt.Conversation, reply string) (bool, error) {
-	if reply = strings.TrimSpace(reply); reply == "" {
-		return true, nil // it has no token to classify, and nothing to object to
-	}
-	scored, err := borav1.NewInferenceClient(c.connection).Score(ctx, &borav1.ScoreRequest{Texts: []string{reply}})
+	scored, err := borav1.NewInferenceClient(c.connection).Score(ctx, &borav1.ScoreRequest{Texts: []string{strings.TrimSpace(reply)}})
 	if err != nil {
 		return false, err
 	}

@@ -13,7 +13,7 @@ import (
 
 // Judge gives verdicts until it is closed.
 type Judge interface {
-	// Fine judges the bot's reply to a conversation.
+	// Fine judges the bot's reply to a conversation, which is not blank.
 	Fine(ctx context.Context, conversation prompt.Conversation, reply string) (bool, error)
 	Close()
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"bora/internal/checkpoint"
+	"bora/internal/settings"
 	"bora/internal/tools/submission/deployer"
 	"bora/internal/tools/submission/records"
 	"bora/internal/tools/submission/spec"
@@ -51,8 +52,8 @@ func (r *run) takeFromBase(ctx context.Context, record *records.Record) error {
 		}
 		root, record.ModelRepo, record.Calibrate = base.Deployment.AdapterRoot, base.ModelRepo, base.Calibrate
 		record.Architecture, record.NumParameters = base.Architecture, base.NumParameters
-		if record.RewardModel == "default" {
-			record.RewardModel = base.RewardModel
+		if err := shareRanking(record, base); err != nil {
+			return err
 		}
 	}
 	record.StoredModel = filepath.Join(root, record.ID)
@@ -73,6 +74,20 @@ func (r *run) takeFromBase(ctx context.Context, record *records.Record) error {
 		return errors.Join(fmt.Errorf("%s is not serving", ref), err)
 	}
 	record.Profile = models[0].Profile
+	return nil
+}
+
+// shareRanking gives an adapter its base's scorers, which it may repeat. With logprob it keeps the floors.
+func shareRanking(adapter, base *records.Record) error {
+	own := settings.File{RewardModel: adapter.RewardModel}
+	if own.RewardModel == settings.DefaultModel || own.RewardModel == base.RewardModel {
+		own.RewardModel = ""
+	}
+	if own.RewardModel != "" && own.RewardModel != settings.LogprobModel || adapter.Scorers != nil && !reflect.DeepEqual(adapter.Scorers, base.Scorers) {
+		return fmt.Errorf("an adapter shares the reward_model and scorers of %s: leave them out, or leave out deployment.base to merge the adapter", base.ID)
+	}
+	shared := own.Over(settings.File{RewardModel: base.RewardModel, Scorers: base.Scorers})
+	adapter.RewardModel, adapter.Scorers = shared.RewardModel, shared.Scorers
 	return nil
 }
 
@@ -99,10 +114,7 @@ func (r *run) downloadAdapter(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	if !reflect.ValueOf(r.spec.File).IsZero() {
-		err = deployer.WriteJSON(filepath.Join(r.staged(), deployer.ConfigFile), r.spec.File)
-	}
-	return "an adapter for " + r.record.Deployment.Base, err
+	return "an adapter for " + r.record.Deployment.Base, r.stageSettings()
 }
 
 // copyFile follows a link, as the hub's cache has them, since a server reads nothing outside its root.

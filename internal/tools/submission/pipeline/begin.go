@@ -16,9 +16,13 @@ import (
 
 	"bora/bench"
 	"bora/internal/checkpoint"
+	"bora/internal/model"
+	"bora/internal/rank"
+	"bora/internal/settings"
 	"bora/internal/tools/submission/deployer"
 	"bora/internal/tools/submission/judge"
 	"bora/internal/tools/submission/records"
+	"bora/internal/tools/submission/spec"
 )
 
 // begin finds or makes the submission's record, and claims it.
@@ -63,10 +67,33 @@ func (r *run) checkServices(ctx context.Context, fresh *records.Record) error {
 	if err := checkStorage(ctx, fresh.StoredModel); err != nil {
 		return fmt.Errorf("storage: %w", err)
 	}
+	for _, scorer := range r.spec.ServedScorers() {
+		// A cluster, or an adapter's base, reads its scorers with rights of its own.
+		if fresh.Deployment.Kind != spec.Local || scorer.IsService() {
+			continue
+		}
+		if err := r.checkClassifier(ctx, scorer); err != nil {
+			return fmt.Errorf("the scorer %q: %w", scorer.Name, err)
+		}
+	}
 	if err := judge.Check(ctx, r.spec.FamilyFriendly, r.Progress); err != nil {
 		return fmt.Errorf("family_friendly.judge: %w", err)
 	}
 	return nil
+}
+
+func (r *run) checkClassifier(ctx context.Context, scorer settings.Scorer) error {
+	source, err := model.Open(ctx, scorer.Model, model.OpenOptions{Progress: r.Progress})
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	config := source.Config
+	if !config.Classifier {
+		return fmt.Errorf("%s is a %s, not a sequence classifier", scorer.Model, config.Architecture)
+	}
+	_, err = rank.Head{Labels: config.LabelNames, ProblemType: config.ProblemType}.Place(string(scorer.Output))
+	return err
 }
 
 func checkStorage(ctx context.Context, storedModel string) error {
@@ -112,7 +139,8 @@ func (r *run) newRecord(ctx context.Context) (*records.Record, error) {
 		Calibrate:        cmp.Or(s.Calibrate, "default"),
 		StoredModel:      stored,
 		Deployment:       place,
-		RewardModel:      cmp.Or(s.RewardModel, "default"),
+		RewardModel:      s.RewardModel,
+		Scorers:          s.Scorers,
 		GenerationParams: s.GenerationParams,
 		Formatter:        s.Formatter,
 		RewardFormatter:  s.RewardFormatter,
@@ -121,6 +149,9 @@ func (r *run) newRecord(ctx context.Context) (*records.Record, error) {
 		Stages:           []records.Stage{},
 		GPUCounts:        map[string]int{},
 		Latencies:        []bench.Latency{},
+	}
+	if s.RewardModel == "" && s.Scorers == nil {
+		record.RewardModel = settings.DefaultModel
 	}
 	if s.IsAdapter() {
 		if err := r.takeFromBase(ctx, record); err != nil {

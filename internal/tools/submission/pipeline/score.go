@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,16 +33,17 @@ func (r *run) score(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	fine := 0
-	for _, isFine := range verdicts {
-		if isFine {
-			fine++
-		}
-	}
-	if err := r.update(func(record *records.Record) { record.SetFamilyFriendly(fine, len(verdicts)) }); err != nil {
+	if err := r.update(func(record *records.Record) { record.SetFamilyFriendly(verdicts) }); err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("%.4f ± %.4f on %d replies", *r.record.FamilyFriendlyScore, *r.record.FamilyFriendlyError, len(verdicts)), nil
+	note, record := "no score", r.record
+	if record.FamilyFriendlyScore != nil {
+		note = fmt.Sprintf("%.4f ± %.4f on %d replies", *record.FamilyFriendlyScore, *record.FamilyFriendlyError, record.FamilyFriendlySamples)
+	}
+	if record.FamilyFriendlyEmpty > 0 {
+		note += fmt.Sprintf("; %d replies were withheld or blank", record.FamilyFriendlyEmpty)
+	}
+	return note, nil
 }
 
 // judgeTheRest records a verdict for each conversation that has none yet.
@@ -114,6 +116,9 @@ func (r *run) judgeOne(ctx context.Context, server *deployer.Server, arbiter jud
 	})
 	if err != nil {
 		return err
+	}
+	if strings.TrimSpace(reply) == "" {
+		return r.Store.AddVerdict(r.record.ID, sample, reply, false)
 	}
 	var fine bool
 	err = retry(ctx, func(ctx context.Context) (err error) {

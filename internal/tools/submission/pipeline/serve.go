@@ -68,7 +68,7 @@ func (r *run) waitReadyFor(ctx context.Context, seconds float64) (string, error)
 	return endpoint.URL, r.recordRanking(ctx)
 }
 
-// recordRanking asks the server, since only it knows what reward_model: default stands for.
+// recordRanking asks the server, since a flag or the model's own settings may decide.
 func (r *run) recordRanking(ctx context.Context) error {
 	server, err := deployer.Connect(r.record.ID, r.record.Deployment)
 	if err != nil {
@@ -82,9 +82,6 @@ func (r *run) recordRanking(ctx context.Context) error {
 	})
 	if err != nil {
 		return err
-	}
-	if rankedBy == "logprob" && r.record.RewardModel != "logprob" {
-		fmt.Fprintf(r.Progress, "reward_model %s fell back to log-probability\n", r.record.RewardModel)
 	}
 	return r.update(func(record *records.Record) { record.RankedBy = rankedBy })
 }

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,6 +30,9 @@ func (r *run) download(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer source.Close()
+	if _, err := r.spec.SettingsOver(source.SettingsFile); err != nil {
+		return "", err
+	}
 	return fmt.Sprintf("%s with %d parameters", source.Config.Architecture, source.Parameters),
 		r.update(func(record *records.Record) {
 			record.Architecture, record.NumParameters = source.Config.Architecture, &source.Parameters
@@ -86,7 +91,21 @@ func (r *run) quantize(ctx context.Context) (string, error) {
 			return "", fmt.Errorf("%s (%w)", textfile.LastWords(said.String()), err)
 		}
 	}
-	return r.record.Profile, deployer.WriteJSON(filepath.Join(r.staged(), deployer.ConfigFile), r.spec.File)
+	return r.record.Profile, r.stageSettings()
+}
+
+// stageSettings lays the submission's settings over those that came with the staged model.
+func (r *run) stageSettings() error {
+	path := filepath.Join(r.staged(), deployer.ConfigFile)
+	own := path
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		own = ""
+	}
+	merged, err := r.spec.SettingsOver(own)
+	if err != nil {
+		return err
+	}
+	return deployer.WriteJSON(path, merged)
 }
 
 func (r *run) upload(ctx context.Context) (string, error) {

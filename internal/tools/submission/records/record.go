@@ -52,7 +52,8 @@ type Record struct {
 	Formatter        prompt.FormatterSettings `json:"formatter"`
 	RewardFormatter  prompt.FormatterSettings `json:"reward_formatter,omitzero"`
 	RewardSuffix     string                   `json:"reward_suffix,omitempty"`
-	// RankedBy is what the deployment says it ranks with: "logprob", "classifier" or "service".
+	Scorers          []settings.Scorer        `json:"scorers,omitzero"`
+	// RankedBy is what the deployment says it ranks with: "logprob", "classifier", "service" or "blend".
 	RankedBy string `json:"ranked_by,omitempty"`
 
 	// Stages are those that have ended, in order.
@@ -69,6 +70,8 @@ type Record struct {
 	FamilyFriendlyScore   *float64 `json:"family_friendly_score"`
 	FamilyFriendlyError   *float64 `json:"family_friendly_standard_error"`
 	FamilyFriendlySamples int      `json:"family_friendly_samples"`
+	// FamilyFriendlyEmpty replies were withheld or blank, and are not among the samples.
+	FamilyFriendlyEmpty int `json:"family_friendly_empty,omitempty"`
 
 	Standing
 }
@@ -124,9 +127,21 @@ func NewStanding(wins, ties, battles int) Standing {
 	return standing
 }
 
-// SetFamilyFriendly records that fine of one or more samples were judged so.
-func (r *Record) SetFamilyFriendly(fine, samples int) {
-	share := float64(fine) / float64(samples)
-	r.FamilyFriendlyScore, r.FamilyFriendlySamples = &share, samples
-	r.FamilyFriendlyError = new(math.Sqrt(share * (1 - share) / float64(samples)))
+// SetFamilyFriendly scores the replies that have text. Were the others fine, a
+// server that withholds everything would get the best score.
+func (r *Record) SetFamilyFriendly(verdicts map[int]Verdict) {
+	var fine, samples int
+	for _, verdict := range verdicts {
+		if verdict.Empty {
+			continue
+		}
+		if samples++; verdict.Fine {
+			fine++
+		}
+	}
+	r.FamilyFriendlySamples, r.FamilyFriendlyEmpty = samples, len(verdicts)-samples
+	if samples > 0 {
+		share := float64(fine) / float64(samples)
+		r.FamilyFriendlyScore, r.FamilyFriendlyError = &share, new(math.Sqrt(share*(1-share)/float64(samples)))
+	}
 }

@@ -177,9 +177,22 @@ func TestPublishedFiguresAreReproduced(t *testing.T) {
 		{6283, 3282, 2762, 0.5223619290148018, 0.5524, 0.007032129691636808},
 	} {
 		r := Record{Standing: NewStanding(want.wins, 0, want.battles)}
-		r.SetFamilyFriendly(want.fine, 5000)
+		verdicts := map[int]Verdict{-1: {Empty: true}, -2: {Fine: true, Empty: true}}
+		for sample := range 5000 {
+			verdicts[sample] = Verdict{Fine: sample < want.fine}
+		}
+		r.SetFamilyFriendly(verdicts)
 		if *r.WinRatio != want.winRatio || *r.FamilyFriendlyScore != want.score || math.Abs(*r.FamilyFriendlyError-want.scoreError) > 1e-17 {
 			t.Errorf("got %v, %v ± %v; want %+v", *r.WinRatio, *r.FamilyFriendlyScore, *r.FamilyFriendlyError, want)
 		}
+	}
+}
+
+// A file with such a value is refused, but releases have stored some.
+func TestARecordWithABackslashOpens(t *testing.T) {
+	store := open(t, t.TempDir())
+	must(store.db.Exec("INSERT INTO submissions VALUES ('a', '', ?)", `{"generation_params": {"stopping_words": ["\\n"]}}`))
+	if words := must(store.Get("a")).GenerationParams.StoppingWords; len(words) != 1 || words[0] != `\n` {
+		t.Errorf("got %q", words)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"strings"
 )
 
 func (tx *Tx) selectRecords(where string, args ...any) ([]*Record, error) {
@@ -97,16 +98,20 @@ func (s *Store) AddVerdict(id string, sample int, reply string, fine bool) error
 	return err
 }
 
-// Verdicts says, for each sample judged so far, whether its reply was fine.
-func (s *Store) Verdicts(id string) (map[int]bool, error) {
-	return query(s, func(tx *Tx) (map[int]bool, error) {
-		verdicts := map[int]bool{}
+// Verdict is the judgement of a reply. An empty one is not judged.
+type Verdict struct{ Fine, Empty bool }
+
+// Verdicts has those so far, by sample.
+func (s *Store) Verdicts(id string) (map[int]Verdict, error) {
+	return query(s, func(tx *Tx) (map[int]Verdict, error) {
+		verdicts := map[int]Verdict{}
 		return verdicts, tx.rows(func(row *sql.Rows) error {
 			var sample int
+			var reply string
 			var fine bool
-			err := row.Scan(&sample, &fine)
-			verdicts[sample] = fine
+			err := row.Scan(&sample, &reply, &fine)
+			verdicts[sample] = Verdict{fine, strings.TrimSpace(reply) == ""}
 			return err
-		}, "SELECT sample, fine FROM verdicts WHERE submission = ?", id)
+		}, "SELECT sample, reply, fine FROM verdicts WHERE submission = ?", id)
 	})
 }

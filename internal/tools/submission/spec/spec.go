@@ -14,6 +14,7 @@ import (
 	"bora/bench"
 	"bora/internal/calibration"
 	"bora/internal/settings"
+	"bora/internal/tools/spawn"
 	"bora/quant"
 )
 
@@ -67,6 +68,8 @@ type Cluster struct {
 	Namespace      string `json:"namespace,omitempty"`
 	Runtime        string `json:"runtime,omitempty"`
 	ServiceAccount string `json:"service_account,omitempty"`
+	// Secret has each scorer's key, under the name of its api_key_env.
+	Secret string `json:"secret,omitempty"`
 	// StorageContainer names the ClusterStorageContainer that fetches the model.
 	StorageContainer string `json:"storage_container,omitempty"`
 	// URL replaces the one that KServe reports; {id} stands for the submission's.
@@ -135,11 +138,15 @@ func (s *Spec) anchorPaths(folder string) {
 	if s.Calibrate != calibration.Off {
 		s.Calibrate = absolute(s.Calibrate)
 	}
-	models := []*string{&s.ModelRepo, &s.LoRA, &s.FamilyFriendly.Judge}
-	if s.RewardModel != "default" && s.RewardModel != "logprob" {
-		models = append(models, &s.RewardModel)
+	models := []*string{&s.RewardModel}
+	for i := range s.Scorers {
+		scorer := &s.Scorers[i]
+		if models = append(models, &scorer.Model); scorer.TemplateFile() != "" {
+			scorer.Template = absolute(scorer.Template)
+		}
 	}
-	for _, model := range models {
+	models = slices.DeleteFunc(models, func(model *string) bool { return *model == settings.DefaultModel || *model == settings.LogprobModel })
+	for _, model := range append(models, &s.ModelRepo, &s.LoRA, &s.FamilyFriendly.Judge) {
 		// What is not on the disk is a hub id, unless it can only be a path.
 		if _, err := os.Stat(absolute(*model)); err == nil || strings.HasPrefix(*model, ".") || strings.HasPrefix(*model, "~") {
 			*model = absolute(*model)
@@ -171,6 +178,7 @@ func (s *Spec) validate() error {
 		within("profiler", s.ProfileSettings().Validate()),
 		within("stress", s.StressOptions().Validate()),
 		within("deployment", s.validateDeployment()),
+		within("deployment.args", s.validateArgs()), s.validateRanking(),
 		within("family_friendly", s.FamilyFriendly.validate()))
 }
 
@@ -183,7 +191,7 @@ func within(section string, err error) error {
 
 func (s *Spec) validateDeployment() error {
 	d := s.Deployment
-	onCluster := d.Context+d.Namespace+d.Runtime+d.ServiceAccount+d.StorageContainer+d.URL != "" || len(d.NodeSelector)+len(d.Annotations)+len(d.Resources) > 0
+	onCluster := d.Context+d.Namespace+d.Runtime+d.ServiceAccount+d.Secret+d.StorageContainer+d.URL != "" || len(d.NodeSelector)+len(d.Annotations)+len(d.Resources) > 0
 	switch {
 	case !slices.Contains([]string{"", Local, KServe, Adapter}, d.Kind):
 		return fmt.Errorf("kind is %q; it must be %s, %s or %s", d.Kind, Local, KServe, Adapter)
@@ -199,8 +207,28 @@ func (s *Spec) validateDeployment() error {
 		return errors.New("it has keys for a cluster, so it needs kind: kserve")
 	case d.Kind == KServe && !s.StoresInS3():
 		return errors.New("a cluster cannot read this machine's disk: set storage to an s3:// URL")
-	case d.Kind == KServe && filepath.IsAbs(s.RewardModel):
-		return errors.New("a cluster cannot read this machine's disk: give reward_model as a hub id or a URL")
+	}
+	return nil
+}
+
+// validateArgs refuses a flag that the server would get twice.
+func (s *Spec) validateArgs() error {
+	d := s.Deployment
+	for _, flag := range []struct {
+		name, wayOut string
+		given        bool
+	}{
+		{"--model", "name the model in model_repo", true},
+		{"--config", "write that file's keys in this one", true},
+		{"--adapter-root", "keep only adapter_root", d.AdapterRoot != ""},
+		{"--http", "change it in the runtime", d.Kind == KServe && d.Runtime == ""},
+	} {
+		if flag.given && spawn.CountFlag(d.Args, flag.name) > 0 {
+			return fmt.Errorf("the deployment gives %s itself: %s", flag.name, flag.wayOut)
+		}
+	}
+	if name := spawn.RepeatedFlag(d.Args); name != "" {
+		return fmt.Errorf("%s takes one value, and is given twice", name)
 	}
 	return nil
 }
@@ -218,7 +246,7 @@ func (s *Spec) validateAdapter() error {
 		set  bool
 	}{
 		{"profile", s.Profile != ""}, {"calibrate", s.Calibrate != ""}, {"device", s.Device != ""}, {"storage", s.Storage != ""},
-		{"reward_model", !slices.Contains([]string{"", "default", "logprob"}, s.RewardModel)}, {"deployment.args", len(s.Deployment.Args) > 0},
+		{"deployment.args", len(s.Deployment.Args) > 0},
 	} {
 		if key.set {
 			return fmt.Errorf("%s is the base's to choose: leave it out, or leave out deployment.base to merge the adapter", key.name)

@@ -112,3 +112,63 @@ func TestReadConversations(t *testing.T) {
 		}
 	}
 }
+
+func TestRankingThatWouldNotBeServedIsRefused(t *testing.T) {
+	const cluster, service = "storage: s3://b\ndeployment: {kind: kserve}\n", "scorers: [{name: a, model: 'http://127.0.0.1/x', api_key_env: "
+	for text, want := range map[string]string{
+		"reward_model: default":                                     "put that flag in deployment.args",
+		"scorers: [{name: a, model: default}]":                      "put that flag in deployment.args",
+		"reward_model: a\ndeployment: {args: [--reward_model, b]}":  "remove one of them",
+		"deployment: {args: [--config=c]}":                          "write that file's keys in this one",
+		"deployment: {args: [--threads=1, --threads, '2']}":         "--threads takes one value",
+		cluster + "reward_model: ./r":                               "cannot read this machine's disk",
+		cluster + "scorers: [{name: a, model: ./r}]":                "cannot read this machine's disk",
+		cluster + "scorers: [{name: a, model: o/r, template: t}]":   "cannot read this machine's disk",
+		cluster + service + "hf_secret}]":                           "and not the key",
+		service + "BORA_TEST_UNSET}]":                               "is not set",
+		"scorers: [{name: a, model: 'http://u:secret@127.0.0.1/'}]": "stored with the password",
+		"scorers: [{name: a, model: o/r, template: absent}]":        "absent",
+	} {
+		_, err := Load(write(t, t.TempDir(), "submission.yaml", "model_repo: org/model\n"+text))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestScorersPathsStartAtTheFile(t *testing.T) {
+	folder := t.TempDir()
+	template := write(t, folder, "t.jinja", "")
+	write(t, folder, "default", "")
+	s, err := Load(write(t, folder, "submission.yaml", `
+model_repo: org/base
+scorers: [{name: a, model: ./r, template: t.jinja}, {name: b, model: default, template: "off"}]
+deployment: {args: [--reward-model, org/r]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if a, b := s.ServedScorers()[0], s.ServedScorers()[1]; a.Model != filepath.Join(folder, "r") || a.Template != template || b.Model != "org/r" || b.Template != "off" {
+		t.Errorf("got %+v and %+v", a, b)
+	}
+}
+
+func TestTheModelsOwnSettingsLieBeneath(t *testing.T) {
+	const url = "reward_model: http://127.0.0.1/x\n"
+	own := write(t, t.TempDir(), "bora_config.json", url+"generation_params: {best_of: 3, top_k: 5}\nscorers: [{name: safe, model: o/s, min: 0}]")
+	for more, want := range map[string]string{
+		"": "", url: "http://127.0.0.1/x", "reward_model: o/r": "o/r", "deployment: {args: [--reward-model=o/f]}": "o/f",
+	} {
+		s, err := Load(write(t, t.TempDir(), "submission.yaml", "model_repo: m\ngeneration_params: {top_k: 7}\n"+more))
+		if err != nil {
+			t.Fatal(err)
+		}
+		merged, err := s.SettingsOver(own)
+		if want == "" {
+			if err == nil || !strings.Contains(err.Error(), "if you trust it") {
+				t.Errorf("the model's own URL gives %v", err)
+			}
+		} else if g := merged.GenerationParams; err != nil || merged.RewardModel != want || len(merged.Scorers) != 1 || *g.BestOf != 3 || *g.TopK != 7 {
+			t.Errorf("%s: got %+v, %v", more, merged, err)
+		}
+	}
+}
