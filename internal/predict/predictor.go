@@ -2,6 +2,7 @@ package predict
 
 import (
 	"errors"
+	"strings"
 
 	"bora/internal/engine"
 	"bora/internal/invalid"
@@ -57,6 +58,10 @@ func New(options Options) Service {
 func translate(err error) error {
 	if fault, ok := errors.AsType[*prompt.Error](err); ok {
 		return &invalid.Error{Field: fault.Field, Reason: fault.Reason}
+	}
+	// No retry can mend an input that a scorer refuses. Its other faults are the operator's.
+	if failure, ok := errors.AsType[*rank.Failure](err); ok && strings.HasPrefix(failure.Field, "messages") {
+		return &invalid.Error{Field: failure.Field, Reason: failure.Error()}
 	}
 	switch {
 	case errors.Is(err, prompt.ErrTemplateLimit):

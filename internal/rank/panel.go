@@ -109,8 +109,8 @@ func (p *Panel) rankedBy() string {
 // a service's address, goes to the log.
 type Failure struct {
 	Scorer string
-	// Reason, unless empty, is what is wrong with this request's input.
-	Reason string
+	// Reason, unless empty, is what is wrong with Field, of this request or of the scorer's settings.
+	Field, Reason string
 }
 
 func (f *Failure) Error() string {

@@ -174,7 +174,7 @@ func (r *Ranking) fail(ctx context.Context, failed *reading, cause error) error 
 	failure, logged := &Failure{Scorer: failed.scorers[0].Name}, cause.Error()
 	if fault, ok := errors.AsType[*prompt.Error](cause); ok {
 		// Such a reason may quote the chat.
-		failure.Reason, logged = fault.Error(), "its input cannot be made from "+fault.Field
+		failure.Field, failure.Reason, logged = fault.Field, fault.Reason, "its input cannot be made from "+fault.Field
 	}
 	excused := r.panel.Fallback && !failed.hasFloor()
 	attributes := []any{"scorer", failure.Scorer, "fallback", excused, "error", logged}

@@ -3,11 +3,14 @@ package registry
 import (
 	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
+	"bora/internal/invalid"
 	"bora/internal/predict"
 	"bora/internal/prompt"
 )
@@ -102,5 +105,20 @@ func TestAFloorReadsAllOfALongCandidate(t *testing.T) {
 				t.Errorf("template %s, against %q: got %+v", template, word, got)
 			}
 		}
+	}
+}
+
+func TestAChatThatAScorersTemplateRefusesIsTheClientsFault(t *testing.T) {
+	template := filepath.Join(t.TempDir(), "picky.jinja")
+	source := "{% for m in messages %}{% if m.content == 'Odd' %}{{ raise_exception('too odd') }}{% endif %}{{ m.content }}{% endfor %}"
+	if err := os.WriteFile(template, []byte(source), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	service := start(t, withScorers(t, "{name: safe, model: %q, template: %q, min: 0}", templated, template))
+	request := textRequest(t, "", "max_output_tokens: 2")
+	request.Input = predict.Input{Chat: &prompt.Chat{Messages: []prompt.Message{{Role: "user", Content: "Odd"}}, AddGenerationPrompt: true}}
+	_, err := service.Predict(t.Context(), request, nil)
+	if fault, ok := errors.AsType[*invalid.Error](err); !ok || fault.Field != "messages" || !strings.Contains(fault.Reason, "too odd") {
+		t.Errorf("got %v", err)
 	}
 }
