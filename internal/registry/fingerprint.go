@@ -16,7 +16,7 @@ func fingerprint(options predict.Options, digests ...any) string {
 	const digits = 16
 	defaults := settings.Params{}.WithDefaults(options.Info.Defaults.Over(settings.BuiltIn()))
 	formatter := options.Info.Formatter.Over(prompt.DefaultFormatterSettings())
-	return "fp_" + digestOf(digests, defaults, defaults.BannedTokens, defaults.GreedyAlone, formatter, options.EndTokens)[:digits]
+	return "fp_" + digestOf(digests, defaults, defaults.BannedTokens, defaults.GreedyAlone, formatter, options.EndTokens, options.MaxLength)[:digits]
 }
 
 // digestOf takes values that JSON can hold.
