@@ -8,6 +8,7 @@ Chromium is $CHROMIUM, or else the one on PATH.
 
 import json
 import os
+import re
 import shutil
 import socket
 import struct
@@ -340,6 +341,56 @@ def check_an_adapter(page: Page) -> None:
     assert retry(page) != base
 
 
+def check_scorers(page: Page) -> None:
+    start_afresh(page)
+    fill(page, best_of="4", seed="7")
+    say(page, "Hello")
+    values = page.locator(".candidate.best .values span")
+    expect(values).to_have_text([re.compile(f"^{n} -?\\d") for n in ("fun", "safe")])
+    expect(page.locator("#verdict")).to_contain_text("weighted sum")
+
+
+def check_bans(page: Page) -> None:
+    """The server bans the letter e."""
+    expect(field(page, "banned_strings")).to_have_value("")
+    for typed in ["a", ""]:
+        fill(page, banned_strings=typed)
+        assert not {"e", typed} & set(retry(page).lower())
+    fill(page, banned_strings="zzz")
+    for dropped, exported in [(False, ["e", "zzz"]), (True, ["zzz"])]:
+        field(page, "clear_banned_strings").set_checked(dropped)
+        assert ("e" in retry(page)) == dropped
+        page.click("#use")
+        config = json.loads(page.locator("#config").text_content() or "")
+        assert config["generation_params"]["banned_strings"] == exported
+        assert "clear_banned_strings" not in config["generation_params"]
+        line = page.locator("#curl").text_content() or ""
+        assert run_curl(line) == last_message(page)
+        page.keyboard.press("Escape")
+
+
+def check_a_floor_that_none_passes(page: Page) -> None:
+    assert retry(page) == ""
+    expect(page.locator(".candidate.filtered .under")).to_have_count(4)
+    expect(page.locator(".under").first).to_contain_text("under its floor of 1000")
+    expect(page.locator(".candidate.best")).to_have_count(0)
+    expect(page.locator("#chat .bot").last).to_contain_text("Withheld")
+    say(page, "Again")
+    expect(page.locator("#model-input")).to_contain_text("Hello\nTraveller: Again")
+
+
+def scoring(model: str, path: Path, floor: int) -> str:
+    """Writes a config with a ban and two scorers, and returns its flag."""
+    fixtures = Path(model).resolve().parent / "fixtures"
+    scorers = [
+        {"name": "fun", "model": f"{fixtures}/mistral-classifier"},
+        {"name": "safe", "model": f"{fixtures}/gpt2-classifier", "min": floor},
+    ]
+    params = {"banned_strings": ["e"]}
+    path.write_text(json.dumps({"scorers": scorers, "generation_params": params}))
+    return f"--config={path}"
+
+
 def check_everything(page: Page, server: Server, model: str, scratch: Path) -> None:
     with server.running("--name=./my model"):
         page.goto(server.url)
@@ -364,6 +415,16 @@ def check_everything(page: Page, server: Server, model: str, scratch: Path) -> N
         check_recovery(page)
         check_the_exported_config(page)
         check_an_adapter(page)
+        field(page, "model").select_option("")
+    with server.running(scoring(model, scratch / "scorers.json", -1000)):
+        page.reload()
+        sign_in(page)
+        check_scorers(page)
+        check_bans(page)
+    with server.running(scoring(model, scratch / "floor.json", 1000)):
+        page.reload()
+        sign_in(page)
+        check_a_floor_that_none_passes(page)
 
 
 def take_screenshot(page: Page, path: str) -> None:

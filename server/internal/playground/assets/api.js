@@ -36,10 +36,10 @@ export const describe = (key, model = "") => get(`info?model=${encodeURIComponen
 
 // predict passes each delta to onDelta, and returns the ranked reply.
 export async function predict(request, key, signal, onDelta) {
-  // Protobuf takes an empty list for an unset one.
+  // Protobuf takes an empty list for an unset one. Bans come with their own clear_ field.
   const params = { ...request.generation_params };
   for (const [name, value] of Object.entries(params)) {
-    if (Array.isArray(value)) params[`clear_${name}`] = value.length === 0;
+    if (Array.isArray(value)) params[`clear_${name}`] ??= value.length === 0;
   }
   const body = JSON.stringify({ ...request, generation_params: params });
   const response = await call("chat", key, { method: "POST", body, signal });

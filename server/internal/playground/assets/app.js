@@ -115,7 +115,9 @@ async function ask(again, patient = true) {
   showChat("Writing…");
   let note;
   try {
-    chat.answer(request, await predict(request, apiKey(), controller.signal, candidates.grow), again);
+    const reply = await predict(request, apiKey(), controller.signal, candidates.grow);
+    // The floors are kept with the reply, since the server's may change.
+    chat.answer(request, { ...reply, scorers: settings.scorers() }, again);
   } catch (error) {
     note = controller.signal.aborted ? "Stopped." : "No reply came.";
     if (!controller.signal.aborted) fail(error, patient ? { again } : null);

@@ -6,9 +6,11 @@ const rankers = {
   logprob: "mean log-probability per token",
   classifier: "score from the reward model",
   service: "score from the scoring service",
+  blend: "weighted sum of scores",
 };
 
 const endings = { length: ", cut off", pruned: ", pruned" };
+const isFiltered = (candidate) => candidate.finish_reason === "content_filter";
 
 let growing = new Map(); // by candidate index
 
@@ -33,34 +35,49 @@ export function grow({ index, text, finish_reason: finishReason }) {
     byId("candidates").append(growing.get(next));
   }
   growing.get(index).querySelector(".text").append(text);
-  if (finishReason) growing.get(index).querySelector(".note").textContent = finishReason === "pruned" ? "pruned" : "done";
+  if (finishReason) growing.get(index).querySelector(".note").textContent = { pruned: "pruned", content_filter: "filtered" }[finishReason] ?? "done";
 }
 
 function verdict({ candidates: [best, ...others], ranked_by: rankedBy, ranking_fallback: fallback }) {
-  const fell = fallback ? ` The reward model failed: ${fallback}` : "";
+  const fell = fallback ? ` Log-probability stood in: ${fallback}.` : "";
+  if (isFiltered(best)) return `Every candidate was under a scorer's floor, in two tries, so there is no reply.${fell}`;
   if (others.length === 0) return `There was one candidate.${fell}`;
-  const finalists = others.filter((other) => other.finish_reason !== "pruned");
-  if (finalists.length === 0) return `#${best.index + 1} alone was left after pruning.${fell}`;
+  const finalists = others.filter((other) => other.finish_reason !== "pruned" && !isFiltered(other));
+  if (finalists.length === 0) return `#${best.index + 1} alone was left after ${others.some(isFiltered) ? "filtering" : "pruning"}.${fell}`;
   const rival = finalists.find((other) => other.text !== best.text);
   if (!rival) return `All ${finalists.length + 1} ranked candidates are the same.${fell}`;
   const scores = `${Number(best.score).toFixed(3)} against ${Number(rival.score).toFixed(3)} for #${rival.index + 1}`;
-  const reason = best.score < rival.score ? "an empty reply never beats one with text" : scores;
+  const reason = best.score < rival.score ? "an empty or repeated reply never beats a new one" : scores;
   return `#${best.index + 1} won on its ${rankers[rankedBy] ?? rankedBy}: ${reason}.${fell}`;
+}
+
+// values lists each scorer's own. scorers are the server's, which have the floors.
+function values(scores, scorers) {
+  return element("div", "values", ...Object.entries(scores).map(([name, value]) => {
+    const min = scorers.find((scorer) => scorer.name === name)?.min;
+    const under = value < min;
+    return element("span", under ? "under" : "", `${name} ${value.toFixed(3)}${under ? `, under its floor of ${min}` : ""}`);
+  }));
 }
 
 export function rank(reply) {
   const scores = reply.candidates.map(({ score }) => Number(score)).filter(Number.isFinite);
   const [low, high] = [Math.min(...scores), Math.max(...scores)];
-  const cards = reply.candidates.map(({ index, text, score, token_ids: ids, finish_reason: finishReason }) => {
-    const made = card(index, text, `${ids.length} tokens${endings[finishReason] ?? ""}`);
+  const cards = reply.candidates.map((candidate) => {
+    const { index, text, score, token_ids: ids, finish_reason: finishReason } = candidate;
+    const made = card(index, text, isFiltered(candidate) ? "filtered" : `${ids.length} tokens${endings[finishReason] ?? ""}`);
+    made.classList.toggle("filtered", isFiltered(candidate));
+    made.append(values(candidate.scores ?? {}, reply.scorers ?? []));
     made.classList.toggle("pruned", finishReason === "pruned");
     const bar = element("span", "");
     bar.style.width = `${high > low ? 8 + (92 * (score - low)) / (high - low) : 100}%`;
     made.firstChild.append(element("span", "bar", bar), element("span", "score", Number(score).toFixed(3)));
     return made;
   });
-  cards[0].classList.add("best");
-  cards[0].querySelector(".note").before(element("span", "badge", "best"));
+  if (!isFiltered(reply.candidates[0])) {
+    cards[0].classList.add("best");
+    cards[0].querySelector(".note").before(element("span", "badge", "best"));
+  }
   byId("candidates").replaceChildren(...cards);
   byId("verdict").textContent = verdict(reply);
 

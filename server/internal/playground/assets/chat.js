@@ -1,5 +1,5 @@
 // The conversation after the greeting. A message is {fromBot, versions, shown}, and each
-// Try again adds a version: {text, seed, cutOff}, and for the last message also the
+// Try again adds a version: {text, seed, cutOff, filtered}, and for the last message also the
 // request and the reply that made it.
 
 import { byId, element } from "./dom.js";
@@ -16,9 +16,10 @@ const lastReply = () => (messages.at(-1)?.fromBot ? messages.at(-1) : undefined)
 export const shownReply = () => lastReply() && shownOf(lastReply());
 export const isEmpty = () => messages.length === 0;
 
-// turns returns what the bot is to answer: with again, all but its last reply.
+// turns returns what the bot is to answer: with again, all but its last reply. A filtered one was never said.
 export function turns(again) {
-  return messages.slice(0, again && lastReply() ? -1 : undefined).map((message) => ({ fromBot: message.fromBot, text: shownOf(message).text }));
+  const said = messages.slice(0, again && lastReply() ? -1 : undefined).filter((message) => !shownOf(message).filtered);
+  return said.map((message) => ({ fromBot: message.fromBot, text: shownOf(message).text }));
 }
 
 function append(fromBot) {
@@ -41,8 +42,9 @@ export function say(text) {
 
 export function answer(request, reply, again) {
   if (!again || !lastReply()) append(true);
-  const cutOff = reply.candidates[0].finish_reason === "length";
-  addVersion({ text: reply.text.trim(), seed: request.generation_params.seed, cutOff, request, reply });
+  const ending = reply.candidates[0].finish_reason;
+  const [cutOff, filtered] = [ending === "length", ending === "content_filter"];
+  addVersion({ text: reply.text.trim(), seed: request.generation_params.seed, cutOff, filtered, request, reply });
 }
 
 export function turnPage(by) {
@@ -70,8 +72,9 @@ export function show({ bot_name: bot, user_name: user, greeting }, running) {
   const bubble = (kind, text, ...notes) => element("li", kind,
     element("span", "name", kind === "user" ? user : bot), element("p", "text", text), ...notes.map((note) => element("p", "hint", note)));
   const bubbles = messages.map((message) => {
-    const { text, cutOff } = shownOf(message);
-    return bubble(message.fromBot ? "bot" : "user", text, ...(cutOff ? ["Cut off before its end."] : []));
+    const { text, cutOff, filtered } = shownOf(message);
+    const notes = [cutOff && "Cut off before its end.", filtered && "Withheld: no candidate passed the scorers' floors."];
+    return bubble(message.fromBot ? "bot" : "user", text, ...notes.filter(Boolean));
   });
   if (running?.again && lastReply()) bubbles.pop();
   if (running) bubbles.push(bubble("bot waiting", "…"));

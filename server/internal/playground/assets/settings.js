@@ -41,8 +41,15 @@ function control({ name, kind, label, help = "" }) {
   return element("div", kinds[kind].write ? "wide" : "", caption, fault);
 }
 
+// A list that adds to the server's comes with a switch that drops those.
+function fieldsOf(row) {
+  const field = { ...row, part: "generation_params" };
+  const label = `Drop the server's ${row.label.toLowerCase()}`;
+  return row.adds ? [field, { name: `clear_${row.name}`, kind: "switch", label, group: row.group, part: field.part, clears: row.name }] : [field];
+}
+
 function build(table) {
-  fields = [...table.filter(({ group }) => group).map((row) => ({ ...row, part: "generation_params" })), ...formatterFields];
+  fields = [...table.filter(({ group }) => group).flatMap(fieldsOf), ...formatterFields];
   const sections = [...Map.groupBy(fields, ({ group }) => group)].map(([group, members]) =>
     element("details", "", element("summary", "", group), element("div", "grid", ...members.map(control))));
   sections[0].open = true;
@@ -54,6 +61,11 @@ function fill() {
   for (const field of fields) {
     const { write, hint } = kinds[field.kind];
     const input = inputs[field.name];
+    if (field.adds) {
+      const own = write(defaultOf(field));
+      input.placeholder = own ? `${hint}, besides the server's:\n${own}` : hint;
+      continue;
+    }
     input.placeholder = write ? hint ?? "" : defaultOf(field) ?? field.unset ?? "none";
     input[property(input)] = isSuggested(field) ? suggestions[field.name] : write?.(defaultOf(field)) ?? "";
   }
@@ -75,6 +87,7 @@ export function show(table, info) {
 }
 
 export const isShown = () => served !== undefined;
+export const scorers = () => served.scorers;
 export const adapter = () => typed.model ?? "";
 
 export function set(name, value) {
@@ -133,6 +146,7 @@ export function changes() {
   for (const field of fields) {
     const value = read(field);
     if (value !== undefined && (field.name in typed || isSuggested(field))) parts[field.part][field.name] = value;
+    if (field.clears && field.clears in typed) parts[field.part][field.name] = value;
   }
   return parts;
 }
@@ -141,6 +155,11 @@ export function changes() {
 export function whole() {
   const { generation_params: params, formatter } = changes();
   const configured = served.configured_settings.map((name) => [name, served.generation_params[name]]);
+  // A file has one list, which is all that its server bans.
+  for (const { name, clears } of fields.filter((field) => field.clears && field.name in params)) {
+    params[clears] = [...(params[name] ? [] : served.generation_params[clears]), ...(params[clears] ?? [])];
+    delete params[name];
+  }
   return {
     generation_params: { ...Object.fromEntries(configured), ...params },
     formatter: { ...served.formatter, ...formatter },
