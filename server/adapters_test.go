@@ -71,6 +71,29 @@ func TestAnAdapterAnswersOnEveryProtocol(t *testing.T) {
 	failsWith(t, err, codes.NotFound, "me/tuned")
 }
 
+func TestLoRAPathPicksAnAdapter(t *testing.T) {
+	h := servingAdapters(t)
+	h.post(loadAdapter, `{"lora_name":"poet","lora_path":"1"}`).is(200)
+	h.post(loadAdapter, `{"lora_name":"pirate","lora_path":"2"}`).is(200)
+	for path, input := range map[string]string{completions: `"prompt":"hi"`, chat: userSaysHi} {
+		ask := func(fields string) answer { return h.post(path, `{`+input+`,`+fields+`}`) }
+		poet, fingerprints := ask(`"model":"poet"`).is(200), map[any]bool{}
+		for _, model := range []string{"", modelName, "poet"} {
+			picked := ask(`"lora_path":"poet","model":"`+model+`"`).is(200).has("model", `"poet"`)
+			equal(t, picked.at("choices"), poet.at("choices"))
+			equal(t, picked.at("system_fingerprint"), poet.at("system_fingerprint"))
+		}
+		for _, adapter := range []string{`null`, `"poet"`, `"pirate"`} {
+			fingerprints[ask(`"lora_path":`+adapter).is(200).at("system_fingerprint")] = true
+		}
+		equal(t, len(fingerprints), 3)
+		for _, fields := range []string{`"lora_path":"poet","model":"pirate"`, `"lora_path":"cook"`, `"lora_path":"org/model"`, `"lora_path":["poet"]`} {
+			ask(fields).is(400).has("error.param", `"lora_path"`)
+		}
+	}
+	servingFake(t, Config{Names: []string{"*"}}).post(completions, `{"prompt":"hi","lora_path":"poet"}`).is(400, "no adapter is named")
+}
+
 func TestTheAdapterRoutesRefuse(t *testing.T) {
 	h := servingAdapters(t)
 	h.post(loadAdapter, `{"lora_name":"a","lora_path":"1"}`).is(200)

@@ -54,8 +54,9 @@ func (h *harness) textsSeen() []string {
 
 func TestV1Predict(t *testing.T) {
 	h := servingFake(t, Config{})
-	h.post(predictV1, `{"instances":[{`+conversationFields+`}],"parameters":`+allParamsJSON+`}`).is(200).has("", `{"predictions":[" reply 2"]}`)
-	equal(t, h.only(), predict.Request{Input: predict.Input{Conversation: conversation}, Params: allParams, BatchSize: 1})
+	h.post(predictV1, `{"instances":[{`+conversationFields+`}],"parameters":`+textParamsJSON+`}`).is(200).
+		has("", `{"predictions":[" reply 2"],"details":[{"finish_reason":"stop","score":2,"ranked_by":"logprob"}]}`)
+	equal(t, h.only(), predict.Request{Input: predict.Input{Conversation: conversation}, Params: textParams, BatchSize: 1})
 	h.post(predictV1, `{"instances":["hi"],"parameters":{"max_tokens":3,"stop":"."}}`).is(200)
 	equal(t, h.only().Params, settings.Params{MaxOutputTokens: new(3), StoppingWords: []string{"."}})
 	h.post(predictV1, `{"instances":["a","b"]}`).has("predictions", `[" reply 0"," reply 0"]`)
@@ -92,11 +93,11 @@ func TestV2InferWithJSON(t *testing.T) {
 	infer := func(tensor, rest string) answer {
 		return h.post(modelV2+"/infer", `{"inputs":[{"name":"text_input","datatype":"BYTES",`+tensor+`}]`+rest+`}`)
 	}
-	infer(`"shape":[2,1],"data":[["a"],["b"]]`, `,"id":"7"`).is(200).has("", `{"model_name":"org/model","model_version":"1","id":"7",
-		"outputs":[{"name":"text_output","datatype":"BYTES","shape":[2,1],"data":[" reply 0"," reply 0"]}]}`)
+	infer(`"shape":[2,1],"data":[["a"],["b"]]`, `,"id":"7"`).is(200).has("model_name", `"org/model"`).has("model_version", `"1"`).has("id", `"7"`).
+		has("outputs", `[{"name":"text_output","datatype":"BYTES","shape":[2,1],"data":[" reply 0"," reply 0"]}]`)
 	equal(t, h.textsSeen(), []string{"a", "b"})
-	infer(`"shape":[1],"data":["a"]`, `,"parameters":`+allParamsJSON).is(200)
-	equal(t, h.only().Params, allParams)
+	infer(`"shape":[1],"data":["a"]`, `,"parameters":`+textParamsJSON).is(200)
+	equal(t, h.only().Params, textParams)
 
 	infer(`"shape":[2],"data":["a"]`, "").is(400, "needs 2 elements")
 	infer(`"shape":[-1],"data":["a"]`, "").is(400, "negative")
@@ -174,7 +175,7 @@ func TestV2InferOverGRPC(t *testing.T) {
 func TestV2Generate(t *testing.T) {
 	h := servingFake(t, Config{})
 	for _, body := range []string{`{"text_input":"hi","parameters":{"best_of":2,"stream":false}}`, `{"text_input":"hi","best_of":2}`} {
-		h.post(modelV2+"/generate", body).is(200).has("", `{"model_name":"org/model","model_version":"1","text_output":" reply 1","finish_reason":"stop"}`)
+		h.post(modelV2+"/generate", body).is(200).has("", `{"model_name":"org/model","model_version":"1","text_output":" reply 1","finish_reason":"stop","score":1,"ranked_by":"logprob"}`)
 		events := h.post(modelV2+"/generate_stream", body).is(200).events()
 		equal(t, len(events), 1)
 		events[0].has("text_output", `" reply 1"`).has("done", "true")

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -20,7 +21,7 @@ import (
 // servingModel returns a ready server of a real checkpoint.
 func servingModel(t testing.TB, options registry.Options) *harness {
 	t.Helper()
-	options.Backend, options.Logger = backend.Options{Device: "cpu", Threads: 1}, slog.New(slog.DiscardHandler)
+	options.Backend, options.Logger = backend.Options{Device: "cpu", Threads: 1}, cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	options.SkipDeviceCheck = true
 	instance, err := registry.Open(t.Context(), options)
 	must(t, err)

@@ -19,19 +19,23 @@ import (
 
 // Every setting with a value of its own, as JSON and as the service should get it.
 const (
-	allParamsJSON = `{"temperature":0,"top_p":0.9,"min_p":0.05,"top_k":-1,"presence_penalty":0.5,"frequency_penalty":0.25,
+	allParamsJSON = `{"logprobs":1,` + textParamsFields + `}`
+	// The protocols that return only text take all but logprobs.
+	textParamsJSON   = `{` + textParamsFields + `}`
+	textParamsFields = `"temperature":0,"top_p":0.9,"min_p":0.05,"top_k":-1,"presence_penalty":0.5,"frequency_penalty":0.25,
 		"repetition_penalty":1.1,"stopping_words":["\n"],"max_input_tokens":90,"best_of":3,"max_output_tokens":8,
-		"min_output_tokens":2,"seed":9007199254740993,"ignore_eos":false,"logprobs":1}`
+		"min_output_tokens":2,"seed":9007199254740993,"ignore_eos":false`
 	allFormatterJSON = `{"memory_template":"","prompt_template":"p","bot_template":"b","user_template":"u",
 		"response_template":"r","truncate_by_message":false,"truncate_step":384}`
 	conversationFields = `"memory":"m","prompt":"p","bot_name":"Bo","user_name":"Al","chat_history":[{"sender":"Al","message":"hi"}]`
 )
 
 var (
-	allParams = settings.Params{
+	allParams  = settings.Params{Logprobs: new(1)}.Over(textParams)
+	textParams = settings.Params{
 		Temperature: new(0.0), TopP: new(0.9), MinP: new(0.05), TopK: new(-1), PresencePenalty: new(0.5), FrequencyPenalty: new(0.25),
 		RepetitionPenalty: new(1.1), StoppingWords: []string{"\n"}, MaxInputTokens: new(90), BestOf: new(3), MaxOutputTokens: new(8),
-		MinOutputTokens: new(2), Seed: new(int64(1<<53 + 1)), IgnoreEOS: new(false), Logprobs: new(1),
+		MinOutputTokens: new(2), Seed: new(int64(1<<53 + 1)), IgnoreEOS: new(false),
 	}
 	allFormatter = prompt.FormatterSettings{
 		MemoryTemplate: new(""), PromptTemplate: new("p"), BotTemplate: new("b"), UserTemplate: new("u"),
@@ -172,23 +176,13 @@ func TestTheRootIsThePlaygroundAndV1Liveness(t *testing.T) {
 func TestChaiverseChat(t *testing.T) {
 	h := servingFake(t, Config{})
 	const path = "/models/org/model/chat"
-	h.post(path, `{`+conversationFields+`,"generation_params":`+allParamsJSON+`,"formatter":`+allFormatterJSON+`}`).is(200).
-		has("", `{"model_input":"model input","reward_input":"reward input","model_output":" reply 2","model_name":"org/model"}`)
-	equal(t, h.only(), wholeRequest)
+	h.post(path, `{`+conversationFields+`,"generation_params":`+textParamsJSON+`,"formatter":`+allFormatterJSON+`}`).is(200).
+		has("", `{"model_input":"model input","reward_input":"reward input","model_output":" reply 2","model_name":"org/model",
+			"finish_reason":"stop","score":2,"ranked_by":"logprob"}`)
+	equal(t, h.only(), predict.Request{Input: wholeRequest.Input, Params: textParams, Formatter: allFormatter})
 
 	h.post(path, `{"text":"hi"}`).is(400, "chat_history: is missing")
 	h.post(path, `{"chat_history":[{"sender":"Al"}]}`).is(400, "chat_history[0].message: is required")
 	h.post(path, `{"bot_name":"Bo","formatter":{"bot_templat":""}}`).is(400, "formatter.bot_templat")
 	h.post("/models/other/chat", `{"bot_name":"Bo"}`).is(404, "other")
-}
-
-func TestEveryProtocolReportsAFallback(t *testing.T) {
-	h := servingFake(t, Config{})
-	h.model.set(func() { h.model.fallback, h.model.defaults.BestOf = "the scorer was late", new(2) })
-	for path, body := range inferenceRoutes {
-		h.post(path, body).is(200, `"ranking_fallback":"the scorer was late"`)
-	}
-	reply, err := h.oip.ModelInfer(t.Context(), rawInfer(make([]byte, 4), 1))
-	must(t, err)
-	equal(t, reply.Parameters["ranking_fallback"].GetStringParam(), "the scorer was late")
 }

@@ -164,13 +164,13 @@ func TestSillyTavernIsServed(t *testing.T) {
 	h := servingFake(t, Config{})
 	for range 2 {
 		h.post(completions, `{"prompt":"hi","guided_json":{},"guided_grammar":"","tfs":1,"typical_p":1.0,"mirostat_mode":0,"mirostat_tau":5,
-			"api_server":"http://localhost:8080","logit_bias":[],"use_beam_search":false,"length_penalty":1,"tools":[ ],"tool_choice":"auto",
+			"api_server":"http://localhost:8080","tab":2,"logit_bias":[],"use_beam_search":false,"length_penalty":1,"tools":[ ],"tool_choice":"auto",
 			"response_format":{ "type": "text" },"echo":false,"logprobs":false,"stream_options":{"future":1}}`).is(200)
 	}
-	for _, field := range []string{"mirostat_tau", "api_server", "stream_options.future"} {
+	for _, field := range []string{"tab", "stream_options.future"} {
 		equal(t, strings.Count(h.log.String(), "field="+field), 1)
 	}
-	equal(t, strings.Count(h.log.String(), "unknown field"), 3)
+	equal(t, strings.Count(h.log.String(), "unknown field"), 2)
 }
 
 func TestUnknownFieldsCannotFloodTheLog(t *testing.T) {

@@ -1,7 +1,12 @@
 package server
 
 import (
+	"encoding/binary"
+	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,11 +41,60 @@ func TestALoneClassifierRanksForAnotherServer(t *testing.T) {
 	_, err := alone.bora.Predict(t.Context(), textRequest("hi", nil))
 	failsWith(t, err, codes.FailedPrecondition, "generates no text")
 
-	ask := func(rewardModel string) answer {
-		h := servingModel(t, registry.Options{Model: testmodel.Dir(), Profile: quant.None, KVTokens: 256, RewardModel: rewardModel})
-		return h.post(completions, `{"prompt":"The","n":3,"seed":1,"max_tokens":4,"return_scores":true}`).is(200)
+	threeClasses := withThreeOutputs(t, "")
+	for _, test := range []struct{ model, output string }{
+		{classifier, ""}, {testmodel.Fixture("gpt2-classifier"), ""}, {threeClasses, "dull"}, {threeClasses, "rude"},
+		{withThreeOutputs(t, "regression"), "dull"}, {withThreeOutputs(t, "multi_label_classification"), "rude"},
+	} {
+		ask := func(model string) answer {
+			h := servingScorers(t, "", "{name: judge, model: %q, output: %q}", model, test.output)
+			return h.post(completions, `{"prompt":"The","n":4,"best_of":5,"seed":1,"max_tokens":4,"return_scores":true}`).is(200, `"scores":{"judge":`)
+		}
+		alone := servingModel(t, registry.Options{Model: test.model, Profile: quant.None, KVTokens: 256})
+		equal(t, ask(alone.url+"/classify").has("ranked_by", `"service"`).at("choices"), ask(test.model).has("ranked_by", `"classifier"`).at("choices"))
 	}
-	equal(t, ask(alone.url+"/classify").has("ranked_by", `"service"`).at("choices"), ask(classifier).has("ranked_by", `"classifier"`).at("choices"))
+}
+
+// withThreeOutputs copies a classifier of two classes, and adds a row of its other weights to its head.
+func withThreeOutputs(t *testing.T, problemType string) string {
+	folder := t.TempDir()
+	must(t, os.CopyFS(folder, os.DirFS(testmodel.Fixture("gpt2-classifier"))))
+	rewrite := func(name string, change func([]byte) []byte) {
+		data, err := os.ReadFile(filepath.Join(folder, name))
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(folder, name), change(data), 0o600))
+	}
+	rewrite("config.json", func(file []byte) []byte {
+		var config map[string]any
+		must(t, json.Unmarshal(file, &config))
+		config["id2label"], config["problem_type"] = map[int]string{0: "fine", 1: "dull", 2: "rude"}, problemType
+		return []byte(toJSON(t, config))
+	})
+	rewrite("model.safetensors", func(file []byte) []byte {
+		const rowBytes = 64 * 2
+		end := 8 + binary.LittleEndian.Uint64(file)
+		var tensors map[string]map[string]any
+		must(t, json.Unmarshal(file[8:end], &tensors))
+		for _, tensor := range tensors {
+			offsets, _ := tensor["data_offsets"].([]any)
+			for i := range offsets {
+				offsets[i] = offsets[i].(float64) + rowBytes
+			}
+		}
+		// The head is first in the file, so the new row goes before all else.
+		tensors["score.weight"]["shape"], tensors["score.weight"]["data_offsets"] = []int{3, 64}, []int{0, 3 * rowBytes}
+		header := toJSON(t, tensors)
+		header += strings.Repeat(" ", -len(header)&7)
+		return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), file[len(file)-rowBytes:], file[end:])
+	})
+	return folder
+}
+
+func TestClassifyPicksAScorer(t *testing.T) {
+	h := servingScorers(t, "", "{name: one, model: %q}, {name: three, model: %q, output: 0}", testmodel.Fixture("mistral-classifier"), withThreeOutputs(t, "regression"))
+	h.post("/classify", `{"input":"The"}`).is(200).has("data.0.num_classes", "1")
+	h.post("/classify", `{"input":"The","scorer":"three"}`).is(200).has("labels", `["fine","dull","rude"]`).has("problem_type", `"regression"`)
+	h.post("/classify", `{"input":"The","scorer":"two"}`).is(400).has("error.param", `"scorer"`)
 }
 
 func TestReturnScores(t *testing.T) {

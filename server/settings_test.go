@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"bora/internal/registry"
 	"bora/internal/settings"
+	"bora/internal/testkit/testmodel"
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -55,9 +57,10 @@ func TestEveryProtocolTakesEverySetting(t *testing.T) {
 		for _, name := range append([]string{setting.Name}, setting.Aliases...) {
 			field := fmt.Sprintf("%q:%s", name, sample)
 			check(completions, `{"prompt":"hi",`+field+`}`)
-			if name != "logprobs" {
-				check(chat, `{`+userSaysHi+`,`+field+`}`)
+			if name == "logprobs" {
+				continue
 			}
+			check(chat, `{`+userSaysHi+`,`+field+`}`)
 			check("/models/org/model/chat", `{"memory":"hi","generation_params":{`+field+`}}`)
 			check("/v1/models/org/model:predict", `{"instances":["hi"],"parameters":{`+field+`}}`)
 			check("/v2/models/org/model/infer", fmt.Sprintf(
@@ -93,7 +96,7 @@ func TestNothingOfSillyTavernsIsIgnored(t *testing.T) {
 		max_tokens_second:5 epsilon_cutoff:1 eta_cutoff:1 mirostat_mode:2 mirostat:2 min_keep:2 adaptive_target:0.5 rep_pen_slope:0.7
 		encoder_repetition_penalty:1.1 no_repeat_ngram_size:3 penalty_alpha:0.6 guidance_scale:2 grammar_string:"a" grammar:"a"
 		json_schema:{"a":1} dynamic_temperature:true dynatemp_range:0.5 rep_pen:1.3 dry_sequence_breakers:"[oops" custom_token_bans:"a"
-		samplers:["top_p","top_k"] sampler_order:[0,2,6]`) {
+		samplers:["top_p","top_k"] samplers:["penalties","top_p","temperature"] sampler_order:[0,2,6]`) {
 		name, value, _ := strings.Cut(field, ":")
 		// Of two equal keys the later counts.
 		h.post(completions, fmt.Sprintf(`{"prompt":"hi",%s,%q:%s}`, tavernDefaults, name, value)).is(400).has("error.param", `"`+name+`"`)
@@ -116,7 +119,51 @@ func TestOtherServersSpellings(t *testing.T) {
 		want.BestOf = new(1)
 		equal(t, h.only().Params, want)
 	}
-	for _, order := range []string{`"top_p","temperature","min_p"`, `"min_p","top_p"`, `"temperature","dry"`, `"temperature","xtc"`} {
-		h.post(completions, `{"prompt":"hi","temperature":2,"top_p":0.5,"min_p":0.1,"dry_multiplier":1,"xtc_probability":1,"samplers":[`+order+`]}`).is(400, "samplers: ")
+	for _, order := range []string{
+		`"dry","top_p","temperature","min_p","xtc"`, `"dry","min_p","top_p","xtc","temperature"`,
+		`"temperature","dry","top_p","min_p","xtc"`, `"dry","top_p","min_p","temperature","xtc"`,
+	} {
+		h.post(completions, `{"prompt":"hi","temperature":2,"top_p":0.5,"min_p":0.1,"dry_multiplier":1,"xtc_probability":1,"samplers":[`+order+`]}`).is(400, "samplers: this order")
+	}
+}
+
+func TestARequestsBansAddToTheServers(t *testing.T) {
+	for _, setting := range settings.Table {
+		if !setting.Adds {
+			continue
+		}
+		defaults := paramsOf(t, fmt.Sprintf(`{"temperature":0,"max_output_tokens":16,"ignore_eos":true,%q:["e"]}`, setting.Name))
+		h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 1024, Settings: settings.File{GenerationParams: defaults}})
+		clear := fmt.Sprintf(`"clear_%s":true`, setting.Name)
+		for _, name := range append([]string{setting.Name}, setting.Aliases...) {
+			for fields, holds := range map[string][2]bool{
+				fmt.Sprintf(`%q:[]`, name): {false, true}, fmt.Sprintf(`%q:["zzz"]`, name): {false, true}, fmt.Sprintf(`%q:["a"]`, name): {false, false},
+				clear: {true, true}, fmt.Sprintf(`%s,%q:["a"]`, clear, name): {true, false},
+			} {
+				for _, route := range textRoutes {
+					text := route.text(h.post(route.path, route.with(fields)).is(200))
+					if strings.Contains(text, "e") != holds[0] || !holds[1] && strings.Contains(text, "a") {
+						t.Errorf("%s with %s says %q", route.path, fields, text)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestEveryListHasAClearField(t *testing.T) {
+	h := servingFake(t, Config{})
+	for _, setting := range settings.Table {
+		if !setting.IsList() {
+			continue
+		}
+		for _, route := range textRoutes {
+			for _, on := range []bool{true, false} {
+				h.post(route.path, route.with(fmt.Sprintf(`"clear_%s":%t`, setting.Name, on))).is(200)
+				equal(t, setting.IsCleared(h.only().Params), on)
+			}
+		}
+		h.post(inferRoute.path, inferRoute.with(fmt.Sprintf(`"clear_%s":"true"`, setting.Name))).is(200)
+		equal(t, setting.IsCleared(h.only().Params), true)
 	}
 }

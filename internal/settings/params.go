@@ -11,7 +11,7 @@ type Params struct {
 	TopP            *float64 `json:"top_p,omitempty" default:"1" range:"0 to 1" label:"Sampling/Top-p" help:"Keeps the likeliest tokens that hold this share; 0 only at temperature 0"`
 	MinP            *float64 `json:"min_p,omitempty" default:"0" range:"0 to 1" label:"Sampling/Min-p" help:"Drops tokens below this share of the likeliest"`
 	TopK            *int     `json:"top_k,omitempty" default:"0" range:"-1 or more" label:"Sampling/Top-k" help:"Keeps this many likeliest tokens; 0 and -1 keep all"`
-	Seed            *int64   `json:"seed,omitempty" aliases:"sampler_seed" unset:"random" label:"Sampling/Seed" help:"Makes the reply repeatable; -1 is random"`
+	Seed            *int64   `json:"seed,omitempty" aliases:"sampler_seed random_seed" unset:"random" label:"Sampling/Seed" help:"Makes the reply repeatable; -1 is random"`
 	MaxInputTokens  *int     `json:"max_input_tokens,omitempty" range:"1 or more" label:"Sampling/Input tokens" help:"Truncates a longer input"`
 	MaxOutputTokens *int     `json:"max_output_tokens,omitempty" aliases:"max_tokens max_new_tokens n_predict num_predict" flag:"max-tokens" unset:"64" range:"1 or more" label:"Sampling/Output tokens" help:"The most tokens in a candidate"`
 	StoppingWords   []string `json:"stopping_words,omitzero" aliases:"stop stopping_strings" flag:"stop" entries:"256" bytes:"1024" label:"Sampling/Stopping words" help:"A reply ends before the first of these texts, which may be a hidden special token's"`

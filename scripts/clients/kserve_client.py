@@ -1,5 +1,6 @@
 """The kserve package: V1, and V2 over HTTP and gRPC."""
 
+import json
 import unittest
 
 from case import AUTHORIZATION, CONVERSATION, MODEL, SEED, Case
@@ -28,7 +29,8 @@ class KServe(unittest.IsolatedAsyncioTestCase):
             self.assertTrue(await client.is_model_ready(URL, MODEL))
             body = {"instances": [CONVERSATION], "parameters": {"seed": SEED}}
             reply = await client.infer(URL, body, MODEL, AUTHORIZATION)
-        self.assertEqual(reply, {"predictions": [CASE.reply]})
+        self.assertEqual(reply["predictions"], [CASE.reply])
+        self.assertEqual(reply["details"][0]["ranked_by"], "logprob")
 
     async def test_v2_over_http(self) -> None:
         async with InferenceRESTClient(RESTConfig(protocol="v2")) as client:
@@ -37,6 +39,8 @@ class KServe(unittest.IsolatedAsyncioTestCase):
             self.assertTrue(await client.is_model_ready(URL, MODEL))
             reply = await client.infer(URL, infer_request(), MODEL, dict(AUTHORIZATION))
         self.assertEqual(reply.get_output_by_name("text_output").data, [CASE.reply])
+        (details,) = json.loads(reply.parameters["details"])
+        self.assertIn(details["finish_reason"], ["stop", "length"])
 
     async def test_v2_over_grpc_on_the_http_port(self) -> None:
         async with InferenceGRPCClient(CASE.http) as client:

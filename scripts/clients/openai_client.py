@@ -114,10 +114,13 @@ class OpenAI(unittest.TestCase):
         cut = {"after_tokens": 3, "keep": 2}
         extra = {"return_scores": True, "prune": [cut], "ignore_eos": True}
         request = {"messages": QUESTION, "n": 4, "extra_body": extra} | SHORT
-        whole = self.client.chat.completions.create(**request)
+        with self.assertRaisesRegex(openai.BadRequestError, r"prune\[0\]\.keep"):
+            self.client.chat.completions.create(**request)
+        request |= {"n": 2, "extra_body": extra | {"best_of": 4}}
+        whole = self.strict.chat.completions.create(**request)
         ends = [(c.finish_reason, c.score) for c in whole.choices]
         self.assertEqual(whole.ranked_by, "logprob")
-        self.assertEqual([end for end, _ in ends].count("pruned"), 2)
+        self.assertEqual([end for end, _ in ends], ["length", "length"])
         stream = self.client.chat.completions.create(stream=True, **request)
         last = [chunk.choices[0] for chunk in stream if chunk.choices[0].finish_reason]
         self.assertEqual([(c.finish_reason, c.score) for c in last], ends)

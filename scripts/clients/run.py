@@ -19,6 +19,7 @@ from case import CASE_VARIABLE, CONVERSATION, KEY, MODEL, SEED, Case, grpcurl
 from serve import serving
 
 HERE = Path(__file__).parent
+TESTMODEL = HERE.resolve().parents[1] / "internal/testkit/testmodel"
 
 # The five published runs have these two configurations, apart from the order of
 # their stopping words.
@@ -93,6 +94,12 @@ def reference(case: Case) -> Case:
     return replace(case, model_input=reply["modelInput"], reply=reply["text"])
 
 
+def run_module(module: str, case: Case) -> None:
+    environment = os.environ | {CASE_VARIABLE: json.dumps(asdict(case))}
+    unittest = [sys.executable, "-Wignore", "-m", "unittest", module]
+    subprocess.run(unittest, cwd=HERE, env=environment, check=True)
+
+
 def check(bora: str, model: str, name: str, folder: Path) -> None:
     config = folder / f"{name}.json"
     config.write_text(json.dumps(CONFIGS[name]))
@@ -105,14 +112,24 @@ def check(bora: str, model: str, name: str, folder: Path) -> None:
 
         window = CONFIGS[name]["generation_params"]["max_input_tokens"]
         case = reference(Case(http=http, grpc=grpc, max_input_tokens=window))
-        environment[CASE_VARIABLE] = json.dumps(asdict(case))
         for module in MODULES:
-            unittest = [sys.executable, "-Wignore", "-m", "unittest", module]
-            subprocess.run(unittest, cwd=HERE, env=environment, check=True)
+            run_module(module, case)
+
+
+def check_a_floor(bora: str, folder: Path) -> None:
+    guard = str(TESTMODEL / "fixtures/gpt2-classifier")
+    scorers = [{"name": "safe", "model": guard, "min": 1000}]
+    config = folder / "floor.json"
+    config.write_text(json.dumps({"scorers": scorers}))
+    flags = ["--model", str(TESTMODEL / "tiny-mistral"), "--name", MODEL]
+    with serving(bora, *flags, "--config", str(config), key=KEY) as (http, grpc):
+        run_module("floor_client", Case(http=http, grpc=grpc, max_input_tokens=0))
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
+        print("== a floor", flush=True)
+        check_a_floor(sys.argv[1], Path(folder))
         for name in CONFIGS:
             print(f"== the settings of {name}", flush=True)
             check(sys.argv[1], sys.argv[2], name, Path(folder))

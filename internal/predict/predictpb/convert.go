@@ -121,6 +121,7 @@ func replyToProto(reply *predict.Reply, withLogprobs bool) *borav1.PredictRespon
 		Candidates:      candidates,
 		PromptTokens:    int32(reply.PromptTokens),
 		CachedTokens:    int32(reply.CachedTokens),
+		GeneratedTokens: int32(reply.GeneratedTokens()),
 		ModelInput:      wellFormed(reply.ModelInput),
 		RewardInput:     wellFormed(reply.RewardInput),
 		RewardSuffix:    wellFormed(reply.RewardSuffix),
@@ -139,11 +140,12 @@ func replyToProto(reply *predict.Reply, withLogprobs bool) *borav1.PredictRespon
 func deltaToProto(delta predict.Delta, withLogprobs bool) *borav1.Delta {
 	ids, logprobs := tokensToProto(delta.Tokens, withLogprobs)
 	return &borav1.Delta{
-		Index:        int32(delta.Candidate),
-		Text:         delta.Text,
-		TokenIds:     ids,
-		Logprobs:     logprobs,
-		FinishReason: delta.FinishReason,
+		Index:           int32(delta.Candidate),
+		Text:            delta.Text,
+		TokenIds:        ids,
+		Logprobs:        logprobs,
+		FinishReason:    delta.FinishReason,
+		RankingFallback: wellFormed(delta.RankingFallback),
 	}
 }
 

@@ -991,8 +991,10 @@ type PredictResponse struct {
 	Truncated bool `protobuf:"varint,12,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// As in DescribeResponse.
 	SystemFingerprint string `protobuf:"bytes,13,opt,name=system_fingerprint,json=systemFingerprint,proto3" json:"system_fingerprint,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The tokens of all candidates, with those that a floor withheld.
+	GeneratedTokens int32 `protobuf:"varint,14,opt,name=generated_tokens,json=generatedTokens,proto3" json:"generated_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *PredictResponse) Reset() {
@@ -1114,6 +1116,13 @@ func (x *PredictResponse) GetSystemFingerprint() string {
 		return x.SystemFingerprint
 	}
 	return ""
+}
+
+func (x *PredictResponse) GetGeneratedTokens() int32 {
+	if x != nil {
+		return x.GeneratedTokens
+	}
+	return 0
 }
 
 type Candidate struct {
@@ -1487,9 +1496,11 @@ type Delta struct {
 	// Set on a candidate's last delta.
 	FinishReason string `protobuf:"bytes,4,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
 	// One for each of token_ids, when generation_params.logprobs is set.
-	Logprobs      []*TokenLogprobs `protobuf:"bytes,5,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Logprobs []*TokenLogprobs `protobuf:"bytes,5,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
+	// As in PredictResponse, once a scorer has failed at a cut.
+	RankingFallback string `protobuf:"bytes,6,opt,name=ranking_fallback,json=rankingFallback,proto3" json:"ranking_fallback,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Delta) Reset() {
@@ -1555,6 +1566,13 @@ func (x *Delta) GetLogprobs() []*TokenLogprobs {
 		return x.Logprobs
 	}
 	return nil
+}
+
+func (x *Delta) GetRankingFallback() string {
+	if x != nil {
+		return x.RankingFallback
+	}
+	return ""
 }
 
 type ScoreRequest struct {
@@ -2123,7 +2141,7 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x0e_user_templateB\x14\n" +
 	"\x12_response_templateB\x16\n" +
 	"\x14_truncate_by_messageB\x10\n" +
-	"\x0e_truncate_step\"\xf5\x03\n" +
+	"\x0e_truncate_step\"\xa0\x04\n" +
 	"\x0fPredictResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x122\n" +
 	"\n" +
@@ -2141,7 +2159,8 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	" \x01(\tR\frewardSuffix\x12)\n" +
 	"\x10dropped_messages\x18\v \x01(\x05R\x0fdroppedMessages\x12\x1c\n" +
 	"\ttruncated\x18\f \x01(\bR\ttruncated\x12-\n" +
-	"\x12system_fingerprint\x18\r \x01(\tR\x11systemFingerprint\"\xb4\x02\n" +
+	"\x12system_fingerprint\x18\r \x01(\tR\x11systemFingerprint\x12)\n" +
+	"\x10generated_tokens\x18\x0e \x01(\x05R\x0fgeneratedTokens\"\xb4\x02\n" +
 	"\tCandidate\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x02 \x03(\x05R\btokenIds\x12#\n" +
@@ -2167,13 +2186,14 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x15PredictStreamResponse\x12&\n" +
 	"\x05delta\x18\x01 \x01(\v2\x0e.bora.v1.DeltaH\x00R\x05delta\x120\n" +
 	"\x05reply\x18\x02 \x01(\v2\x18.bora.v1.PredictResponseH\x00R\x05replyB\a\n" +
-	"\x05event\"\xa7\x01\n" +
+	"\x05event\"\xd2\x01\n" +
 	"\x05Delta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x03 \x03(\x05R\btokenIds\x12#\n" +
 	"\rfinish_reason\x18\x04 \x01(\tR\ffinishReason\x122\n" +
-	"\blogprobs\x18\x05 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\"[\n" +
+	"\blogprobs\x18\x05 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\x12)\n" +
+	"\x10ranking_fallback\x18\x06 \x01(\tR\x0frankingFallback\"[\n" +
 	"\fScoreRequest\x12\x14\n" +
 	"\x05texts\x18\x01 \x03(\tR\x05texts\x12\x1d\n" +
 	"\n" +

@@ -47,7 +47,8 @@ func (p protocol) unload(x *web.Exchange) error {
 	var name string
 	err := x.Decode(func(body *decode.Object) {
 		name = decode.Or(body.Require("lora_name").Text(), "")
-		body.Ignore("lora_int_id")
+		// The name alone says which.
+		body.Ignore("lora_int_id", "lora_path")
 	})
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"
+	"bora/server/internal/outcome"
 	"bora/server/internal/web"
 )
 
@@ -18,10 +19,8 @@ type response struct {
 	ModelOutput string `json:"model_output"`
 	ModelName   string `json:"model_name"`
 	// RewardSuffix is what the reward model saw after the reply.
-	RewardSuffix    string `json:"reward_suffix,omitempty"`
-	DroppedMessages int    `json:"dropped_messages,omitempty"`
-	// RankingFallback says why the reward model did not choose the reply.
-	RankingFallback string `json:"ranking_fallback,omitempty"`
+	RewardSuffix string `json:"reward_suffix,omitempty"`
+	outcome.Outcome
 }
 
 // Routes returns the chat route.
@@ -39,10 +38,10 @@ func chat(g *gate.Gate, x *web.Exchange) error {
 	var request predict.Request
 	var spelling fault.Spelling
 	err = x.Decode(func(body *decode.Object) {
+		body.Repeats(model.Name, "model", "model_name")
 		request.Conversation, request.CacheSalt = decode.Conversation(body), decode.CacheSalt(body)
 		body.Take("generation_params").Object(func(o *decode.Object) {
-			request.Params, spelling = decode.GenerationParams(o)
-			o.RefuseRemaining()
+			request.Params, spelling = decode.TextParams(o)
 		})
 		body.Take("formatter").Object(func(o *decode.Object) {
 			request.Formatter = decode.Formatter(o)
@@ -57,12 +56,11 @@ func chat(g *gate.Gate, x *web.Exchange) error {
 		return spelling.Apply(err)
 	}
 	return x.JSON(response{
-		ModelInput:      reply.ModelInput,
-		RewardInput:     reply.RewardInput,
-		ModelOutput:     reply.Candidates[0].Text,
-		ModelName:       model.Name,
-		RewardSuffix:    reply.RewardSuffix,
-		DroppedMessages: reply.DroppedMessages,
-		RankingFallback: reply.RankingFallback,
+		ModelInput:   reply.ModelInput,
+		RewardInput:  reply.RewardInput,
+		ModelOutput:  reply.Candidates[0].Text,
+		ModelName:    model.Name,
+		RewardSuffix: reply.RewardSuffix,
+		Outcome:      outcome.Of(model, reply),
 	})
 }

@@ -26,7 +26,7 @@ type document struct {
 }
 
 // Document hands the JSON object in data to read. It returns the paths of the
-// fields that nobody asked for, without list indexes, and the first fault.
+// fields that neither read nor unreadFields knows, without list indexes, and the first fault.
 func Document(data []byte, read func(*Object)) (unknown []string, err error) {
 	data = TrimBOM(data)
 	// encoding/json would replace the bad bytes, and so change the prompt.
@@ -61,8 +61,11 @@ var listIndex = regexp.MustCompile(`\[\d+\]`)
 func (o *Object) visit(read func(*Object)) {
 	read(o)
 	for _, name := range o.Remaining() {
-		if o.doc.err != nil || len(o.doc.unknown) == maxUnknown {
+		if o.doc.err != nil {
 			return
+		}
+		if o.settle(name) || len(o.doc.unknown) == maxUnknown {
+			continue
 		}
 		path := listIndex.ReplaceAllString(o.pathOf(name), "[]")
 		if !slices.Contains(o.doc.unknown, path) {
@@ -114,11 +117,20 @@ func (o *Object) Ignore(names ...string) {
 // Remaining returns the names of the fields not yet taken, sorted.
 func (o *Object) Remaining() []string { return slices.Sorted(maps.Keys(o.fields)) }
 
-// RefuseRemaining makes a fault of any field that is set but has not been taken.
+// RefuseRemaining makes a fault of any field that is set but unknown, where others are only reported.
 func (o *Object) RefuseRemaining() {
 	for _, name := range o.Remaining() {
-		if value := o.Take(name); value.IsSet() {
+		if known, value := o.settle(name), o.Take(name); !known && value.IsSet() {
 			value.Fail("is not a known setting")
+		}
+	}
+}
+
+// Repeats takes fields that may only say again what the request's path has said.
+func (o *Object) Repeats(said string, names ...string) {
+	for _, name := range names {
+		if value := o.Take(name); !value.IsZero() && Or(value.Text(), "") != said {
+			value.Fail("differs from the path's %q, which decides", fault.Clip(said))
 		}
 	}
 }

@@ -12,12 +12,22 @@ import (
 	"bora/server/internal/fault"
 )
 
-// GenerationParams takes each setting under its name and its aliases, which must agree.
-// The spelling is the one that the client chose.
+func namesOf(setting settings.Setting) []string {
+	return slices.Concat([]string{setting.Name}, setting.Aliases)
+}
+
+// clearName is the field that turns off the server's list.
+func clearName(setting settings.Setting) string { return "clear_" + setting.Name }
+
+// GenerationParams takes each setting under its name and its aliases, which must agree, and
+// each list's clear_ field. The spelling is the one that the client chose.
 func GenerationParams(o *Object) (params settings.Params, spelling fault.Spelling) {
 	spelling = fault.Spelling{}
 	for _, setting := range settings.Table {
-		for _, name := range slices.Concat([]string{setting.Name}, setting.Aliases) {
+		if setting.IsList() && Or(o.Take(clearName(setting)).Bool(), false) {
+			setting.Clear(&params)
+		}
+		for _, name := range namesOf(setting) {
 			value := o.Take(name)
 			if !value.IsSet() {
 				continue
@@ -35,6 +45,19 @@ func GenerationParams(o *Object) (params settings.Params, spelling fault.Spellin
 	}
 	return params, spelling
 }
+
+// TextParams is GenerationParams for a protocol whose replies have no place for tokens. It takes all
+// of o, and refuses a misspelt setting, which would change the reply.
+func TextParams(o *Object) (settings.Params, fault.Spelling) {
+	if logprobs := o.Take("logprobs"); logprobs.IsSet() && !logprobs.Equals("false") {
+		logprobs.Fail("is not available here, since this protocol returns only text: use gRPC or an OpenAI route")
+	}
+	defer o.RefuseRemaining()
+	return GenerationParams(o)
+}
+
+// IgnoreSettings is for a route whose answer none of them could change.
+func IgnoreSettings(o *Object) { o.Ignore(settingNames()...) }
 
 func readSetting(setting settings.Setting, value Value, params *settings.Params) {
 	switch field := setting.Field(params).(type) {
@@ -83,19 +106,15 @@ func UnquoteSettings(o *Object) {
 		if setting.Kind == settings.Texts {
 			accept = Value.IsList
 		}
-		for _, name := range slices.Concat([]string{setting.Name}, setting.Aliases) {
+		for _, name := range namesOf(setting) {
 			o.unquote(name, accept)
 		}
+		o.unquote(clearName(setting), Value.IsBool)
 	}
 }
 
 // CacheSalt takes cache_salt, which is empty if unset.
-func CacheSalt(o *Object) string {
-	if salt := o.Take("cache_salt"); !salt.IsZero() {
-		return Or(salt.Text(), "")
-	}
-	return ""
-}
+func CacheSalt(o *Object) string { return o.Take("cache_salt").TextUnlessZero() }
 
 // Formatter takes a formatter's settings.
 func Formatter(o *Object) prompt.FormatterSettings {

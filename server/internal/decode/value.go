@@ -118,6 +118,14 @@ func (v Value) Float() *float64 { return scalar[float64](v, "a number") }
 // Text reads a string.
 func (v Value) Text() *string { return scalar[string](v, "a string") }
 
+// TextUnlessZero reads a string, which clients may turn off with an empty value of any type.
+func (v Value) TextUnlessZero() string {
+	if v.IsZero() {
+		return ""
+	}
+	return Or(v.Text(), "")
+}
+
 // RawObject reads an object as it was sent.
 func (v Value) RawObject() json.RawMessage {
 	if v.IsObject() {

@@ -56,14 +56,20 @@ func (g *Gate) ListedNames() (names []string) {
 	return names
 }
 
+// FindAdapter is Find for a name that the base must not answer to.
+func (g *Gate) FindAdapter(ctx context.Context, name string) (Model, bool) {
+	adapter, ok := g.Adapters().Acquire(ctx, name)
+	return Model{Service: adapter, Name: name, label: name, gate: g}, ok
+}
+
 // Find returns the model that answers to name, which may be empty. field is how the
 // protocol spells it. An adapter stays the same version until ctx ends. Only a call
 // that was admitted for Inference may use more of the model than its Name.
 func (g *Gate) Find(ctx context.Context, field, name string) (Model, error) {
-	base, _ := g.state()
-	if adapter, ok := catalog.Of(base).Acquire(ctx, name); ok {
-		return Model{Service: adapter, Name: name, label: name, gate: g}, nil
+	if adapter, ok := g.FindAdapter(ctx, name); ok {
+		return adapter, nil
 	}
+	base, _ := g.state()
 	if name == "" || slices.Contains(g.Names, name) || slices.Contains(g.Names, anyName) {
 		first := g.BaseNames()[0]
 		return Model{Service: base, Name: cmp.Or(name, first), label: first, gate: g}, nil

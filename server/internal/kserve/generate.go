@@ -4,39 +4,50 @@ import (
 	"bora/internal/predict"
 	"bora/server/internal/decode"
 	"bora/server/internal/gate"
+	"bora/server/internal/outcome"
 	"bora/server/internal/web"
 )
 
-// generated is the generate extension's response, and an event of its stream.
+// generated is what the generate extension's response and each event of its stream have.
 type generated struct {
 	ID           string `json:"id,omitempty"`
 	ModelName    string `json:"model_name"`
 	ModelVersion string `json:"model_version"`
 	TextOutput   string `json:"text_output"`
 	// Done is in a stream's events only.
-	Done            *bool  `json:"done,omitempty"`
-	FinishReason    string `json:"finish_reason,omitempty"`
-	RankingFallback string `json:"ranking_fallback,omitempty"`
+	Done *bool `json:"done,omitempty"`
+}
+
+// finished is the response, and a stream's last event.
+type finished struct {
+	generated
+	outcome.Outcome
 }
 
 type generateRequest struct {
 	id       string
 	input    predict.Input
 	settings parameters
+	// streamed says which of the two routes it came to.
+	streamed bool
 }
 
 func (r *generateRequest) read(body *decode.Object) {
 	r.id = decode.Or(body.Take("id").Text(), "")
 	r.input.Text = body.Require(inputName).Text()
+	readStream := func(o *decode.Object) {
+		if stream := o.Take("stream"); stream.Equals("true") && !r.streamed {
+			stream.Fail("needs the route generate_stream")
+		}
+	}
 	readSettings := func(o *decode.Object) {
-		// The route decides whether to stream.
-		o.Ignore("stream")
+		readStream(o)
 		r.settings.read(o)
 	}
 	// Triton's clients may write the settings beside text_input instead.
 	if parameters := body.Take("parameters"); parameters.IsSet() {
 		parameters.Object(readSettings)
-		body.Ignore("stream")
+		readStream(body)
 		body.RefuseRemaining()
 	} else {
 		readSettings(body)
@@ -44,14 +55,12 @@ func (r *generateRequest) read(body *decode.Object) {
 }
 
 // run returns the best reply, as a response.
-func run(x *web.Exchange, model gate.Model, r *generateRequest, onDelta func(predict.Delta) error) (generated, error) {
+func run(x *web.Exchange, model gate.Model, r *generateRequest, onDelta func(predict.Delta) error) (finished, error) {
 	reply, err := model.Predict(x.Context(), r.settings.request(r.input, 0), onDelta)
 	if err != nil {
-		return generated{}, r.settings.blame(err, inputName)
+		return finished{}, r.settings.blame(err, inputName)
 	}
-	response := r.response(model.Name, reply.Candidates[0].Text)
-	response.FinishReason, response.RankingFallback = reply.Candidates[0].FinishReason, reply.RankingFallback
-	return response, nil
+	return finished{r.response(model.Name, reply.Candidates[0].Text), outcome.Of(model, reply)}, nil
 }
 
 func (r *generateRequest) response(name, text string) generated {
@@ -73,7 +82,7 @@ func generate(x *web.Exchange, model gate.Model) error {
 // generateStream streams a lone candidate as it grows. The best of several is known
 // only at the end, so it comes whole in the last event.
 func generateStream(x *web.Exchange, model gate.Model) error {
-	var request generateRequest
+	request := generateRequest{streamed: true}
 	if err := x.Decode(request.read); err != nil {
 		return err
 	}
@@ -85,7 +94,10 @@ func generateStream(x *web.Exchange, model gate.Model) error {
 			}
 			event := request.response(model.Name, delta.Text)
 			event.Done = new(false)
-			return x.Event(event)
+			return x.Event(struct {
+				generated
+				outcome.Caveats
+			}{event, outcome.OfDelta(delta)})
 		}
 	}
 	last, err := run(x, model, &request, onDelta)

@@ -4,7 +4,6 @@
 package kserve
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -18,6 +17,7 @@ import (
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"
+	"bora/server/internal/outcome"
 	"bora/server/internal/web"
 )
 
@@ -65,11 +65,10 @@ type parameters struct {
 	spelling  fault.Spelling
 }
 
-// read takes all of o. A misspelt parameter is refused: it would change the reply.
+// read takes all of o.
 func (s *parameters) read(o *decode.Object) {
-	s.params, s.spelling = decode.GenerationParams(o)
 	s.cacheSalt = decode.CacheSalt(o)
-	o.RefuseRemaining()
+	s.params, s.spelling = decode.TextParams(o)
 }
 
 // request is for one of batchSize inputs.
@@ -84,11 +83,12 @@ func (s *parameters) blame(err error, input string) error {
 	return spelling.Apply(err)
 }
 
-// answers are the best replies to a list of inputs.
+// answers are the best replies to a list of inputs, as V1 writes them.
 type answers struct {
-	texts []string
-	// rankingFallback says why the reward model did not choose one of them.
-	rankingFallback string
+	Texts   []string          `json:"predictions"`
+	Details []outcome.Outcome `json:"details"`
+	// Caveats has those of any of them.
+	outcome.Caveats
 }
 
 // answer runs the inputs, which the protocol calls field.
@@ -96,16 +96,19 @@ func answer(ctx context.Context, model gate.Model, field string, inputs []predic
 	if len(inputs) == 0 {
 		return answers{}, fault.Invalid(field, "is empty")
 	}
-	texts, fallbacks := make([]string, len(inputs)), make([]string, len(inputs))
+	best := answers{Texts: make([]string, len(inputs)), Details: make([]outcome.Outcome, len(inputs))}
 	err := gate.EachPrompt(ctx, len(inputs), func(ctx context.Context, i int) error {
 		reply, err := model.Predict(ctx, s.request(inputs[i], len(inputs)), nil)
 		if err != nil {
 			return s.blame(err, fmt.Sprintf("%s[%d]", field, i))
 		}
-		texts[i], fallbacks[i] = reply.Candidates[0].Text, reply.RankingFallback
+		best.Texts[i], best.Details[i] = reply.Candidates[0].Text, outcome.Of(model, reply)
 		return nil
 	})
-	return answers{texts, cmp.Or(fallbacks...)}, err
+	for _, detail := range best.Details {
+		best.Add(detail.Caveats)
+	}
+	return best, err
 }
 
 func (p protocol) predictV1(x *web.Exchange) error {
@@ -116,6 +119,7 @@ func (p protocol) predictV1(x *web.Exchange) error {
 	var inputs []predict.Input
 	var s parameters
 	err = x.Decode(func(body *decode.Object) {
+		body.Repeats(model.Name, "model", "model_name")
 		body.Require("instances").Each(gate.MaxPrompts, func(instance decode.Value) {
 			var input predict.Input
 			switch {
@@ -137,10 +141,7 @@ func (p protocol) predictV1(x *web.Exchange) error {
 	if err != nil {
 		return err
 	}
-	return x.JSON(struct {
-		Predictions     []string `json:"predictions"`
-		RankingFallback string   `json:"ranking_fallback,omitempty"`
-	}{best.texts, best.rankingFallback})
+	return x.JSON(best)
 }
 
 // onlyVersion is the one version that a model has.

@@ -2,6 +2,8 @@ package kserve
 
 import (
 	"encoding/binary"
+	"encoding/json"
+	"strings"
 	"unicode/utf8"
 
 	"bora/internal/predict"
@@ -134,10 +136,16 @@ func (s *parameters) readScalars(o *decode.Object) {
 	s.read(o)
 }
 
-// parameters are what an infer response says besides its tensor.
-func (a answers) parameters() map[string]string {
-	if a.rankingFallback == "" {
-		return nil
+// parameters are what an infer response says besides its tensor: strings and booleans, since the
+// protocol has no lists there.
+func (a answers) parameters() (map[string]any, error) {
+	details, err := json.Marshal(a.Details)
+	parameters := map[string]any{"details": string(details)}
+	if a.RankingFallback != "" {
+		parameters["ranking_fallback"] = strings.ToValidUTF8(a.RankingFallback, "")
 	}
-	return map[string]string{"ranking_fallback": a.rankingFallback}
+	if a.Truncated {
+		parameters["truncated"] = true
+	}
+	return parameters, err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"strconv"
-	"strings"
 
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
@@ -75,12 +74,12 @@ func (s *service) ModelInfer(ctx context.Context, request *oippb.ModelInferReque
 		return nil, err
 	}
 	for _, output := range request.GetOutputs() {
-		if err := checkOutput(output.GetName()); err != nil {
+		if err := cmp.Or(checkOutput(output.GetName()), readParameters(output.GetParameters(), func(*decode.Object) {})); err != nil {
 			return nil, err
 		}
 	}
-	settings, err := settingsFromProto(request.GetParameters())
-	if err != nil {
+	settings := &parameters{}
+	if err := readParameters(request.GetParameters(), settings.readScalars); err != nil {
 		return nil, err
 	}
 	best, err := answer(ctx, model, inputName, inputs, settings)
@@ -93,21 +92,34 @@ func (s *service) ModelInfer(ctx context.Context, request *oippb.ModelInferReque
 		ModelName:    model.Name,
 		ModelVersion: onlyVersion,
 		Id:           cmp.Or(request.GetId(), gate.CallOf(ctx).ID),
-		Parameters:   map[string]*oippb.InferParameter{},
 		Outputs:      []*oippb.ModelInferResponse_InferOutputTensor{output},
 	}
-	for key, value := range best.parameters() {
-		response.Parameters[key] = &oippb.InferParameter{ParameterChoice: &oippb.InferParameter_StringParam{StringParam: strings.ToValidUTF8(value, "")}}
+	if response.Parameters, err = parametersToProto(best); err != nil {
+		return nil, err
 	}
 	if len(request.GetRawInputContents()) > 0 {
-		response.RawOutputContents = [][]byte{joinRaw(best.texts)}
+		response.RawOutputContents = [][]byte{joinRaw(best.Texts)}
 		return response, nil
 	}
 	output.Contents = &oippb.InferTensorContents{}
-	for _, text := range best.texts {
+	for _, text := range best.Texts {
 		output.Contents.BytesContents = append(output.Contents.BytesContents, []byte(text))
 	}
 	return response, nil
+}
+
+func parametersToProto(best answers) (map[string]*oippb.InferParameter, error) {
+	values, err := best.parameters()
+	converted := map[string]*oippb.InferParameter{}
+	for name, value := range values {
+		switch value := value.(type) {
+		case string:
+			converted[name] = &oippb.InferParameter{ParameterChoice: &oippb.InferParameter_StringParam{StringParam: value}}
+		case bool:
+			converted[name] = &oippb.InferParameter{ParameterChoice: &oippb.InferParameter_BoolParam{BoolParam: value}}
+		}
+	}
+	return converted, err
 }
 
 func tensorFromProto(request *oippb.ModelInferRequest) (*tensor, error) {
@@ -116,7 +128,7 @@ func tensorFromProto(request *oippb.ModelInferRequest) (*tensor, error) {
 	}
 	message := request.GetInputs()[0]
 	input := &tensor{name: message.GetName(), datatype: message.GetDatatype(), shape: message.GetShape()}
-	err := input.checkHeader()
+	err := cmp.Or(input.checkHeader(), readParameters(message.GetParameters(), func(*decode.Object) {}))
 	if err != nil {
 		return nil, err
 	}
@@ -135,8 +147,8 @@ func tensorFromProto(request *oippb.ModelInferRequest) (*tensor, error) {
 	return input, err
 }
 
-// settingsFromProto goes by way of JSON, so that both transports read alike.
-func settingsFromProto(given map[string]*oippb.InferParameter) (*parameters, error) {
+// readParameters goes by way of JSON, so that both transports read alike.
+func readParameters(given map[string]*oippb.InferParameter, read func(*decode.Object)) error {
 	values := map[string]any{}
 	for name, parameter := range given {
 		switch choice := parameter.GetParameterChoice().(type) {
@@ -156,9 +168,8 @@ func settingsFromProto(given map[string]*oippb.InferParameter) (*parameters, err
 	delete(values, "binary_data_output")
 	data, err := json.Marshal(map[string]any{"parameters": values})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var s parameters
-	_, err = decode.Document(data, func(o *decode.Object) { o.Take("parameters").Object(s.readScalars) })
-	return &s, err
+	_, err = decode.Document(data, func(o *decode.Object) { o.Take("parameters").Object(read) })
+	return err
 }

@@ -61,9 +61,10 @@ type inferRequest struct {
 	rawOutput bool
 }
 
-func (r *inferRequest) read(body *decode.Object) {
-	// KServe's client repeats the name that is in the path.
-	body.Ignore("model_name", "model_version")
+func (r *inferRequest) read(body *decode.Object, model string) {
+	// KServe's client sends both.
+	body.Repeats(model, "model_name")
+	body.Repeats(onlyVersion, "model_version")
 	r.id = decode.Or(body.Take("id").Text(), "")
 	body.Take("parameters").Object(func(o *decode.Object) {
 		r.rawOutput = decode.Or(o.Take("binary_data_output").Bool(), false)
@@ -110,7 +111,7 @@ func (t *tensor) flatten(data decode.Value, depth int) {
 }
 
 // readInfer reads a body of JSON, and of the raw tensor after it, if any.
-func readInfer(x *web.Exchange) (*inferRequest, error) {
+func readInfer(x *web.Exchange, model string) (*inferRequest, error) {
 	body, err := x.Body()
 	if err != nil {
 		return nil, err
@@ -122,7 +123,7 @@ func readInfer(x *web.Exchange) (*inferRequest, error) {
 		}
 	}
 	request := &inferRequest{}
-	if err := x.DecodeBytes(body[:jsonLength], request.read); err != nil {
+	if err := x.DecodeBytes(body[:jsonLength], func(o *decode.Object) { request.read(o, model) }); err != nil {
 		return nil, err
 	}
 	if len(request.inputs) != 1 {
@@ -147,11 +148,11 @@ func readInfer(x *web.Exchange) (*inferRequest, error) {
 }
 
 type inferResponse struct {
-	ModelName    string            `json:"model_name"`
-	ModelVersion string            `json:"model_version"`
-	ID           string            `json:"id"`
-	Parameters   map[string]string `json:"parameters,omitempty"`
-	Outputs      [1]inferOutput    `json:"outputs"`
+	ModelName    string         `json:"model_name"`
+	ModelVersion string         `json:"model_version"`
+	ID           string         `json:"id"`
+	Parameters   map[string]any `json:"parameters"`
+	Outputs      [1]inferOutput `json:"outputs"`
 }
 
 type inferOutput struct {
@@ -163,7 +164,7 @@ type inferOutput struct {
 }
 
 func infer(x *web.Exchange, model gate.Model) error {
-	request, err := readInfer(x)
+	request, err := readInfer(x, model.Name)
 	if err != nil {
 		return err
 	}
@@ -178,14 +179,17 @@ func infer(x *web.Exchange, model gate.Model) error {
 	if request.id == "" {
 		request.id = x.Call.ID
 	}
-	response := inferResponse{ModelName: model.Name, ModelVersion: onlyVersion, ID: request.id, Parameters: best.parameters()}
+	response := inferResponse{ModelName: model.Name, ModelVersion: onlyVersion, ID: request.id}
+	if response.Parameters, err = best.parameters(); err != nil {
+		return err
+	}
 	output := &response.Outputs[0]
 	*output = inferOutput{Name: outputName, Datatype: bytesType, Shape: append([]int64{}, request.inputs[0].shape...)}
 	if !request.rawOutput {
-		output.Data = best.texts
+		output.Data = best.Texts
 		return x.JSON(response)
 	}
-	raw := joinRaw(best.texts)
+	raw := joinRaw(best.Texts)
 	output.Parameters = map[string]int{"binary_data_size": len(raw)}
 	header, err := web.Marshal(response)
 	if err != nil {

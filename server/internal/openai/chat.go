@@ -1,6 +1,9 @@
 package openai
 
 import (
+	"encoding/json"
+	"slices"
+	"strconv"
 	"strings"
 
 	"bora/internal/predict"
@@ -38,7 +41,7 @@ func (p protocol) chat(x *web.Exchange) error {
 	if err != nil {
 		return err
 	}
-	model, err := p.gate.Find(x.Context(), "model", r.model)
+	model, err := p.find(x.Context(), r.target)
 	if err != nil {
 		return err
 	}
@@ -79,9 +82,7 @@ func readChat(body *decode.Object, messages decode.Value, forReply bool) *prompt
 	chat := &prompt.Chat{
 		ContinueFinalMessage: flag(body, "continue_final_message", false),
 		AddSpecialTokens:     flag(body, "add_special_tokens", false),
-	}
-	if variables := body.Take("chat_template_kwargs"); !variables.IsZero() {
-		chat.Variables = variables.RawObject()
+		Variables:            readVariables(body),
 	}
 	opening := body.Take("add_generation_prompt")
 	chat.AddGenerationPrompt = decode.Or(opening.Bool(), forReply && !chat.ContinueFinalMessage)
@@ -97,14 +98,32 @@ func readChat(body *decode.Object, messages decode.Value, forReply bool) *prompt
 	return chat
 }
 
-func readMessage(o *decode.Object) prompt.Message {
-	// A client may send back a reply's message as it got it from OpenAI.
-	o.Ignore("refusal", "annotations")
-	for _, name := range []string{"tool_calls", "function_call", "audio"} {
-		if value := o.Take(name); !value.IsZero() {
-			value.Fail("is not supported by this server")
-		}
+var reasoningEfforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+
+// readVariables takes chat_template_kwargs. As in vLLM, reasoning_effort joins them, and sets
+// enable_thinking unless they do.
+func readVariables(body *decode.Object) (variables json.RawMessage) {
+	if given := body.Take("chat_template_kwargs"); !given.IsZero() {
+		variables = given.RawObject()
 	}
+	value := body.Take("reasoning_effort")
+	if value.IsZero() && !value.Equals("0") {
+		return variables
+	}
+	effort := decode.Or(value.Text(), "")
+	if !slices.Contains(reasoningEfforts, effort) {
+		value.Fail("must be one of %s", strings.Join(reasoningEfforts, ", "))
+		return nil
+	}
+	merged := map[string]json.RawMessage{"enable_thinking": strconv.AppendBool(nil, effort != "none")}
+	// Neither call has anything but a valid object, or nothing, to fail on.
+	_ = json.Unmarshal(variables, &merged)
+	merged["reasoning_effort"] = strconv.AppendQuote(nil, effort)
+	variables, _ = json.Marshal(merged)
+	return variables
+}
+
+func readMessage(o *decode.Object) prompt.Message {
 	message := prompt.Message{Name: decode.Or(o.Take("name").Text(), "")}
 	// Servers differ in what they call it, and some give it a shape that is no text.
 	for _, name := range []string{"thinking", "reasoning", "reasoning_content"} {

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"cmp"
 	"time"
 
 	"bora/internal/predict"
@@ -18,13 +19,13 @@ type classification struct {
 }
 
 func (p protocol) classify(x *web.Exchange) error {
-	var name, field string
+	var named target
+	var id, field string
 	var request predict.ClassifyRequest
 	var activate bool
 	err := x.Decode(func(body *decode.Object) {
-		refuseUnsupported(body)
-		body.Ignore(inert...)
-		name = decode.Or(body.Take("model").Text(), "")
+		named, id = readTarget(body), readID(body)
+		request.Scorer = body.Take("scorer").TextUnlessZero()
 		activate = decode.Or(body.TakeEither("use_activation", "activation").Bool(), true)
 		request.MaxInputTokens = body.Take("truncate_prompt_tokens").Int()
 		request.CacheSalt = decode.CacheSalt(body)
@@ -42,7 +43,7 @@ func (p protocol) classify(x *web.Exchange) error {
 	if err != nil {
 		return err
 	}
-	model, err := p.gate.Find(x.Context(), "model", name)
+	model, err := p.find(x.Context(), named)
 	if err != nil {
 		return err
 	}
@@ -59,7 +60,9 @@ func (p protocol) classify(x *web.Exchange) error {
 		tokens += class.Tokens
 	}
 	return x.JSON(map[string]any{
-		"id": "classify-" + x.Call.ID, "object": "list", "created": time.Now().Unix(), "model": model.Name, "data": data,
+		"id": "classify-" + cmp.Or(id, x.Call.ID), "object": "list", "created": time.Now().Unix(), "model": model.Name, "data": data,
+		// With these, another server that has this one as a scorer reads the logits as this one would.
+		"labels": classes[0].Head.Labels, "problem_type": classes[0].Head.ProblemType,
 		"usage": map[string]int{"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens},
 	})
 }

@@ -28,7 +28,9 @@ func (p protocol) completions(x *web.Exchange) error {
 		r.read(body, "prompt")
 		r.spelling["logprobs"] = logprobs.Path()
 		r.inputs = readPrompts(body.Require("prompt"))
-		r.template.FallbackOutputTokens = completionTokens
+		if !r.template.FillContext {
+			r.template.FallbackOutputTokens = completionTokens
+		}
 		r.template.OmitSpecialTokens = !decode.Or(body.TakeEither("add_special_tokens", "add_bos_token").Bool(), true)
 		// A client that shares its code with the chat route sends true or false.
 		if !logprobs.IsBool() {
@@ -41,7 +43,7 @@ func (p protocol) completions(x *web.Exchange) error {
 	if err != nil {
 		return err
 	}
-	model, err := p.gate.Find(x.Context(), "model", r.model)
+	model, err := p.find(x.Context(), r.target)
 	if err != nil {
 		return err
 	}

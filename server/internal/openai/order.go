@@ -68,15 +68,31 @@ func stagesOf(p settings.Params) map[string]int {
 	return stages
 }
 
+// switchedOff names a sampler that is on here, and that llama.cpp would not run because its list lacks it.
+func (o samplerOrder) switchedOff(stages map[string]int, p settings.Params) string {
+	for _, name := range []string{"penalties", "dry", "top_n_sigma", "top_k", "top_p", "min_p", "xtc", "temperature"} {
+		_, on := stages[name]
+		on = on || name == "temperature" && decode.Or(p.Temperature, 1) != 1
+		if on && o.field == "samplers" && !slices.Contains(o.names, name) {
+			return name
+		}
+	}
+	return ""
+}
+
 // firstByProbability is the first stage whose cut depends on the temperature.
 const firstByProbability = 4
 
 // settleOrder sets temperature_last as an order asks, and refuses an order that differs
-// from ours in any other way that matters. A sampler that it leaves out stays in its place.
+// from ours in any other way that matters. A sampler that it leaves out stays in its place,
+// except under llama.cpp's field.
 func (r *request) settleOrder(defaults settings.Params) error {
 	params := r.template.Params.WithDefaults(defaults)
 	stages := stagesOf(params)
 	for _, order := range r.orders {
+		if name := order.switchedOff(stages, params); name != "" {
+			return fault.Invalid(order.field, "leaves out %s, which is on: list it, or give its setting the value that turns it off", name)
+		}
 		refusal := fault.Invalid(order.field, "this order is not supported: the server's is penalties, dry, top_n_sigma, top_k, top_p, min_p, xtc, with the temperature last or, while XTC is off, before top_p")
 		// heatedAt is the last stage that comes before the temperature, once that is met.
 		reached, heatedAt := -1, (*int)(nil)

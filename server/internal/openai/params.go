@@ -13,7 +13,13 @@ import (
 // readParams takes the generation settings, under the names of OpenAI, vLLM, llama.cpp
 // and text-generation-webui. The route has taken logprobs, which each spells its own way.
 func (r *request) readParams(body *decode.Object) {
-	ignoreNegative(body, "n_predict", "num_predict")
+	// For llama.cpp and Ollama, a negative length is no limit.
+	for _, name := range []string{"n_predict", "num_predict"} {
+		if body.Peek(name).IsNegative() {
+			body.Ignore(name)
+			r.template.FillContext = true
+		}
+	}
 	// Clients turn a feature off with an empty value of any type.
 	for _, name := range []string{"bad_words", "banned_strings", "dry_multiplier", "xtc_probability"} {
 		if value := body.Peek(name); value.IsZero() && !value.IsList() && !value.Equals("0") {

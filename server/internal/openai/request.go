@@ -8,7 +8,9 @@ import (
 
 // request is what completions and chat have in common.
 type request struct {
-	model  string
+	target
+	// id, unless empty, is what the client wants the reply to be known by.
+	id     string
 	inputs []predict.Input
 	// template is the service's request, but for its Input.
 	template predict.Request
@@ -37,9 +39,7 @@ func flag(o *decode.Object, name string, fallback bool) bool {
 
 // read takes the common fields. inputField is what the route calls its input.
 func (r *request) read(body *decode.Object, inputField string) {
-	refuseUnsupported(body)
-	body.Ignore(inert...)
-	r.model = decode.Or(body.Take("model").Text(), "")
+	r.target, r.id = readTarget(body), readID(body)
 
 	r.readParams(body)
 	body.Take("formatter").Object(func(o *decode.Object) {
@@ -48,12 +48,11 @@ func (r *request) read(body *decode.Object, inputField string) {
 	})
 	r.template.CacheSalt = decode.CacheSalt(body)
 	r.template.ShowSpecialTokens = !flag(body, "skip_special_tokens", true)
-	r.template.KeepStopText = flag(body, "include_stop_str_in_output", false)
-	r.n = decode.Or(body.Take("n").Int(), 1)
+	r.template.KeepStopText = decode.Or(body.TakeEither("include_stop_str_in_output", "no_stop_trim").Bool(), false)
+	r.n = decode.Or(body.TakeEither("n", "n_cmpl").Int(), 1)
 
 	r.stream = flag(body, "stream", false)
 	body.Take("stream_options").Object(func(o *decode.Object) {
-		o.Ignore("include_obfuscation")
 		r.includeUsage = flag(o, "include_usage", false)
 		r.continuousUsage = flag(o, "continuous_usage_stats", false)
 	})
@@ -62,6 +61,17 @@ func (r *request) read(body *decode.Object, inputField string) {
 	r.withScores = flag(body, "return_scores", false)
 	r.readEcho(body)
 	spellInput(r.spelling, inputField)
+}
+
+// readID takes vLLM's request_id, which is SGLang's rid. Every chunk of a stream repeats it.
+func readID(body *decode.Object) string {
+	const maxBytes = 256
+	value := body.TakeEither("request_id", "rid")
+	id := value.TextUnlessZero()
+	if len(id) > maxBytes {
+		value.Fail("is over the limit of %d bytes", maxBytes)
+	}
+	return id
 }
 
 // spellInput gives every kind of input the route's one name for it.

@@ -9,6 +9,7 @@ import (
 
 	"bora/internal/predict"
 	"bora/server/internal/gate"
+	"bora/server/internal/outcome"
 	"bora/server/internal/web"
 )
 
@@ -18,11 +19,17 @@ type piece struct {
 	text         string
 	tokens       []predict.Token
 	finishReason string
-	// score is set on a choice's last piece, if scores were asked for.
-	score *float64
+	// scored is set on a choice's last piece, if scores were asked for.
+	scored
 	// echo and prompt are the reply's Echo and Prompt, which open a choice.
 	echo   string
 	prompt []predict.Token
+}
+
+// scored is a candidate's weighted sum, and each scorer's own value.
+type scored struct {
+	Score  *float64           `json:"score,omitempty"`
+	Scores map[string]float64 `json:"scores,omitempty"`
 }
 
 // dialect is how completions and chat differ in their responses.
@@ -39,10 +46,10 @@ type dialect struct {
 
 // choiceBase is what every kind of choice has.
 type choiceBase struct {
-	Index        int      `json:"index"`
-	FinishReason *string  `json:"finish_reason"`
-	TokenIDs     []int32  `json:"token_ids,omitzero"`
-	Score        *float64 `json:"score,omitempty"`
+	Index        int     `json:"index"`
+	FinishReason *string `json:"finish_reason"`
+	TokenIDs     []int32 `json:"token_ids,omitzero"`
+	scored
 }
 
 type usage struct {
@@ -57,14 +64,14 @@ type usage struct {
 
 // response has the fields that stand before the choices.
 type response struct {
-	ID              string `json:"id"`
-	Object          string `json:"object"`
-	Created         int64  `json:"created"`
-	Model           string `json:"model"`
-	Usage           *usage `json:"usage,omitempty"`
-	RankedBy        string `json:"ranked_by,omitempty"`
-	RankingFallback string `json:"ranking_fallback,omitempty"`
-	DroppedMessages int    `json:"dropped_messages,omitempty"`
+	ID          string `json:"id"`
+	Object      string `json:"object"`
+	Created     int64  `json:"created"`
+	Model       string `json:"model"`
+	Fingerprint string `json:"system_fingerprint"`
+	Usage       *usage `json:"usage,omitempty"`
+	RankedBy    string `json:"ranked_by,omitempty"`
+	outcome.Caveats
 }
 
 func (r response) with(choices web.List) web.Object {
@@ -97,7 +104,10 @@ func respond(x *web.Exchange, model gate.Model, r *request, d dialect) error {
 	}
 	out := &responder{
 		request: r, dialect: d, exchange: x, model: model,
-		head:    response{ID: d.idPrefix + x.Call.ID, Object: d.object, Created: time.Now().Unix(), Model: model.Name},
+		head: response{
+			ID: d.idPrefix + cmp.Or(r.id, x.Call.ID), Object: d.object, Created: time.Now().Unix(),
+			Model: model.Name, Fingerprint: model.Info().Fingerprint,
+		},
 		choices: make([][]piece, len(r.inputs)), opened: map[int]bool{},
 	}
 	if r.stream {
@@ -124,7 +134,7 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 			out.mu.Lock()
 			defer out.mu.Unlock()
 			out.count(&counted, delta.PromptTokens, counted.CompletionTokens+len(delta.Tokens))
-			out.head.DroppedMessages = delta.DroppedMessages
+			out.head.Add(outcome.OfDelta(delta))
 			// Clients stop reading a choice at its finish_reason, so that waits for the score.
 			if out.withScores {
 				delta.FinishReason = ""
@@ -152,7 +162,7 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 			last.text, last.tokens, last.echo, last.prompt = candidate.Text, candidate.Tokens, reply.Echo, reply.Prompt
 		}
 		if out.withScores {
-			last.score = &candidate.Score
+			last.scored = scored{&candidate.Score, candidate.Scores}
 		}
 		if err := out.emit(prompt, last); err != nil {
 			return err
@@ -166,10 +176,11 @@ func (out *responder) note(counted *usage, reply *predict.Reply) {
 	out.count(counted, reply.PromptTokens, reply.GeneratedTokens())
 	out.usage.Details.CachedTokens += reply.CachedTokens
 	head := &out.head
-	if out.withScores && head.RankingFallback == "" {
+	// One prompt that fell back speaks for all.
+	if out.withScores && (head.RankedBy == "" || reply.RankingFallback != "") {
 		head.RankedBy = reply.RankedBy
 	}
-	head.RankingFallback, head.DroppedMessages = cmp.Or(head.RankingFallback, reply.RankingFallback), reply.DroppedMessages
+	head.Add(outcome.OfReply(reply))
 	out.prompt = reply.Prompt
 }
 
@@ -182,7 +193,7 @@ func (out *responder) count(counted *usage, promptTokens, completionTokens int) 
 }
 
 func (out *responder) describe(p piece) any {
-	base := choiceBase{Index: p.index, Score: p.score}
+	base := choiceBase{Index: p.index, scored: p.scored}
 	if p.finishReason != "" {
 		base.FinishReason = &p.finishReason
 	}

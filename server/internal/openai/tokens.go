@@ -43,18 +43,21 @@ func spellID(id int32) string { return fmt.Sprintf("token_id:%d", id) }
 func finite(logprob float32) float32 { return max(logprob, -9999) }
 
 func (p protocol) tokenize(x *web.Exchange) error {
-	var name, field string
+	var named target
+	var field string
 	var input predict.Input
 	var addSpecial, withTexts bool
 	err := x.Decode(func(body *decode.Object) {
-		refuseUnsupported(body)
-		name = decode.Or(body.Take("model").Text(), "")
+		// A client may count the tokens of the very body that it is about to send.
+		decode.IgnoreSettings(body)
+		body.Ignore("n", "stream", "stream_options", "max_completion_tokens", "logit_bias", "stop_token_ids", "top_logprobs", "cache_salt")
+		named = readTarget(body)
 		withTexts = flag(body, "return_token_strs", false)
 		text, messages := body.Take("prompt"), body.Take("messages")
 		switch {
 		case !messages.IsSet():
 			field, input.Text = "prompt", text.Required().Text()
-			addSpecial = flag(body, "add_special_tokens", true)
+			addSpecial = decode.Or(body.TakeEither("add_special_tokens", "add_special").Bool(), true)
 		case text.IsSet():
 			text.Fail("cannot be given together with messages")
 		default:
@@ -64,7 +67,7 @@ func (p protocol) tokenize(x *web.Exchange) error {
 	if err != nil {
 		return err
 	}
-	model, err := p.gate.Find(x.Context(), "model", name)
+	model, err := p.find(x.Context(), named)
 	if err != nil {
 		return err
 	}
@@ -83,16 +86,16 @@ func (p protocol) tokenize(x *web.Exchange) error {
 }
 
 func (p protocol) detokenize(x *web.Exchange) error {
-	var name string
+	var named target
 	var ids []int32
 	err := x.Decode(func(body *decode.Object) {
-		name = decode.Or(body.Take("model").Text(), "")
+		named = readTarget(body)
 		ids = body.Require("tokens").TokenIDs()
 	})
 	if err != nil {
 		return err
 	}
-	model, err := p.gate.Find(x.Context(), "model", name)
+	model, err := p.find(x.Context(), named)
 	if err != nil {
 		return err
 	}

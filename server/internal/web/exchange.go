@@ -69,7 +69,7 @@ func (x *Exchange) Decode(read func(*decode.Object)) error {
 }
 
 // DecodeBytes hands a JSON object to read, and returns the first fault in it.
-// Fields that read does not ask for are ignored, and logged once.
+// A field that neither read nor any other server knows passes, and is logged once.
 func (x *Exchange) DecodeBytes(data []byte, read func(*decode.Object)) error {
 	unknown, err := decode.Document(data, read)
 	x.Call.Ignored(unknown)

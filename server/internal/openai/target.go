@@ -1,0 +1,31 @@
+package openai
+
+import (
+	"context"
+
+	"bora/server/internal/decode"
+	"bora/server/internal/fault"
+	"bora/server/internal/gate"
+)
+
+// target is the model that a body names. SGLang's clients name the base, and an adapter beside it.
+type target struct{ model, adapter string }
+
+func readTarget(body *decode.Object) target {
+	return target{decode.Or(body.Take("model").Text(), ""), body.Take("lora_path").TextUnlessZero()}
+}
+
+func (p protocol) find(ctx context.Context, t target) (gate.Model, error) {
+	model, err := p.gate.Find(ctx, "model", t.model)
+	if err != nil || t.adapter == "" {
+		return model, err
+	}
+	if _, isAdapter := p.gate.FindAdapter(ctx, t.model); isAdapter && t.model != t.adapter {
+		return gate.Model{}, fault.Invalid("lora_path", "names another adapter than model does: give only one")
+	}
+	adapter, found := p.gate.FindAdapter(ctx, t.adapter)
+	if !found {
+		return gate.Model{}, fault.Invalid("lora_path", "no adapter is named %q: give a name that /v1/models lists", fault.Clip(t.adapter))
+	}
+	return adapter, nil
+}
