@@ -55,6 +55,9 @@ class Case:
     # The formatted conversation, for the protocols that take only text.
     model_input: str = ""
     reply: str = ""
+    # The reply to model_input. It is one of the same candidates, but may be another:
+    # only in a conversation does one that copies earlier messages rank last.
+    text_reply: str = ""
 
     @staticmethod
     def current() -> "Case":

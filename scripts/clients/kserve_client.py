@@ -38,7 +38,9 @@ class KServe(unittest.IsolatedAsyncioTestCase):
             self.assertTrue(await client.is_server_ready(URL))
             self.assertTrue(await client.is_model_ready(URL, MODEL))
             reply = await client.infer(URL, infer_request(), MODEL, dict(AUTHORIZATION))
-        self.assertEqual(reply.get_output_by_name("text_output").data, [CASE.reply])
+        self.assertEqual(
+            reply.get_output_by_name("text_output").data, [CASE.text_reply]
+        )
         (details,) = json.loads(reply.parameters["details"])
         self.assertIn(details["finish_reason"], ["stop", "length"])
 
@@ -50,4 +52,4 @@ class KServe(unittest.IsolatedAsyncioTestCase):
                 infer_request(), headers=[*AUTHORIZATION.items()]
             )
         output = reply.get_output_by_name("text_output").as_numpy()
-        self.assertEqual(output.tolist(), [CASE.reply.encode()])
+        self.assertEqual(output.tolist(), [CASE.text_reply.encode()])

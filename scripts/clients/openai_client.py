@@ -34,7 +34,7 @@ class OpenAI(unittest.TestCase):
         reply = self.strict.completions.create(
             model=MODEL, prompt=CASE.model_input, seed=SEED
         )
-        self.assertEqual([choice.text for choice in reply.choices], [CASE.reply])
+        self.assertEqual([choice.text for choice in reply.choices], [CASE.text_reply])
 
     def test_conversation_as_a_chat(self) -> None:
         """The chat template makes another prompt, and so another reply."""
@@ -161,4 +161,4 @@ class PlainHTTP(unittest.TestCase):
         body = {"text_input": CASE.model_input, "parameters": {"seed": SEED}}
         events = post(f"/v2/models/{MODEL}/generate_stream", body).split("\n\n")[:-1]
         texts = [json.loads(e.removeprefix("data: "))["text_output"] for e in events]
-        self.assertEqual("".join(texts), CASE.reply)
+        self.assertEqual("".join(texts), CASE.text_reply)

@@ -80,18 +80,25 @@ MODULES = ["grpcurl_client", "openai_client", "kserve_client", "triton_client"]
 def reference(case: Case) -> Case:
     """Returns the case with the reply that every protocol must give."""
 
-    def predict(seed: int) -> Any:
-        request = {"conversation": CONVERSATION, "generation_params": {"seed": seed}}
+    def predict(seed: int, **given: Any) -> Any:
+        request = given | {"generation_params": {"seed": seed}}
         return grpcurl(case.grpc, "bora.v1.Inference/Predict", request)[0]
 
-    reply = predict(SEED)
-    assert predict(SEED + 1)["text"] != reply["text"], "the seed must matter"
+    def candidates(reply: Any) -> list[Any]:
+        return sorted(reply["candidates"], key=lambda c: c.get("index", 0))
+
+    reply = predict(SEED, conversation=CONVERSATION)
+    other = predict(SEED + 1, conversation=CONVERSATION)
+    assert other["text"] != reply["text"], "the seed must matter"
     assert len(reply["candidates"]) == 8, reply
     assert reply["text"].strip(), reply
     # The conversation is longer than the window, which it must nearly fill.
     assert 0 <= case.max_input_tokens - reply["promptTokens"] < 64, reply
     print(f"{reply['promptTokens']} prompt tokens -> {reply['text']!r}", flush=True)
-    return replace(case, model_input=reply["modelInput"], reply=reply["text"])
+    raw = predict(SEED, text=reply["modelInput"])
+    assert candidates(raw) == candidates(reply), (raw, reply)
+    case = replace(case, model_input=reply["modelInput"], text_reply=raw["text"])
+    return replace(case, reply=reply["text"])
 
 
 def run_module(module: str, case: Case) -> None:
@@ -104,7 +111,7 @@ def check(bora: str, model: str, name: str, folder: Path) -> None:
     config = folder / f"{name}.json"
     config.write_text(json.dumps(CONFIGS[name]))
     flags = ["--model", model, "--name", MODEL, "--profile", PROFILES[name]]
-    flags += ["--config", str(config)]
+    flags += ["--config", str(config), "--reward-model", "logprob"]
     environment = os.environ | {"BORA_API_KEY": KEY}
     with serving(bora, *flags, key=KEY) as (http, grpc):
         predict = [bora, "predict", "--addr", grpc, "--max-tokens=4", "--prune=2:4"]

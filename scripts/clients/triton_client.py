@@ -36,7 +36,7 @@ class Triton(unittest.TestCase):
             metadata = client.get_model_metadata(MODEL, headers=dict(AUTHORIZATION))
             self.assertIn("text_input", str(metadata))
 
-            self.assertEqual(infer([CASE.model_input], seed=SEED), [CASE.reply])
+            self.assertEqual(infer([CASE.model_input], seed=SEED), [CASE.text_reply])
             texts = ["1, 2, 3,", "7, 8,"]
             counts = infer(texts, temperature=0.0, max_tokens=2)
             self.assertEqual(counts, [greedy(text) for text in texts])
