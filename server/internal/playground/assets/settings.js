@@ -146,6 +146,7 @@ export function changes() {
   for (const field of fields) {
     const value = read(field);
     if (value !== undefined && (field.name in typed || isSuggested(field))) parts[field.part][field.name] = value;
+    // A list of bans takes its switch along, since the two mean nothing apart.
     if (field.clears && field.clears in typed) parts[field.part][field.name] = value;
   }
   return parts;
