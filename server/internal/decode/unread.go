@@ -16,8 +16,8 @@ type unread struct {
 	names string
 	// reason refuses any other value. Without one, every value passes.
 	reason string
-	// zeroAsks says that the number 0 is a request too.
-	zeroAsks bool
+	// zeroThatAsks is "0" or "false" where that value is a request too.
+	zeroThatAsks string
 }
 
 const (
@@ -36,7 +36,7 @@ var unreadFields = []unread{
 	// These only tune a feature that is refused below, or a reasoning parser, without which no server acts on them.
 	{names: `parallel_tool_calls length_penalty early_stopping spaces_between_special_tokens guided_decoding_backend
 		guided_whitespace_pattern mirostat_tau mirostat_eta dynatemp_exponent adaptive_decay smoothing_curve
-		include_reasoning separate_reasoning stream_reasoning`},
+		separate_reasoning stream_reasoning`},
 
 	{reason: lacking + ", which calls no tools", names: `tools tool_choice="none"="auto" functions function_call="none"="auto"
 		tool_calls tool_call_id parse_tool_calls web_search_options`},
@@ -51,8 +51,9 @@ var unreadFields = []unread{
 	{reason: lacking + ": its operator can set a floor on a scorer", names: `moderation guardrails`},
 	{reason: lacking + ": use reasoning_effort or chat_template_kwargs in a chat", names: `reasoning thinking thinking_forced_open
 		reasoning_format="none"="auto" reasoning_control`},
-	{reason: lacking + ": use reasoning_effort, or limit the whole reply with max_tokens", zeroAsks: true,
+	{reason: lacking + ": use reasoning_effort, or limit the whole reply with max_tokens", zeroThatAsks: "0",
 		names: `thinking_token_budget=negative thinking_budget_tokens=negative reasoning_budget_tokens=negative`},
+	{reason: lacking + ", which leaves a model's thoughts in its reply: use reasoning_effort", zeroThatAsks: "false", names: `include_reasoning=true`},
 	{reason: lacking + ", which has no such sampler", names: `use_beam_search num_beams=1 penalty_alpha guidance_scale=1
 		logits_processors custom_logit_processor custom_params vllm_xargs watermarking watermark={"enabled":false}
 		tfs=1 tfs_z=1 typical_p=1 typical=1 top_a epsilon_cutoff eta_cutoff min_keep=1 skew smoothing_factor mirostat_mode mirostat
@@ -78,7 +79,7 @@ var unreadFields = []unread{
 	{reason: "is not read here: docs/api.md says which routes take it", names: `prompt messages formatter n=1 stream echo lora_path
 		max_completion_tokens logit_bias stop_token_ids custom_token_bans ban_eos_token top_logprobs prompt_logprobs n_probs
 		truncate_prompt_tokens chat_template_kwargs reasoning_effort continue_final_message scorer scorers`},
-	{reason: misplaced, zeroAsks: true, names: strings.Join(settingNames(), " ")},
+	{reason: misplaced, zeroThatAsks: "0", names: strings.Join(settingNames(), " ")},
 }
 
 // settingNames has every name under which GenerationParams takes something.
@@ -127,7 +128,7 @@ func (o *Object) settle(name string) (known bool) {
 
 func (f unreadField) asks(value Value) bool {
 	if value.IsZero() {
-		return f.zeroAsks && value.Equals("0")
+		return f.zeroThatAsks != "" && value.Equals(f.zeroThatAsks)
 	}
 	return !slices.ContainsFunc(f.neutral, func(neutral string) bool {
 		return value.Equals(neutral) || neutral == "negative" && value.IsNegative()
