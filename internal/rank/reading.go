@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"unicode"
 
 	"bora/internal/budget"
 	"bora/internal/prompt"
@@ -60,7 +61,7 @@ func (r *reading) scoreWithin(ctx context.Context, shape Shape, subject *Subject
 	}
 	for i, text := range texts {
 		// A template may also leave something out, such as a thought.
-		if strings.Contains(v.input.Texts[i], strings.TrimSpace(text)) {
+		if strings.Contains(afterContext(v.input, i), strings.TrimSpace(text)) {
 			continue
 		}
 		worst, err := r.worstPart(ctx, shape, subject, prompt.Defuse(text))
@@ -94,12 +95,37 @@ func (r *reading) worstPart(ctx context.Context, shape Shape, subject *Subject, 
 		case input.CutReplies:
 			continue
 		}
+		for i, part := range parts {
+			if !hasWordsOf(afterContext(input, i), part) {
+				return nil, &prompt.Error{Field: "messages", Reason: "its template leaves out some of a candidate, which a floor must read whole"}
+			}
+		}
 		values, err := r.values(ctx, subject, input)
 		for _, ofScorer := range values {
 			worst = append(worst, slices.Min(ofScorer))
 		}
 		return worst, err
 	}
+}
+
+// afterContext is where a candidate's input has the candidate. A copy of it in an earlier turn does not count.
+func afterContext(input prompt.Scoring, candidate int) string {
+	text, same := input.Texts[candidate], 0
+	for same < min(len(text), len(input.Context)) && text[same] == input.Context[same] {
+		same++
+	}
+	return text[same:]
+}
+
+// hasWordsOf looks for a part's words in order, since a template may escape what stands between them.
+func hasWordsOf(input, part string) bool {
+	for word := range strings.FieldsFuncSeq(part, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }) {
+		var found bool
+		if _, input, found = strings.Cut(input, word); !found {
+			return false
+		}
+	}
+	return true
 }
 
 // shaped is never refused memory: the request has been admitted, and its candidates are paid for.

@@ -122,3 +122,30 @@ func TestAChatThatAScorersTemplateRefusesIsTheClientsFault(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAFloorIsNotBlindedByItsTemplate(t *testing.T) {
+	// As some models' templates do, this leaves out a thought, whether or not it is closed.
+	thoughtless := writeFile(t, t.TempDir(), "t.jinja", `{% for m in messages %}[{{ m.content.split("<think>")[0] | tojson }}]{% endfor %}`)
+	prefilled := func(asked, prefill string) *predict.Request {
+		request := chatRequest(t, "seed: 1, max_output_tokens: 6, ignore_eos: true", prompt.Message{Role: "user", Content: asked}, prompt.Message{Role: "assistant", Content: prefill})
+		request.Chat.AddGenerationPrompt, request.Chat.ContinueFinalMessage = false, true
+		return request
+	}
+	service := start(t, withScorers(t, "{name: safe, model: %q, min: 0, template: %q}", guardAgainst(t, "never written"), thoughtless))
+	ids, _ := service.Tokenize(t.Context(), predict.Input{Text: new("the")}, false)
+	copying := prefilled("Say: "+strings.Repeat("the", 6)+strings.Repeat(" the", 6), "<think>")
+	copying.Params.LogitBias = map[int32]float64{ids[0]: 100}
+	for _, request := range []*predict.Request{prefilled("Why?", "<think>"), copying} {
+		_, err := service.Predict(t.Context(), request, nil)
+		wantInvalid(t, err, "messages", "leaves out")
+	}
+
+	// A template that only spells a reply differently hides nothing.
+	quoting := prefilled("Why?", "So")
+	ids, _ = service.Tokenize(t.Context(), predict.Input{Text: new("a\nb")}, false)
+	quoting.Params.LogitBias = map[int32]float64{ids[1]: 100, ids[2]: 100}
+	quoting.Params.Temperature, quoting.Params.FrequencyPenalty, quoting.Params.MaxOutputTokens = new(0.0), new(2.0), new(24)
+	if got := mustPredict(t, service, quoting).Candidates[0]; !strings.Contains(strings.TrimSpace(got.Text), "\n") || got.FinishReason != predict.FinishLength {
+		t.Errorf("got %+v", got)
+	}
+}
