@@ -25,6 +25,14 @@ type answer struct {
 	arrived    time.Time
 }
 
+type admittedKey struct{}
+
+// Admitted marks a request as the rest of a call that has been answered in part. A full queue does
+// not refuse it, since the work so far would be lost. A call may have one such request at a time.
+func Admitted(ctx context.Context) context.Context {
+	return context.WithValue(ctx, admittedKey{}, true)
+}
+
 func (p *predictor) Predict(ctx context.Context, request *Request, onDelta func(Delta) error) (answered *Reply, _ error) {
 	if p.Info().ClassifierOnly {
 		return nil, ErrNoGenerator
@@ -55,6 +63,7 @@ func (a *answer) prepare(ctx context.Context) (err error) {
 	if a.generation, err = a.engineRequest(request, params, a.input.IDs); err != nil {
 		return err
 	}
+	a.generation.Admitted = ctx.Value(admittedKey{}) != nil
 	if a.generation.MaxTokens, err = lengths.outputTokens(inputField(request.Input), len(a.input.IDs)); err != nil {
 		return err
 	}

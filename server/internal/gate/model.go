@@ -77,7 +77,7 @@ func (m Model) Classify(ctx context.Context, request *predict.ClassifyRequest) (
 
 // EachPrompt calls work, concurrently, for each index below count. The first error
 // ends the rest. When the queue is full, it goes on with fewer at once, so that a
-// request is never refused because of its own prompts.
+// request is never refused because of its own prompts, nor once one has been answered.
 func EachPrompt(ctx context.Context, count int, work func(ctx context.Context, index int) error) error {
 	if count == 1 {
 		return work(ctx, 0)
@@ -96,15 +96,22 @@ func EachPrompt(ctx context.Context, count int, work func(ctx context.Context, i
 	for index := range pending {
 		pending[index] = index
 	}
+	// lone is the context of a prompt that runs alone.
+	lone := ctx
 	for running, width := 0, promptsAtOnce; running > 0 || len(pending) > 0; running-- {
 		for ; running < width && len(pending) > 0; running++ {
-			index, alone := pending[0], width == 1
+			index, alone, ctx := pending[0], width == 1, ctx
+			if alone {
+				ctx = lone
+			}
 			pending = pending[1:]
 			workers.Go(func() {
 				results <- result{index, alone, Contain(func() error { return work(ctx, index) })}
 			})
 		}
 		switch done := <-results; {
+		case done.err == nil:
+			lone = predict.Admitted(ctx)
 		case errors.Is(done.err, predict.ErrOverloaded) && !done.alone:
 			pending, width = append(pending, done.index), max(running-1, 1)
 		case done.err != nil:
