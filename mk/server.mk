@@ -6,6 +6,7 @@ PROTO_OUT ?= .
 proto:
 	buf generate proto --template proto/buf.gen.yaml --output $(PROTO_OUT)
 
-# Overloads a real server on loopback for a few minutes. SOAK_FLAGS='--requests 2000' shortens it.
+# Overloads a real server on loopback for a few minutes. SOAK_FLAGS='--requests 2000' shortens it,
+# and SOAK_FLAGS='--bursts 20' repeats each burst of the largest requests.
 soak: bin/bora
 	$(GO) run ./server/internal/soak --bora bin/bora $(SOAK_FLAGS)

@@ -18,6 +18,7 @@ import (
 	"bora/internal/prompt"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/kserve/oippb"
+	"bora/server/internal/outcome"
 	"bora/server/internal/web"
 )
 
@@ -39,9 +40,11 @@ func (s *server) callsFor(random *rand.Rand, words []string) []call {
 		bestOf, length = 2, 800
 	}
 	params := object{"seed": seed, "best_of": bestOf, "max_tokens": length, "ignore_eos": long}
-	var cuts []*borav1.Cut
+	// A cut may not keep fewer candidates than a request wants back.
+	cuts, choices := []*borav1.Cut(nil), bestOf
 	if random.IntN(3) == 0 {
 		cuts, params["prune"] = []*borav1.Cut{{AfterTokens: 4, Keep: 2}}, []object{{"after_tokens": 4, "keep": 2}}
+		choices = min(choices, 2)
 	}
 	with := func(fields object) object {
 		maps.Copy(fields, params)
@@ -64,19 +67,22 @@ func (s *server) callsFor(random *rand.Rand, words []string) []call {
 	return []call{
 		func(ctx context.Context) (string, error) {
 			reply, err := borav1.NewInferenceClient(s.grpc).Predict(ctx, request)
-			return describe(reply), err
+			if err != nil {
+				return "", err
+			}
+			return describe(reply)
 		},
-		func(ctx context.Context) (string, error) { return s.stream(ctx, request, func() {}) },
+		func(ctx context.Context) (string, error) { return s.stream(ctx, request) },
 		func(ctx context.Context) (string, error) {
 			reply, err := oippb.NewGRPCInferenceServiceClient(s.grpc).ModelInfer(ctx, infer)
 			if err != nil {
 				return "", err
 			}
-			return string(reply.Outputs[0].Contents.BytesContents[0]), nil
+			return string(reply.Outputs[0].Contents.BytesContents[0]) + reply.Parameters["details"].GetStringParam(), nil
 		},
-		s.postJSON("/v1/completions", with(object{"prompt": text})),
-		s.postJSON("/v1/completions", with(object{"prompt": text, "n": bestOf, "stream": true})),
-		s.postJSON("/v1/chat/completions", with(object{"messages": []object{{"role": "user", "content": text}}, "n": bestOf})),
+		s.postJSON("/v1/completions", with(object{"prompt": text, "return_scores": true})),
+		s.postJSON("/v1/completions", with(object{"prompt": text, "n": choices, "stream": true})),
+		s.postJSON("/v1/chat/completions", with(object{"messages": []object{{"role": "user", "content": text}}, "n": choices, "return_scores": true})),
 		s.postJSON("/v1/models/soak:predict", object{"instances": []any{conversation}, "parameters": params}),
 		s.postJSON("/v2/models/soak/infer", object{"inputs": []object{{"name": "text_input", "datatype": "BYTES", "shape": []int{1}, "data": []string{text}}}, "parameters": params}),
 		s.postJSON("/v2/models/soak/generate_stream", object{"text_input": text, "parameters": params}),
@@ -104,8 +110,9 @@ func (s *server) malformedCalls() []call {
 		s.post("/v1/models/soak:predict", []byte(`{"instances":["hi"],"parameters":{"temperature":-1}}`)),
 		s.post("/v2/models/soak/infer", bytes.Repeat([]byte("["), 20000)),
 		s.post("/models/soak/chat", []byte(`{"bot_name":"Bo","formatter":{"bot_template":"{nobody}"}}`)),
-		s.postJSON("/v2/models/soak/generate", object{"text_input": strings.Repeat("far too long ", 2000)}),
-		func(ctx context.Context) (string, error) { return s.stream(ctx, &borav1.PredictRequest{}, func() {}) },
+		// A longer text would count as a large request, which a burst may crowd out.
+		s.postJSON("/v2/models/soak/generate", object{"text_input": strings.Repeat("far too long ", 1000)}),
+		func(ctx context.Context) (string, error) { return s.stream(ctx, &borav1.PredictRequest{}) },
 	}
 }
 
@@ -114,17 +121,17 @@ func (s *server) oversizedCall() call {
 	return s.post("/v1/completions", make([]byte, web.MaxBodyBytes+1))
 }
 
-func describe(reply *borav1.PredictResponse) string {
+func describe(reply *borav1.PredictResponse) (string, error) {
 	var all strings.Builder
 	fmt.Fprintln(&all, reply.GetRankedBy())
 	for _, candidate := range reply.GetCandidates() {
-		fmt.Fprintln(&all, candidate.Text, candidate.TokenIds, candidate.Score)
+		fmt.Fprintln(&all, candidate.Text, candidate.TokenIds, candidate.FinishReason, candidate.Score, candidate.Scores)
 	}
-	return all.String()
+	return all.String(), checkRanking(reply)
 }
 
-// stream calls onFirst at the first message, and checks that the deltas add up.
-func (s *server) stream(ctx context.Context, request *borav1.PredictRequest, onFirst func()) (string, error) {
+// stream checks that the deltas add up.
+func (s *server) stream(ctx context.Context, request *borav1.PredictRequest) (string, error) {
 	stream, err := borav1.NewInferenceClient(s.grpc).PredictStream(ctx, request)
 	if err != nil {
 		return "", err
@@ -138,9 +145,6 @@ func (s *server) stream(ctx context.Context, request *borav1.PredictRequest, onF
 		} else if err != nil {
 			return "", err
 		}
-		if len(texts) == 0 {
-			onFirst()
-		}
 		texts[message.GetDelta().GetIndex()] += message.GetDelta().GetText()
 		reply = message.GetReply()
 	}
@@ -149,15 +153,15 @@ func (s *server) stream(ctx context.Context, request *borav1.PredictRequest, onF
 			return "", fmt.Errorf("streamed %q for the candidate %q", texts[candidate.Index], candidate.Text)
 		}
 	}
-	return describe(reply), nil
+	return describe(reply)
 }
 
 // longStream takes long enough for a signal to arrive in its middle.
-func (s *server) longStream(ctx context.Context, onFirst func()) (string, error) {
+func (s *server) longStream(ctx context.Context) (string, error) {
 	return s.stream(ctx, &borav1.PredictRequest{
 		Input:            &borav1.PredictRequest_Text{Text: "Once upon a time"},
 		GenerationParams: &borav1.GenerationParams{Seed: new(int64(1)), MaxOutputTokens: new(int32(1800)), IgnoreEos: new(true)},
-	}, onFirst)
+	})
 }
 
 func (s *server) postJSON(path string, body object) call {
@@ -183,7 +187,9 @@ func (s *server) post(path string, body []byte) call {
 		}
 		request.Header.Set("Authorization", "Bearer "+apiKey)
 		response, err := s.http.Do(request)
-		if err != nil {
+		if errors.Is(err, context.Canceled) {
+			return "", err
+		} else if err != nil {
 			return "", status.Error(codes.Unavailable, err.Error())
 		}
 		defer response.Body.Close()
@@ -202,9 +208,9 @@ func (s *server) post(path string, body []byte) call {
 	}
 }
 
-// textsOf gathers the texts of any protocol's JSON response or stream of events.
+// textsOf gathers the texts and scores of any protocol's JSON response or stream of events.
 func textsOf(body []byte) (string, error) {
-	texts := map[int]string{}
+	texts, ranking := map[int]string{}, ""
 	for event := range bytes.SplitSeq(bytes.TrimSuffix(body, []byte("data: [DONE]\n\n")), []byte("\n\n")) {
 		if len(event) == 0 {
 			continue
@@ -212,10 +218,16 @@ func textsOf(body []byte) (string, error) {
 		var reply struct {
 			Error   any
 			Choices []struct {
-				Index   int
-				Text    string
-				Message struct{ Content string }
+				Index        int
+				Text         string
+				Message      struct{ Content string }
+				Score        float64
+				Scores       map[string]float64
+				FinishReason string `json:"finish_reason"`
 			}
+			outcome.Outcome
+			Details     []outcome.Outcome
+			Parameters  struct{ Details string }
 			Tokens      []int32
 			Data        []struct{ Logits []float64 }
 			Predictions []string
@@ -228,14 +240,31 @@ func textsOf(body []byte) (string, error) {
 		}
 		for _, choice := range reply.Choices {
 			texts[choice.Index] += choice.Text + choice.Message.Content
+			if choice.FinishReason == "" {
+				continue
+			}
+			if err := checkFloor(choice.Scores, choice.FinishReason, texts[choice.Index] != ""); err != nil {
+				return "", err
+			}
+			texts[choice.Index] += fmt.Sprint(" ", choice.FinishReason, choice.Score, choice.Scores)
 		}
 		for _, output := range reply.Outputs {
 			texts[0] += strings.Join(output.Data, "")
 		}
 		texts[0] += strings.Join(reply.Predictions, "") + reply.TextOutput + reply.ModelOutput
+		for _, about := range append(reply.Details, reply.Outcome) {
+			if err := checkOutcome(about, texts[0]); err != nil {
+				return "", err
+			}
+			// How a stream is cut into events varies.
+			if about.RankedBy != "" {
+				ranking += fmt.Sprint(about)
+			}
+		}
+		ranking += reply.Parameters.Details
 		if reply.Tokens != nil || reply.Data != nil {
 			texts[0] = fmt.Sprint(reply.Tokens, reply.Data)
 		}
 	}
-	return fmt.Sprint(texts), nil
+	return fmt.Sprint(texts, ranking), nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ type burst struct {
 	count int
 	call  call
 }
+
+const backlogBurst = "128 inputs of 2,000 tokens to /classify"
 
 func (s *server) bursts(prose string) []burst {
 	// A body's other fields fit in the rest.
@@ -64,12 +67,14 @@ func (s *server) bursts(prose string) []burst {
 			"prompt": prose, "truncate_prompt_tokens": predict.MaxReplyEntries / settings.MaxBestOf / top, "n": settings.MaxBestOf,
 			"prompt_logprobs": settings.MaxLogprobs, "max_tokens": 1, "seed": 1,
 		})},
-		{"128 candidates, pruned and ranked", 8, func(ctx context.Context) (string, error) { return s.stream(ctx, wide, func() {}) }},
+		{backlogBurst, 1, s.backlog()},
+		{"128 candidates, pruned and ranked", 8, func(ctx context.Context) (string, error) { return s.stream(ctx, wide) }},
 	}
 }
 
-// sendBursts sends each burst beside the usual mix, after its request has been served alone.
-func (l *load) sendBursts(ctx context.Context, rate float64) error {
+// sendBursts serves each burst's request alone. Then it sends the burst beside a light mix, where
+// the most of it gets in and takes memory, and then so many times under overload.
+func (l *load) sendBursts(ctx context.Context, rounds int, capacity float64) error {
 	fmt.Println("\nalone, s  sent  served  peak MiB  request")
 	for _, b := range l.server.bursts(l.prose) {
 		began := time.Now()
@@ -78,12 +83,12 @@ func (l *load) sendBursts(ctx context.Context, rate float64) error {
 			return fmt.Errorf("%s, alone: %w", b.name, err)
 		}
 		alone, before := time.Since(began), l.count(servedLarge)
-		var large sync.WaitGroup
-		for range b.count {
-			large.Go(func() { l.judge(ctx, trial{call: b.call, want: servedLarge, solo: solo, patience: time.Hour}) })
+		answered := l.startBurst(ctx, b, solo)
+		err = l.send(ctx, int(capacity/2)+1, capacity/2, nil)
+		<-answered
+		for round := 0; round < rounds && err == nil; round++ {
+			err = l.sendBurst(ctx, b, solo, capacity)
 		}
-		err = l.send(ctx, int(rate)+1, rate, nil)
-		large.Wait()
 		if err != nil {
 			return err
 		}
@@ -91,7 +96,57 @@ func (l *load) sendBursts(ctx context.Context, rate float64) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("%8.2f  %4d  %6d  %8.0f  %s\n", alone.Seconds(), b.count, l.count(servedLarge)-before, peak, b.name)
+		fmt.Printf("%8.2f  %4d  %6d  %8.0f  %s\n", alone.Seconds(), (1+rounds)*b.count, l.count(servedLarge)-before, peak, b.name)
 	}
 	return nil
+}
+
+// sendBurst lets the burst reach the server, and then keeps up the overload until the burst has been answered.
+func (l *load) sendBurst(ctx context.Context, b burst, solo string, capacity float64) error {
+	const leastBeside, mostBeside = overload * maxQueue, 2000
+	answered := l.startBurst(ctx, b, solo)
+	defer func() { <-answered }()
+	// A backlog that has gone before the metrics were read shows nothing, and is sent again.
+	for tries := 1; b.name == backlogBurst; tries++ {
+		if seen, err := l.server.awaitMetric(ctx, "vllm:num_requests_waiting", maxQueue, answered); err != nil {
+			return err
+		} else if seen {
+			break
+		} else if tries == 20 {
+			return errors.New("vllm:num_requests_waiting never showed a classifier's backlog")
+		}
+		answered = l.startBurst(ctx, b, solo)
+	}
+	if err := l.send(ctx, maxQueue/2, capacity/2, nil); err != nil {
+		return err
+	}
+	enough := errors.New("the burst is over")
+	err := l.send(ctx, mostBeside, overload*capacity, func(sent int) error {
+		select {
+		case <-answered:
+			if sent >= leastBeside {
+				return enough
+			}
+		default:
+		}
+		return nil
+	})
+	if errors.Is(err, enough) {
+		return nil
+	}
+	return err
+}
+
+// startBurst returns a channel that is closed once all of the burst has been answered.
+func (l *load) startBurst(ctx context.Context, b burst, solo string) <-chan struct{} {
+	var large sync.WaitGroup
+	for range b.count {
+		large.Go(func() { l.judge(ctx, trial{call: b.call, want: servedLarge, solo: solo, patience: time.Hour}) })
+	}
+	answered := make(chan struct{})
+	go func() {
+		large.Wait()
+		close(answered)
+	}()
+	return answered
 }

@@ -21,12 +21,12 @@ import (
 )
 
 const (
-	// distinctRequests are each sent over every protocol.
-	distinctRequests = 40
+	// For so many requests under overload, one more distinct request is sent over every protocol.
+	requestsPerDistinct, leastDistinct = 500, 12
 	// maxOutstanding bounds the load, should the server stop answering.
 	maxOutstanding = 512
-	// capacityRequests are sent to measure capacity.
-	capacityRequests = 1000
+	// capacityShare of the requests under overload are sent beforehand, to measure capacity.
+	capacityShare, leastForCapacity = 0.05, 200
 
 	// The shares of the mix; the rest are good requests that wait for their reply.
 	malformedShare, oversizedShare, adapterShare, hangUpShare = 0.1, 0.002, 0.1, 0.1
@@ -73,7 +73,7 @@ type load struct {
 	failures []error
 }
 
-func newLoad(ctx context.Context, s *server) (*load, error) {
+func newLoad(ctx context.Context, s *server, requests int) (*load, error) {
 	prose, err := os.ReadFile(testmodel.Prose())
 	if err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func newLoad(ctx context.Context, s *server) (*load, error) {
 	}
 	words := strings.Fields(l.prose)
 	var calls []call
-	for range distinctRequests {
+	for range max(requests/requestsPerDistinct, leastDistinct) {
 		calls = append(calls, s.callsFor(l.random, words)...)
 	}
 	if l.good, err = runAlone(ctx, calls, served); err != nil {
@@ -154,9 +154,9 @@ func (l *load) judge(ctx context.Context, t trial) {
 		outcome = queueFull
 	case code == codes.NotFound && t.want == servedAdapter:
 		outcome = unloaded
-	case gaveUp:
+	case gaveUp && (code == codes.Canceled || errors.Is(err, context.Canceled)):
 		outcome = hungUp
-	case code == codes.Unavailable && l.terminated.Load():
+	case code == codes.Unavailable && l.terminated.Load() && !strings.Contains(err.Error(), "scorer"):
 		outcome = unavailable
 	}
 	l.mu.Lock()
@@ -175,15 +175,15 @@ func (l *load) count(outcome string) int {
 
 // measureCapacity returns the requests of the mix that the server answers in a
 // second, from as many waiting clients as its queue holds.
-func (l *load) measureCapacity(ctx context.Context) (float64, error) {
+func (l *load) measureCapacity(ctx context.Context, count int) (float64, error) {
 	began, slots := time.Now(), make(chan struct{}, maxQueue)
 	var requests sync.WaitGroup
-	for range capacityRequests {
+	for range count {
 		l.start(ctx, &requests, slots)
 	}
 	requests.Wait()
 	clear(l.outcomes)
-	return capacityRequests / time.Since(began).Seconds(), errors.Join(l.failures...)
+	return float64(count) / time.Since(began).Seconds(), errors.Join(l.failures...)
 }
 
 // start sends the next request as soon as there is a free slot.

@@ -1,8 +1,8 @@
-// Command soak overloads a real `bora serve` on the test checkpoint, on loopback,
-// with every protocol, hang-ups, malformed bodies, the largest legal ones, adapters
-// that come and go, and a SIGTERM at the end. It fails unless each request gets its
-// solo run's reply or a documented refusal, memory stays under its cap, nothing leaks,
-// and the server exits with status 0.
+// Command soak overloads a real `bora serve` on the test checkpoint, with a blend of
+// scorers and a floor, on loopback. It sends every protocol, hang-ups, malformed bodies,
+// the largest legal ones, adapters that come and go, and a SIGTERM at the end. It fails
+// unless each request gets its solo run's reply and scores or a documented refusal, memory
+// stays under its cap, nothing leaks, and the server exits with status 0.
 package main
 
 import (
@@ -22,12 +22,13 @@ import (
 func main() {
 	bora := flag.String("bora", "bin/bora", "the `executable` to serve with")
 	requests := flag.Int("requests", 20000, "how many requests to send under overload")
+	rounds := flag.Int("bursts", 1, "how many times to send each burst of the largest requests under overload")
 	limit := flag.Duration("timeout", 20*time.Minute, "give up after this long")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithTimeout(ctx, *limit)
-	err := soak(ctx, *bora, *requests)
+	err := soak(ctx, *bora, *requests, *rounds)
 	cancel()
 	stop()
 	if err != nil {
@@ -42,25 +43,24 @@ const (
 	overload = 4
 	// memorySamples are taken at even intervals of the overload.
 	memorySamples = 10
+	// settledRequests are needed to tell a leak from the heap's first growth.
+	settledRequests = 10000
 	// lastRequests are sent while the server drains and exits.
 	lastRequests = 300
 )
 
-func soak(ctx context.Context, bora string, requests int) (err error) {
-	if requests < 4*lastRequests {
-		return fmt.Errorf("--requests must be at least %d", 4*lastRequests)
+func soak(ctx context.Context, bora string, requests, rounds int) (err error) {
+	if requests < 4*lastRequests || rounds < 1 {
+		return fmt.Errorf("--requests must be at least %d, and --bursts at least 1", 4*lastRequests)
 	}
-	adapterRoot, err := os.MkdirTemp("", "bora-soak-*")
+	folder, err := os.MkdirTemp("", "bora-soak-*")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(adapterRoot)
-	if err := writeAdapters(adapterRoot); err != nil {
-		return err
-	}
+	defer os.RemoveAll(folder)
 	ctx, kill := context.WithCancelCause(ctx)
 	defer kill(nil)
-	server, err := startServer(ctx, bora, adapterRoot)
+	server, err := startServer(ctx, bora, folder)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func soak(ctx context.Context, bora string, requests int) (err error) {
 	if err := server.capMemory(ctx, kill); err != nil {
 		return err
 	}
-	load, err := newLoad(ctx, server)
+	load, err := newLoad(ctx, server, requests)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func soak(ctx context.Context, bora string, requests int) (err error) {
 	if err != nil {
 		return err
 	}
-	capacity, err := load.measureCapacity(ctx)
+	capacity, err := load.measureCapacity(ctx, max(int(capacityShare*float64(requests)), leastForCapacity))
 	if err != nil {
 		return err
 	}
@@ -103,9 +103,12 @@ func soak(ctx context.Context, bora string, requests int) (err error) {
 		return err
 	}
 	fmt.Printf("\nsent %.0f requests/s\n", float64(steady)/time.Since(began).Seconds())
-	err = load.sendBursts(ctx, capacity/2)
+	err = load.sendBursts(ctx, rounds, capacity)
 	close(stopSwapping)
-	err = errors.Join(err, <-swapped, checkFlat(resident), checkIdle(ctx, server, before["go_goroutines"]), terminateUnderLoad(ctx, load, overload*capacity))
+	if requests >= settledRequests {
+		err = errors.Join(err, checkFlat(resident))
+	}
+	err = errors.Join(err, <-swapped, checkIdle(ctx, server, before["go_goroutines"]), terminateUnderLoad(ctx, load, overload*capacity))
 	return errors.Join(err, load.report())
 }
 
@@ -138,26 +141,33 @@ func checkIdle(ctx context.Context, server *server, goroutinesBefore float64) er
 		if pages+held+bytes > 0 || m["go_goroutines"] > goroutinesBefore+spareGoroutines {
 			return nil, errors.New("at rest the server still has " + state)
 		}
-		fmt.Printf("at rest: %s; %.0f preemptions and %.0f pruned candidates so far\n", state, m["bora_preemptions_total"], m["bora_pruned_candidates_total"])
-		if m["bora_ranking_fallbacks_total"] > 0 || m["bora_pruned_candidates_total"] == 0 {
-			return nil, backoff.Permanent(errors.New("the classifier failed to rank a reply, or nothing was pruned"))
-		}
-		return m, nil
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(10*time.Second))
+		fmt.Printf("at rest: %s; %.0f preemptions so far\n", state, m["bora_preemptions_total"])
+		return m, backoff.Permanent(checkRankingMetrics(m))
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxTries(1000))
 	return err
 }
 
 // terminateUnderLoad sends SIGTERM in the middle of a long stream, then more requests.
 func terminateUnderLoad(ctx context.Context, load *load, rate float64) error {
-	want, err := load.server.longStream(ctx, func() {})
-	if err != nil {
-		return err
-	}
+	want, err := load.server.longStream(ctx)
+	var got string
 	var sent error
-	got, err := load.server.longStream(ctx, func() {
-		load.terminated.Store(true)
-		sent = errors.Join(load.server.process.Process.Signal(syscall.SIGTERM), load.send(ctx, lastRequests, rate, nil))
-	})
+	// Under a floor a stream is silent until its end, so only the metrics show that it is under way.
+	for running := false; !running && err == nil && sent == nil; {
+		ended := make(chan struct{})
+		go func() {
+			got, err = load.server.longStream(ctx)
+			close(ended)
+		}()
+		if running, sent = load.server.awaitMetric(ctx, "vllm:num_requests_running", 1, ended); running {
+			load.terminated.Store(true)
+			sent = errors.Join(load.server.process.Process.Signal(syscall.SIGTERM), load.send(ctx, lastRequests, rate, nil))
+		}
+		<-ended
+	}
+	if !load.terminated.Load() {
+		return errors.Join(err, sent)
+	}
 	if err == nil && got != want {
 		err = errors.New("the stream that ran at SIGTERM differs from its solo run")
 	}

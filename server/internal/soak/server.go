@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -35,7 +36,12 @@ type server struct {
 	grpc    *grpc.ClientConn
 }
 
-func startServer(ctx context.Context, bora, adapterRoot string) (_ *server, err error) {
+// startServer keeps the server's files in folder, which is also the root of its adapters.
+func startServer(ctx context.Context, bora, folder string) (_ *server, err error) {
+	config, err := writeConfig(folder)
+	if err := errors.Join(err, writeAdapters(folder)); err != nil {
+		return nil, err
+	}
 	s := &server{http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: maxOutstanding}}}
 	if s.log, err = os.CreateTemp("", "bora-soak-*.log"); err != nil {
 		return nil, err
@@ -47,10 +53,10 @@ func startServer(ctx context.Context, bora, adapterRoot string) (_ *server, err 
 	}()
 	s.process = exec.CommandContext(ctx, bora, spawn.Arguments([]string{
 		"--model", testmodel.Dir(), "--name", modelName, "--device", "cpu", "--threads", "1",
-		"--max-queue", strconv.Itoa(maxQueue), "--kv-tokens", strconv.Itoa(kvTokens), "--grace", "60s",
-		// A late score would change the winner.
-		"--reward-model", testmodel.Fixture("mistral-classifier"), "--reward-timeout", "10m",
-		"--adapter-root", adapterRoot, "--max-loras", strconv.Itoa(adapterSlots), "--max-cpu-loras", strconv.Itoa(adapters),
+		"--max-queue", strconv.Itoa(maxQueue), "--kv-tokens", strconv.Itoa(kvTokens), "--grace", "10m",
+		// Time in the server's own queue must not count against this.
+		"--config", config, "--reward-timeout", "1ms",
+		"--adapter-root", folder, "--max-loras", strconv.Itoa(adapterSlots), "--max-cpu-loras", strconv.Itoa(adapters),
 	})...)
 	s.process.Env, s.process.Stderr = append(os.Environ(), client.APIKeyVariable+"="+apiKey), s.log
 	output, err := s.process.StdoutPipe()
@@ -84,6 +90,20 @@ func (s *server) cleanUp(keepLog bool) {
 		fmt.Fprintln(os.Stderr, "the server's log is in", s.log.Name())
 	} else {
 		os.Remove(s.log.Name())
+	}
+}
+
+// awaitMetric returns once a sample is at least so large, or with false once done is closed.
+func (s *server) awaitMetric(ctx context.Context, name string, least float64, done <-chan struct{}) (bool, error) {
+	for {
+		if m, err := s.metrics(ctx); err != nil || m[name] >= least {
+			return err == nil, err
+		}
+		select {
+		case <-done:
+			return false, nil
+		case <-time.After(10 * time.Millisecond):
+		}
 	}
 }
 
