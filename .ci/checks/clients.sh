@@ -2,6 +2,7 @@
 # Real clients get the same seeded reply from `bora serve` over every protocol.
 set -euo pipefail
 source .ci/hub.sh
+source .ci/grpcurl.sh
 
 requirements=scripts/clients/requirements.txt
 clients=$BORA_TOOLS/clients
@@ -10,10 +11,6 @@ if ! cmp -s "$requirements" "$clients/requirements.txt"; then
   "$clients/bin/python" -m pip install --quiet --no-compile --requirement "$requirements"
   cp "$requirements" "$clients"
 fi
-grpcurl=$BORA_TOOLS/grpcurl
-if [ ! -x "$grpcurl/bin/grpcurl" ]; then
-  micromamba create --quiet --yes --prefix "$grpcurl" --channel conda-forge grpcurl
-fi
 
 make --no-print-directory bin/bora
-PATH=$grpcurl/bin:$PATH "$clients/bin/python" scripts/clients/run.py "$PWD/bin/bora" "$BORA_TEST_CHAT_MODEL"
+"$clients/bin/python" scripts/clients/run.py "$PWD/bin/bora" "$BORA_TEST_CHAT_MODEL"
