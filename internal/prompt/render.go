@@ -16,7 +16,7 @@ import (
 // long, nests too deeply or makes too much text.
 var ErrTemplateLimit = jinja.ErrLimit
 
-// renderTimeout is for all the renderings of one request together.
+// renderTimeout is for all the renderings of one request together, without the time between them.
 const renderTimeout = 5 * time.Second
 
 const (
@@ -30,13 +30,15 @@ type renderer struct {
 	shapes   shapes
 	chat     *Chat
 	options  jinja.Options
+	// spent is the time that its renderings have taken.
+	spent time.Duration
 	// hasVariables says that the request brought some.
 	hasVariables bool
 }
 
 func (c *ChatTemplate) newRenderer(ctx context.Context, chat *Chat) (*renderer, error) {
 	r := &renderer{template: c.template, shapes: c.shapes, chat: chat}
-	r.options = jinja.Options{Variables: maps.Clone(c.variables), Now: chat.Time, Deadline: time.Now().Add(renderTimeout), Done: ctx.Done()}
+	r.options = jinja.Options{Variables: maps.Clone(c.variables), Now: chat.Time, Done: ctx.Done()}
 	if chat.Time.IsZero() {
 		r.options.Now = time.Now()
 	}
@@ -112,7 +114,10 @@ func (r *renderer) run(messages []Message, addGenerationPrompt bool, ifEmpty str
 		list[i] = r.message(m, ifEmpty)
 	}
 	r.options.Variables["messages"], r.options.Variables["add_generation_prompt"] = list, addGenerationPrompt
+	began := time.Now()
+	r.options.Deadline = began.Add(renderTimeout - r.spent)
 	output, err := r.template.Render(r.options)
+	r.spent += time.Since(began)
 	var result text
 	for stretch, trusted := range output.Runs() {
 		if trusted {
