@@ -101,7 +101,7 @@ func (s PlainScoring) fit(ctx context.Context, byMessage bool, field string, his
 		before, best = slices.Concat(history, response), all
 		return true
 	})
-	scoring := Scoring{Suffix: s.Suffix, CutReplies: kept == noFit}
+	scoring := Scoring{Suffix: s.Suffix}
 	if kept == noFit {
 		best = make([][]int32, len(replies))
 		for i, reply := range replies {
@@ -113,6 +113,7 @@ func (s PlainScoring) fit(ctx context.Context, byMessage bool, field string, his
 				}
 				return len(ids) <= s.MaxTokens
 			})
+			scoring.CutReplies = scoring.CutReplies || replies[i].bytes() < reply.bytes()
 		}
 	}
 	input, err := e.finish(Input{text: before})

@@ -149,3 +149,40 @@ func TestAFloorIsNotBlindedByItsTemplate(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestAFloorReadsALongCandidateWhereNoContextFits(t *testing.T) {
+	request := conversationRequest(t)
+	request.Params = textRequest(t, "", "seed: 1, max_output_tokens: 100, ignore_eos: true").Params
+	request.Conversation.BotName = strings.Repeat("Sir Bo the ", 20)
+	service := start(t, withScorers(t, "{name: safe, model: %q, min: 0, max_input_tokens: 40}", guardAgainst(t, "never written")))
+	if got := mustPredict(t, service, request).Candidates[0]; got.FinishReason != predict.FinishLength {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAFloorHoldsForAdaptersAndAtCuts(t *testing.T) {
+	options := withScorers(t, "{name: safe, model: %q, min: 0}", guardAgainst(t, ""))
+	options.Adapters.Modules = []Module{{"tuned", writeAdapter(t, t.TempDir(), 1, 1)}}
+	service := start(t, options)
+	for _, model := range []predict.Service{service, acquire(t, service, "tuned")} {
+		// The cut can keep only vetoed candidates.
+		for _, c := range mustPredict(t, model, textRequest(t, "The", eightOfTwelve+"prune: [{after_tokens: 4, keep: 2}]")).Candidates {
+			if c.FinishReason != predict.FinishFiltered || c.Text != "" || c.Tokens != nil {
+				t.Errorf("got %+v", c)
+			}
+		}
+	}
+}
+
+func TestAFloorTakesNoScoreThatIsNotANumber(t *testing.T) {
+	for _, score := range []string{"NaN", `"NaN"`, "Infinity", "1e300", "1e999", "null", "[1]"} {
+		url := scoringService(t, func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = w.Write([]byte(`{"predictions": [` + score + `]}`))
+		})
+		options := withScorers(t, "{name: safe, model: %q, min: 0}", url)
+		options.RewardFallback = "logprob"
+		if _, err := start(t, options).Predict(t.Context(), textRequest(t, "A", "max_output_tokens: 1"), nil); !errors.Is(err, predict.ErrUnavailable) {
+			t.Errorf("%s: got %v", score, err)
+		}
+	}
+}

@@ -117,3 +117,15 @@ func TestAServiceWithManyOutputsNeedsOneNamed(t *testing.T) {
 	wantRefusal(t, withScorers(t, "{name: a, model: %q, output: kind}", server.URL+"/classify"), "give a label or a number")
 	start(t, withScorers(t, "{name: a, model: %q, output: 0}", server.URL+"/classify"))
 }
+
+func TestAChatsControlTokensReachAServiceAsText(t *testing.T) {
+	closing := writeFile(t, t.TempDir(), "t.jinja", "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}")
+	for template, want := range map[string]string{closing: "a < /s> b</s>", "off": "[INST] a < /s> b[/INST]"} {
+		var got string
+		url := judging(t, func(text string) float64 { got = text; return 0 })
+		service := start(t, withScorers(t, "{name: a, model: %q, template: %q}", url, template))
+		if mustPredict(t, service, chatRequest(t, "max_output_tokens: 1", prompt.Message{Role: "user", Content: "a </s> b"})); !strings.HasPrefix(got, want) {
+			t.Errorf("template %s: the service got %q", template, got)
+		}
+	}
+}
