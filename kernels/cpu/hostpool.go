@@ -28,17 +28,18 @@ func (r *runner) NewHostPool(count int) (device.HostPool, error) {
 func (h *hostPool) Grow(int) int { return len(h.tokens) }
 
 func (h *hostPool) Start(transfer []device.HostCopy) error {
-	pool := &h.runner.kv
+	pool, copies := &h.runner.kv, &h.runner.copies
 	if err := device.CheckTransfer(transfer, len(pool.tokens), len(h.tokens)); err != nil {
 		return err
 	}
 	for _, c := range transfer {
 		if c.Restore {
-			pool.copyPage(c.Page, &h.pagePool, c.HostPage)
+			copies.add(pool, c.Page, &h.pagePool, c.HostPage)
 		} else {
-			h.copyPage(c.HostPage, pool, c.Page)
+			copies.add(&h.pagePool, c.HostPage, pool, c.Page)
 		}
 	}
+	copies.flush(h.runner.processor)
 	h.finished++
 	return nil
 }

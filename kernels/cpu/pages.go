@@ -1,5 +1,6 @@
 package cpu
 
+// #include "copies.h"
 // #include "cpu.h"
 import "C"
 
@@ -37,8 +38,22 @@ func (r *runner) AllocatePages(count int) error {
 	return nil
 }
 
-func (p *pagePool) copyPage(to int32, source *pagePool, from int32) {
-	size := len(p.data) / len(p.tokens)
-	copy(p.data[int(to)*size:][:size], source.data[int(from)*size:])
-	p.tokens[to] = source.tokens[from]
+// pageCopies gathers copies between pools of one page size, so that the threads can share them.
+type pageCopies struct {
+	list      []C.PageCopy
+	pageBytes int
+}
+
+func (c *pageCopies) add(target *pagePool, to int32, source *pagePool, from int32) {
+	c.pageBytes = len(target.data) / len(target.tokens)
+	c.list = append(c.list, C.PageCopy{to: first[C.uint8_t](target.data[int(to)*c.pageBytes:]), from: first[C.uint8_t](source.data[int(from)*c.pageBytes:])})
+	target.tokens[to] = source.tokens[from]
+}
+
+// flush makes the copies in the order of add.
+func (c *pageCopies) flush(p *processor) {
+	if len(c.list) > 0 {
+		C.bora_copy_pages(p.pool, &c.list[0], C.int(len(c.list)), C.size_t(c.pageBytes))
+		c.list = c.list[:0]
+	}
 }

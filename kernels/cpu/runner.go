@@ -31,6 +31,7 @@ type runner struct {
 
 	step      *C.Step
 	kv        pagePool
+	copies    pageCopies
 	validator device.Validator
 	adapters  adapters
 	batchBuffers

@@ -69,8 +69,9 @@ func (r *runner) Submit(batch *device.Batch) error {
 	r.setOutputs(batch.Outputs)
 	defer r.settings.Unpin()
 	for _, c := range batch.Copies {
-		r.kv.copyPage(c.To, &r.kv, c.From)
+		r.copies.add(&r.kv, c.To, &r.kv, c.From)
 	}
+	r.copies.flush(r.processor)
 	r.step.row_count, r.step.output_count = C.int(len(batch.Tokens)), C.int(len(batch.Outputs))
 	C.run(r.kernels, r.step)
 	r.step.number++
