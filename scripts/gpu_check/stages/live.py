@@ -85,7 +85,7 @@ def text_flags(run: Run) -> list[str]:
 
 def measure_chats(run: Run, headline: Headline, tier: bool) -> None:
     load = plan_load(run, headline, tier)
-    model, flags = served_model(run, headline)
+    model, flags = served_model(run, headline, sizes_pool=True)
     room = scaled_room(run, headline, load, tier)
     with serving(
         run, model, headline.profile, *flags, *room, *text_flags(run)

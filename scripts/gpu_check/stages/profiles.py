@@ -46,11 +46,15 @@ SMALL_24B = Headline("24b", "mistral-small-24b", "s0", 1024, (6.4, 16), (13, 34)
 NEMO_12B = Headline("12b", "mistral-nemo-12b", "q4", 1280, (10, 25), (20, 50))
 
 
-def served_model(run: Run, headline: Headline) -> tuple[str, list[str]]:
+def served_model(
+    run: Run, headline: Headline, sizes_pool: bool = False
+) -> tuple[str, list[str]]:
     """Returns the headline's model or a rehearsal's stand-in, and the flags that it needs."""
     if not run.tiny:
         return f"synthetic:{headline.shape}", []
-    flags = ["--kv-tokens", "1024", "--calibrate", "off"]
+    # A stage that sizes the pool gives this flag itself, and a second would be refused.
+    pool = [] if sizes_pool else ["--kv-tokens", "1024"]
+    flags = [*pool, "--calibrate", "off"]
     return models.write_tiny_generator(run.folder / "tiny"), flags
 
 
