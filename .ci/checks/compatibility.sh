@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The exported Go API, the .proto files and the flags still have all that they had
 # in the last release, which .ci/release names. It needs that commit in the history.
+# .ci/breaks has exactly the breaks since then that are meant. CHANGELOG.md has a step for each.
 set -euo pipefail
 
 version=v0.0.0-20261211212107-2c960c75c82f
@@ -34,8 +35,7 @@ grep -q '^bora serve --model ' "$scratch/released-flags"
 apidiff -incompatible "$scratch/released-api" >"$scratch/breaks"
 comm -23 "$scratch/released-flags" "$scratch/flags" | sed 's/^/no longer true: /' >>"$scratch/breaks"
 buf breaking proto --against "$scratch/release/proto" >>"$scratch/breaks" || echo "buf breaking failed" >>"$scratch/breaks"
-if [ -s "$scratch/breaks" ]; then
-  echo "These break what was written against $release:" >&2
-  cat "$scratch/breaks" >&2
+if ! diff .ci/breaks "$scratch/breaks" >&2; then
+  echo "The lines after > break what was written against $release, and those after < no longer do." >&2
   exit 1
 fi
