@@ -43,6 +43,13 @@ func (f *fakeServer) received() []*borav1.PredictRequest {
 	return slices.Clone(f.requests)
 }
 
+// prompt locks, since a request that the profiler gave up on may still arrive.
+func (f *fakeServer) prompt(number int) []string {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.prompts[number]
+}
+
 func (f *fakeServer) Describe(context.Context, *borav1.DescribeRequest) (*borav1.DescribeResponse, error) {
 	return &borav1.DescribeResponse{
 		ModelNames: []string{"fake"}, Profile: "s0", DeviceKind: "cuda", DeviceName: "Fake GPU", VocabularySize: 1000,

@@ -90,7 +90,7 @@ func TestLiveChats(t *testing.T) {
 			}
 			var firstLengths []int
 			for i, request := range server.received()[3:] { // three measure a turn
-				prompt := server.prompts[3+i]
+				prompt := server.prompt(3 + i)
 				if len(prompt) < 1216-384-80 || len(prompt) > 1216 {
 					t.Fatalf("a prompt has %d tokens", len(prompt))
 				}
