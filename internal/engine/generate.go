@@ -35,6 +35,10 @@ type Request struct {
 	Judge Judge
 	// Censor may be nil. A candidate that it leaves no way to go on ends with Length.
 	Censor Censor
+	// NewGuide makes a candidate's Guide, or is nil if any token may come. A candidate ends with
+	// Length where bans, biases or MinTokens leave none of the tokens that its Guide allows. Only
+	// where it allows nothing but EndTokens do they give way.
+	NewGuide func() Guide
 	// Adapter is nil for the base model.
 	Adapter *Adapter
 	Client
