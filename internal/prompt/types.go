@@ -38,6 +38,8 @@ type FormatterSettings struct {
 // Chat is an OpenAI-style chat, to be rendered by the checkpoint's template.
 type Chat struct {
 	Messages []Message
+	// Tools are what the model may call.
+	Tools []Tool
 	// AddGenerationPrompt ends the input with the opening of an assistant turn.
 	AddGenerationPrompt bool
 	// ContinueFinalMessage leaves the last message open, for the model to go on.
@@ -71,4 +73,24 @@ type Message struct {
 	Parts []string
 	// Name and Reasoning reach the template, as name and reasoning_content, unless empty.
 	Name, Reasoning string
+	// ToolCalls are an assistant's, and ToolCallID says which of them a tool's message answers.
+	ToolCalls  []ToolCall
+	ToolCallID string
+}
+
+// Tool is a function that a Chat offers.
+type Tool struct {
+	Name string
+	// Parameters is the JSON Schema of its arguments, or empty.
+	Parameters json.RawMessage
+	// JSON is the whole {"type": "function", "function": {...}}, with its keys in the
+	// client's order. It is what the template gets.
+	JSON json.RawMessage
+}
+
+// ToolCall is an assistant's use of a Tool.
+type ToolCall struct {
+	ID, Name string
+	// Arguments is JSON text.
+	Arguments string
 }

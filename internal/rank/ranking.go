@@ -20,7 +20,10 @@ import (
 // Candidate is a reply, or as much of one as there is at a cut.
 type Candidate struct {
 	Index int
-	Text  string
+	// Text is its answer, without its thought and its calls.
+	Text      string
+	Reasoning string
+	ToolCalls []prompt.ToolCall
 	// Logprob is the mean of its tokens'.
 	Logprob float64
 	// Growing says that it has not ended, and Pruned that a cut dropped it.
