@@ -11,6 +11,7 @@ import (
 	"bora/internal/engine"
 	"bora/internal/prompt"
 	"bora/internal/settings"
+	"bora/internal/toolcall"
 )
 
 // Service is a loaded model, as the protocols see it.
@@ -80,6 +81,10 @@ type Request struct {
 	OmitSpecialTokens bool
 	// KeepStopText keeps a matched stopping word at the end of the text.
 	KeepStopText bool
+	// ToolChoice says which of a Chat's tools may be called.
+	ToolChoice ToolChoice
+	// HideReasoning leaves a thought's text and tokens out of the reply.
+	HideReasoning bool
 
 	// Echo asks for Reply.Echo.
 	Echo bool
@@ -88,6 +93,27 @@ type Request struct {
 	// PromptOnly generates nothing: every candidate is empty.
 	PromptOnly bool
 }
+
+// ToolChoice is OpenAI's tool_choice and parallel_tool_calls.
+type ToolChoice struct {
+	Mode ToolMode
+	// Name, with ToolsRequired, asks for exactly one call, of that tool.
+	Name string
+	// Single allows at most one call.
+	Single bool
+}
+
+// ToolMode says whether a reply calls tools.
+type ToolMode int
+
+const (
+	// ToolsAuto leaves it to the model.
+	ToolsAuto ToolMode = iota
+	// ToolsNone shows the tools to the model, but lets it call none.
+	ToolsNone
+	// ToolsRequired makes the answer one or more calls.
+	ToolsRequired
+)
 
 // Order is an arrangement of candidates.
 type Order int
@@ -106,6 +132,8 @@ const (
 	FinishStop   = "stop"
 	FinishLength = "length"
 	FinishPruned = "pruned"
+	// FinishToolCalls stands for FinishStop in a candidate that has calls.
+	FinishToolCalls = "tool_calls"
 	// FinishFiltered is for a candidate under a scorer's floor. It has no text and no tokens.
 	FinishFiltered = "content_filter"
 )
@@ -129,8 +157,11 @@ type Alternative struct {
 type Delta struct {
 	Candidate int
 	// Text is valid UTF-8, and empty while it could still become a stopping word.
-	Text   string
-	Tokens []Token
+	Text string
+	// Reasoning comes before any Text, and ToolCalls after all of it.
+	Reasoning string
+	ToolCalls []ToolCallDelta
+	Tokens    []Token
 	// FinishReason is set on a candidate's last Delta.
 	FinishReason string
 	// These are the Reply's, as far as they are known yet.
@@ -141,14 +172,23 @@ type Delta struct {
 	Prompt                        []Token
 }
 
+// ToolCallDelta is what one of a candidate's calls has gained.
+type ToolCallDelta = toolcall.Delta
+
 // Candidate is one finished reply.
 type Candidate struct {
 	// Index is the Delta.Candidate that it streamed under.
 	Index int
-	Text  string
+	// Text is the answer. In a chat, it leaves out the thought and the calls.
+	Text      string
+	Reasoning string
+	// ToolCalls are whole, unless FinishReason is FinishLength or FinishPruned.
+	ToolCalls []prompt.ToolCall
 	// Tokens includes the token that ended the reply, which Text leaves out.
-	Tokens       []Token
-	FinishReason string
+	Tokens []Token
+	// ReasoningTokens counts the thought's, with its tags, even if HideReasoning leaves them out.
+	ReasoningTokens int
+	FinishReason    string
 	// Score is, for a pruned candidate, the one that it was dropped for.
 	Score float64
 	// Scores has each scorer's value by name, or is nil if none was asked.
@@ -160,7 +200,7 @@ type Reply struct {
 	Candidates   []Candidate
 	PromptTokens int
 	CachedTokens int
-	// WithheldTokens were generated for candidates that a floor kept out of the reply.
+	// WithheldTokens were generated, but a floor or HideReasoning kept them out of the reply.
 	WithheldTokens int
 	// ModelInput is the prompt's text after truncation, without BOS.
 	ModelInput string
