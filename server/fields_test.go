@@ -17,10 +17,9 @@ import (
 var foreignFields = map[string][2]string{
 	"web_search_options": {`{"search_context_size":"low"}`, `null`}, "verbosity": {`"low"`, `"medium"`}, "store": {`true`, `false`},
 	"service_tier": {`"flex"`, `"auto"`}, "moderation": {`{"model":"a"}`, `{}`},
-	"response_format":       {`{"type":"text","schema":{"a":1}}`, `{"type":"text","json_schema":null}`},
-	"structured_outputs":    {`{"json":null,"regex":"a"}`, `{"json":null,"regex":null}`},
-	"include_reasoning":     {`false`, `true`},
-	"thinking_token_budget": {`0`, `-1`}, "repetition_detection": {`{"min_count":3}`, `null`}, "vllm_xargs": {`{"a":0}`, `{}`},
+	"response_format":      {`{"type":"text","schema":{"a":1}}`, `{"type":"text","json_schema":null}`},
+	"include_reasoning":    {`false`, `true`},
+	"repetition_detection": {`{"min_count":3}`, `null`}, "vllm_xargs": {`{"a":0}`, `{}`},
 	"regex": {`"a+"`, `""`}, "stop_regex": {`["a"]`, `[]`}, "reasoning": {`{"effort":"none"}`, `null`}, "extra_key": {`"a"`, `null`},
 	"lora": {`[{"id":0,"scale":1}]`, `[]`}, "n_keep": {`-1`, `0`}, "t_max_predict_ms": {`50`, `-1`}, "reasoning_format": {`"deepseek"`, `"auto"`},
 	"safe_prompt": {`true`, `false`}, "prompt_mode": {`"reasoning"`, `null`},

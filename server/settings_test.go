@@ -42,7 +42,7 @@ func TestEveryProtocolTakesEverySetting(t *testing.T) {
 	h := servingFake(t, Config{})
 	samples := map[settings.Kind]string{
 		settings.Number: "0.5", settings.Whole: "3", settings.Seed: "7", settings.Switch: "true",
-		settings.Texts: `["a"]`, settings.Cuts: `[{"after_tokens":2,"keep":1}]`,
+		settings.Texts: `["a"]`, settings.Cuts: `[{"after_tokens":2,"keep":1}]`, settings.Constraint: `{"json":{"b":1,"a":null}}`,
 	}
 	for _, setting := range settings.Table {
 		sample := samples[setting.Kind]
@@ -53,7 +53,9 @@ func TestEveryProtocolTakesEverySetting(t *testing.T) {
 			got := h.only().Params
 			equal(t, setting.Field(&got), setting.Field(&want))
 		}
-		check("/playground/chat", fmt.Sprintf(`{"text":"hi","generation_params":{%q:%s}}`, setting.Name, sample))
+		if setting.Kind != settings.Constraint {
+			check("/playground/chat", fmt.Sprintf(`{"text":"hi","generation_params":{%q:%s}}`, setting.Name, sample))
+		}
 		for _, name := range append([]string{setting.Name}, setting.Aliases...) {
 			field := fmt.Sprintf("%q:%s", name, sample)
 			check(completions, `{"prompt":"hi",`+field+`}`)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"reflect"
 	"regexp"
 	"slices"
@@ -95,7 +96,7 @@ func parseYAML(data []byte) (document any, err error) {
 		case next != nil && document != nil:
 			return nil, errors.New("the file holds more than one YAML document")
 		case next != nil:
-			document = next
+			document = asWritten(&node, next)
 		}
 	}
 }
@@ -108,6 +109,10 @@ var (
 // checkEscapes refuses a \n outside double quotes. It is a backslash and a letter there, though a
 // line break is what Python's logs, from which such settings are pasted, mean by it.
 func checkEscapes(node *yaml.Node, key string) error {
+	// In a pattern, and in JSON, the backslash is meant.
+	if strings.HasSuffix(key, structuredName+".json") || strings.HasSuffix(key, structuredName+".regex") {
+		return nil
+	}
 	if meant := escapes.Replace(node.Value); node.Style&yaml.DoubleQuotedStyle == 0 && meant != node.Value {
 		return fmt.Errorf("line %d: %s: %w: write %q or, if the backslash is meant, %q",
 			node.Line, strings.TrimPrefix(key, "."), errEscape, meant, node.Value)
@@ -129,20 +134,22 @@ func checkEscapes(node *yaml.Node, key string) error {
 func parseJSON(decoder *json.Decoder) (any, error) {
 	token, err := decoder.Token()
 	if number, ok := token.(json.Number); ok && strings.Contains(number.String(), ".") {
-		return number.Float64()
+		// Any other keeps its digits, of which a schema's bound may have more than a float64.
+		if value, err := number.Float64(); err != nil || value == math.Trunc(value) && math.Abs(value) < 1<<53 {
+			return value, err
+		}
 	}
 	opening, nested := token.(json.Delim)
 	if !nested {
 		return token, err
 	}
-	list, object := []any{}, map[string]any{}
+	list, members := []any{}, &object{}
 	for decoder.More() {
 		value, err := parseJSON(decoder)
 		if key, _ := value.(string); err == nil && opening == '{' {
-			if _, repeated := object[key]; repeated {
+			if value, err = parseJSON(decoder); !members.add(key, value) {
 				return nil, fmt.Errorf("the key %q is given twice", key)
 			}
-			object[key], err = parseJSON(decoder)
 		}
 		if err != nil {
 			return nil, err
@@ -150,7 +157,7 @@ func parseJSON(decoder *json.Decoder) (any, error) {
 		list = append(list, value)
 	}
 	if _, err = decoder.Token(); opening == '{' {
-		return object, err
+		return members, err
 	}
 	return list, err
 }

@@ -7,6 +7,7 @@ const (
 	MaxBestOf       = 128
 	MaxStopTokenIDs = 64
 	MaxLogitBiases  = 900
+	MaxChoices      = 65536
 	MaxLogprobs     = device.MaxTopLogprobs
 )
 

@@ -19,17 +19,19 @@ type Kind string
 
 // The kinds, each with its type in Params.
 const (
-	Number Kind = "number" // *float64
-	Whole  Kind = "whole"  // *int
-	Seed   Kind = "seed"   // *int64
-	Switch Kind = "switch" // *bool
-	Texts  Kind = "texts"  // []string
-	Cuts   Kind = "cuts"   // []Cut
+	Number     Kind = "number"     // *float64
+	Whole      Kind = "whole"      // *int
+	Seed       Kind = "seed"       // *int64
+	Switch     Kind = "switch"     // *bool
+	Texts      Kind = "texts"      // []string
+	Cuts       Kind = "cuts"       // []Cut
+	Constraint Kind = "constraint" // *Structured
 )
 
 var kinds = map[reflect.Type]Kind{
 	reflect.TypeFor[*float64](): Number, reflect.TypeFor[*int](): Whole, reflect.TypeFor[*int64](): Seed,
 	reflect.TypeFor[*bool](): Switch, reflect.TypeFor[[]string](): Texts, reflect.TypeFor[[]Cut](): Cuts,
+	reflect.TypeFor[*Structured](): Constraint,
 }
 
 // Setting is a row of Params, as read from its tags. The playground gets it as JSON.
@@ -207,6 +209,8 @@ func (s Setting) check(p *Params) error {
 		return s.checkTexts(*field)
 	case *[]Cut:
 		return cmp.Or(invalid.OverLimit(s.Name, len(*field), s.Entries, "entries"), validateCuts(*field))
+	case **Structured:
+		return (*field).validate()
 	}
 	return nil
 }

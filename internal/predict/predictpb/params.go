@@ -45,6 +45,8 @@ func ParamsFrom(message *borav1.GenerationParams) (params settings.Params) {
 				cut := value.List().Get(i).Message().Interface().(*borav1.Cut)
 				*field = append(*field, settings.Cut{AfterTokens: int(cut.GetAfterTokens()), Keep: int(cut.GetKeep())})
 			}
+		case **settings.Structured:
+			*field = structuredFrom(value.Message().Interface().(*borav1.StructuredOutputs))
 		}
 	}
 	return params
@@ -78,10 +80,29 @@ func ParamsTo(params settings.Params) *borav1.GenerationParams {
 				entry := &borav1.Cut{AfterTokens: int32(cut.AfterTokens), Keep: int32(cut.Keep)}
 				fields.Mutable(own).List().Append(protoreflect.ValueOf(entry.ProtoReflect()))
 			}
+		case **settings.Structured:
+			fields.Set(own, protoreflect.ValueOf(structuredTo(*field).ProtoReflect()))
 		}
 		if setting.IsCleared(params) {
 			fields.Set(fieldNamed("clear_"+setting.Name), protoreflect.ValueOf(true))
 		}
+	}
+	return message
+}
+
+func structuredFrom(message *borav1.StructuredOutputs) *settings.Structured {
+	structured := &settings.Structured{JSONObject: message.GetJsonObject(), Regex: message.Regex}
+	if message.Json != nil {
+		structured.JSON = json.RawMessage(message.GetJson())
+	}
+	structured.Choice = append(structured.Choice, message.GetChoice()...)
+	return structured
+}
+
+func structuredTo(structured *settings.Structured) *borav1.StructuredOutputs {
+	message := &borav1.StructuredOutputs{JsonObject: structured.JSONObject, Regex: structured.Regex, Choice: structured.Choice}
+	if structured.JSON != nil {
+		message.Json = new(string(structured.JSON))
 	}
 	return message
 }

@@ -15,6 +15,7 @@ func TestEverySettingHasItsField(t *testing.T) {
 	samples := map[settings.Kind][]string{
 		settings.Number: {"0", "0.5"}, settings.Whole: {"0", "-1"}, settings.Seed: {"9007199254740993"}, settings.Switch: {"false", "true"},
 		settings.Texts: {`[]`, `["a","b"]`}, settings.Cuts: {`[]`, `[{"after_tokens":2,"keep":1}]`},
+		settings.Constraint: {`{}`, `{"json":"{\"b\":1,\"a\":2}"}`, `{"json_object":true}`, `{"regex":""}`, `{"choice":["a",""]}`},
 	}
 	fields := 0
 	for _, setting := range settings.Table {

@@ -547,12 +547,15 @@ type GenerationParams struct {
 	TopNSigma                *float64 `protobuf:"fixed64,28,opt,name=top_n_sigma,json=topNSigma,proto3,oneof" json:"top_n_sigma,omitempty"`
 	TemperatureLast          *bool    `protobuf:"varint,29,opt,name=temperature_last,json=temperatureLast,proto3,oneof" json:"temperature_last,omitempty"`
 	// These two add to the server's lists, unless their clear_ field is set.
-	BannedStrings      []string `protobuf:"bytes,30,rep,name=banned_strings,json=bannedStrings,proto3" json:"banned_strings,omitempty"`
-	ClearBannedStrings bool     `protobuf:"varint,31,opt,name=clear_banned_strings,json=clearBannedStrings,proto3" json:"clear_banned_strings,omitempty"`
-	BadWords           []string `protobuf:"bytes,32,rep,name=bad_words,json=badWords,proto3" json:"bad_words,omitempty"`
-	ClearBadWords      bool     `protobuf:"varint,33,opt,name=clear_bad_words,json=clearBadWords,proto3" json:"clear_bad_words,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	BannedStrings      []string           `protobuf:"bytes,30,rep,name=banned_strings,json=bannedStrings,proto3" json:"banned_strings,omitempty"`
+	ClearBannedStrings bool               `protobuf:"varint,31,opt,name=clear_banned_strings,json=clearBannedStrings,proto3" json:"clear_banned_strings,omitempty"`
+	BadWords           []string           `protobuf:"bytes,32,rep,name=bad_words,json=badWords,proto3" json:"bad_words,omitempty"`
+	ClearBadWords      bool               `protobuf:"varint,33,opt,name=clear_bad_words,json=clearBadWords,proto3" json:"clear_bad_words,omitempty"`
+	StructuredOutputs  *StructuredOutputs `protobuf:"bytes,34,opt,name=structured_outputs,json=structuredOutputs,proto3" json:"structured_outputs,omitempty"`
+	// Closes a chat's thought after this many tokens. -1 is no limit.
+	ThinkingTokenBudget *int32 `protobuf:"varint,35,opt,name=thinking_token_budget,json=thinkingTokenBudget,proto3,oneof" json:"thinking_token_budget,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *GenerationParams) Reset() {
@@ -816,6 +819,94 @@ func (x *GenerationParams) GetClearBadWords() bool {
 	return false
 }
 
+func (x *GenerationParams) GetStructuredOutputs() *StructuredOutputs {
+	if x != nil {
+		return x.StructuredOutputs
+	}
+	return nil
+}
+
+func (x *GenerationParams) GetThinkingTokenBudget() int32 {
+	if x != nil && x.ThinkingTokenBudget != nil {
+		return *x.ThinkingTokenBudget
+	}
+	return 0
+}
+
+// Constrains a reply in one of four ways. With no field set, it turns the server's
+// default off.
+type StructuredOutputs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A JSON Schema. It is text, since properties are generated in its order.
+	Json *string `protobuf:"bytes,1,opt,name=json,proto3,oneof" json:"json,omitempty"`
+	// Any JSON object.
+	JsonObject bool `protobuf:"varint,2,opt,name=json_object,json=jsonObject,proto3" json:"json_object,omitempty"`
+	// A regular expression that the whole reply matches.
+	Regex *string `protobuf:"bytes,3,opt,name=regex,proto3,oneof" json:"regex,omitempty"`
+	// The texts of which the reply is one.
+	Choice        []string `protobuf:"bytes,4,rep,name=choice,proto3" json:"choice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StructuredOutputs) Reset() {
+	*x = StructuredOutputs{}
+	mi := &file_bora_v1_inference_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StructuredOutputs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StructuredOutputs) ProtoMessage() {}
+
+func (x *StructuredOutputs) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StructuredOutputs.ProtoReflect.Descriptor instead.
+func (*StructuredOutputs) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *StructuredOutputs) GetJson() string {
+	if x != nil && x.Json != nil {
+		return *x.Json
+	}
+	return ""
+}
+
+func (x *StructuredOutputs) GetJsonObject() bool {
+	if x != nil {
+		return x.JsonObject
+	}
+	return false
+}
+
+func (x *StructuredOutputs) GetRegex() string {
+	if x != nil && x.Regex != nil {
+		return *x.Regex
+	}
+	return ""
+}
+
+func (x *StructuredOutputs) GetChoice() []string {
+	if x != nil {
+		return x.Choice
+	}
+	return nil
+}
+
 // Once each candidate has after_tokens tokens or has ended, the best keep go on.
 type Cut struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -827,7 +918,7 @@ type Cut struct {
 
 func (x *Cut) Reset() {
 	*x = Cut{}
-	mi := &file_bora_v1_inference_proto_msgTypes[7]
+	mi := &file_bora_v1_inference_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +930,7 @@ func (x *Cut) String() string {
 func (*Cut) ProtoMessage() {}
 
 func (x *Cut) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[7]
+	mi := &file_bora_v1_inference_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +943,7 @@ func (x *Cut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cut.ProtoReflect.Descriptor instead.
 func (*Cut) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{7}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Cut) GetAfterTokens() int32 {
@@ -888,7 +979,7 @@ type Formatter struct {
 
 func (x *Formatter) Reset() {
 	*x = Formatter{}
-	mi := &file_bora_v1_inference_proto_msgTypes[8]
+	mi := &file_bora_v1_inference_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +991,7 @@ func (x *Formatter) String() string {
 func (*Formatter) ProtoMessage() {}
 
 func (x *Formatter) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[8]
+	mi := &file_bora_v1_inference_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1004,7 @@ func (x *Formatter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Formatter.ProtoReflect.Descriptor instead.
 func (*Formatter) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{8}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Formatter) GetMemoryTemplate() string {
@@ -999,7 +1090,7 @@ type PredictResponse struct {
 
 func (x *PredictResponse) Reset() {
 	*x = PredictResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[9]
+	mi := &file_bora_v1_inference_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1102,7 @@ func (x *PredictResponse) String() string {
 func (*PredictResponse) ProtoMessage() {}
 
 func (x *PredictResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[9]
+	mi := &file_bora_v1_inference_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1115,7 @@ func (x *PredictResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PredictResponse.ProtoReflect.Descriptor instead.
 func (*PredictResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{9}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PredictResponse) GetText() string {
@@ -1148,7 +1239,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_bora_v1_inference_proto_msgTypes[10]
+	mi := &file_bora_v1_inference_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1160,7 +1251,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[10]
+	mi := &file_bora_v1_inference_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1173,7 +1264,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{10}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Candidate) GetText() string {
@@ -1239,7 +1330,7 @@ type TokenLogprobs struct {
 
 func (x *TokenLogprobs) Reset() {
 	*x = TokenLogprobs{}
-	mi := &file_bora_v1_inference_proto_msgTypes[11]
+	mi := &file_bora_v1_inference_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1342,7 @@ func (x *TokenLogprobs) String() string {
 func (*TokenLogprobs) ProtoMessage() {}
 
 func (x *TokenLogprobs) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[11]
+	mi := &file_bora_v1_inference_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1355,7 @@ func (x *TokenLogprobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenLogprobs.ProtoReflect.Descriptor instead.
 func (*TokenLogprobs) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{11}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TokenLogprobs) GetTokenId() int32 {
@@ -1298,7 +1389,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_bora_v1_inference_proto_msgTypes[12]
+	mi := &file_bora_v1_inference_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1401,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[12]
+	mi := &file_bora_v1_inference_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1414,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{12}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Alternative) GetTokenId() int32 {
@@ -1353,7 +1444,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_bora_v1_inference_proto_msgTypes[13]
+	mi := &file_bora_v1_inference_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1456,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[13]
+	mi := &file_bora_v1_inference_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1469,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{13}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Timing) GetQueuedSeconds() float64 {
@@ -1415,7 +1506,7 @@ type PredictStreamResponse struct {
 
 func (x *PredictStreamResponse) Reset() {
 	*x = PredictStreamResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[14]
+	mi := &file_bora_v1_inference_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1518,7 @@ func (x *PredictStreamResponse) String() string {
 func (*PredictStreamResponse) ProtoMessage() {}
 
 func (x *PredictStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[14]
+	mi := &file_bora_v1_inference_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1531,7 @@ func (x *PredictStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PredictStreamResponse.ProtoReflect.Descriptor instead.
 func (*PredictStreamResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{14}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PredictStreamResponse) GetEvent() isPredictStreamResponse_Event {
@@ -1505,7 +1596,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	mi := &file_bora_v1_inference_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1517,7 +1608,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	mi := &file_bora_v1_inference_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1530,7 +1621,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{15}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -1588,7 +1679,7 @@ type ScoreRequest struct {
 
 func (x *ScoreRequest) Reset() {
 	*x = ScoreRequest{}
-	mi := &file_bora_v1_inference_proto_msgTypes[16]
+	mi := &file_bora_v1_inference_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1691,7 @@ func (x *ScoreRequest) String() string {
 func (*ScoreRequest) ProtoMessage() {}
 
 func (x *ScoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[16]
+	mi := &file_bora_v1_inference_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1704,7 @@ func (x *ScoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoreRequest.ProtoReflect.Descriptor instead.
 func (*ScoreRequest) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{16}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ScoreRequest) GetTexts() []string {
@@ -1650,7 +1741,7 @@ type ScoreResponse struct {
 
 func (x *ScoreResponse) Reset() {
 	*x = ScoreResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[17]
+	mi := &file_bora_v1_inference_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +1753,7 @@ func (x *ScoreResponse) String() string {
 func (*ScoreResponse) ProtoMessage() {}
 
 func (x *ScoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[17]
+	mi := &file_bora_v1_inference_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +1766,7 @@ func (x *ScoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoreResponse.ProtoReflect.Descriptor instead.
 func (*ScoreResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{17}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ScoreResponse) GetScores() []float64 {
@@ -1702,7 +1793,7 @@ type ClassLogits struct {
 
 func (x *ClassLogits) Reset() {
 	*x = ClassLogits{}
-	mi := &file_bora_v1_inference_proto_msgTypes[18]
+	mi := &file_bora_v1_inference_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1805,7 @@ func (x *ClassLogits) String() string {
 func (*ClassLogits) ProtoMessage() {}
 
 func (x *ClassLogits) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[18]
+	mi := &file_bora_v1_inference_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1818,7 @@ func (x *ClassLogits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassLogits.ProtoReflect.Descriptor instead.
 func (*ClassLogits) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{18}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ClassLogits) GetValues() []float64 {
@@ -1747,7 +1838,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_bora_v1_inference_proto_msgTypes[19]
+	mi := &file_bora_v1_inference_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1850,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[19]
+	mi := &file_bora_v1_inference_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1863,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{19}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DescribeRequest) GetModel() string {
@@ -1821,7 +1912,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +1924,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +1937,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{20}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DescribeResponse) GetModelNames() []string {
@@ -1974,7 +2065,7 @@ type Scorer struct {
 
 func (x *Scorer) Reset() {
 	*x = Scorer{}
-	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	mi := &file_bora_v1_inference_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2077,7 @@ func (x *Scorer) String() string {
 func (*Scorer) ProtoMessage() {}
 
 func (x *Scorer) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	mi := &file_bora_v1_inference_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2090,7 @@ func (x *Scorer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scorer.ProtoReflect.Descriptor instead.
 func (*Scorer) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{21}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Scorer) GetName() string {
@@ -2061,7 +2152,7 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12+\n" +
-	"\x11reasoning_content\x18\x04 \x01(\tR\x10reasoningContent\"\x8e\x0e\n" +
+	"\x11reasoning_content\x18\x04 \x01(\tR\x10reasoningContent\"\xac\x0f\n" +
 	"\x10GenerationParams\x12%\n" +
 	"\vtemperature\x18\x01 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12\x18\n" +
 	"\x05top_p\x18\x02 \x01(\x01H\x01R\x04topP\x88\x01\x01\x12\x18\n" +
@@ -2099,7 +2190,9 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x0ebanned_strings\x18\x1e \x03(\tR\rbannedStrings\x120\n" +
 	"\x14clear_banned_strings\x18\x1f \x01(\bR\x12clearBannedStrings\x12\x1b\n" +
 	"\tbad_words\x18  \x03(\tR\bbadWords\x12&\n" +
-	"\x0fclear_bad_words\x18! \x01(\bR\rclearBadWordsB\x0e\n" +
+	"\x0fclear_bad_words\x18! \x01(\bR\rclearBadWords\x12I\n" +
+	"\x12structured_outputs\x18\" \x01(\v2\x1a.bora.v1.StructuredOutputsR\x11structuredOutputs\x127\n" +
+	"\x15thinking_token_budget\x18# \x01(\x05H\x17R\x13thinkingTokenBudget\x88\x01\x01B\x0e\n" +
 	"\f_temperatureB\b\n" +
 	"\x06_top_pB\b\n" +
 	"\x06_min_pB\b\n" +
@@ -2123,7 +2216,16 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x10_xtc_probabilityB\x10\n" +
 	"\x0e_xtc_thresholdB\x0e\n" +
 	"\f_top_n_sigmaB\x13\n" +
-	"\x11_temperature_last\"<\n" +
+	"\x11_temperature_lastB\x18\n" +
+	"\x16_thinking_token_budget\"\x93\x01\n" +
+	"\x11StructuredOutputs\x12\x17\n" +
+	"\x04json\x18\x01 \x01(\tH\x00R\x04json\x88\x01\x01\x12\x1f\n" +
+	"\vjson_object\x18\x02 \x01(\bR\n" +
+	"jsonObject\x12\x19\n" +
+	"\x05regex\x18\x03 \x01(\tH\x01R\x05regex\x88\x01\x01\x12\x16\n" +
+	"\x06choice\x18\x04 \x03(\tR\x06choiceB\a\n" +
+	"\x05_jsonB\b\n" +
+	"\x06_regex\"<\n" +
 	"\x03Cut\x12!\n" +
 	"\fafter_tokens\x18\x01 \x01(\x05R\vafterTokens\x12\x12\n" +
 	"\x04keep\x18\x02 \x01(\x05R\x04keep\"\xd5\x03\n" +
@@ -2251,7 +2353,7 @@ func file_bora_v1_inference_proto_rawDescGZIP() []byte {
 	return file_bora_v1_inference_proto_rawDescData
 }
 
-var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_bora_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),        // 0: bora.v1.PredictRequest
 	(*Tokens)(nil),                // 1: bora.v1.Tokens
@@ -2260,59 +2362,61 @@ var file_bora_v1_inference_proto_goTypes = []any{
 	(*Chat)(nil),                  // 4: bora.v1.Chat
 	(*Message)(nil),               // 5: bora.v1.Message
 	(*GenerationParams)(nil),      // 6: bora.v1.GenerationParams
-	(*Cut)(nil),                   // 7: bora.v1.Cut
-	(*Formatter)(nil),             // 8: bora.v1.Formatter
-	(*PredictResponse)(nil),       // 9: bora.v1.PredictResponse
-	(*Candidate)(nil),             // 10: bora.v1.Candidate
-	(*TokenLogprobs)(nil),         // 11: bora.v1.TokenLogprobs
-	(*Alternative)(nil),           // 12: bora.v1.Alternative
-	(*Timing)(nil),                // 13: bora.v1.Timing
-	(*PredictStreamResponse)(nil), // 14: bora.v1.PredictStreamResponse
-	(*Delta)(nil),                 // 15: bora.v1.Delta
-	(*ScoreRequest)(nil),          // 16: bora.v1.ScoreRequest
-	(*ScoreResponse)(nil),         // 17: bora.v1.ScoreResponse
-	(*ClassLogits)(nil),           // 18: bora.v1.ClassLogits
-	(*DescribeRequest)(nil),       // 19: bora.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 20: bora.v1.DescribeResponse
-	(*Scorer)(nil),                // 21: bora.v1.Scorer
-	nil,                           // 22: bora.v1.Candidate.ScoresEntry
-	(*structpb.Struct)(nil),       // 23: google.protobuf.Struct
+	(*StructuredOutputs)(nil),     // 7: bora.v1.StructuredOutputs
+	(*Cut)(nil),                   // 8: bora.v1.Cut
+	(*Formatter)(nil),             // 9: bora.v1.Formatter
+	(*PredictResponse)(nil),       // 10: bora.v1.PredictResponse
+	(*Candidate)(nil),             // 11: bora.v1.Candidate
+	(*TokenLogprobs)(nil),         // 12: bora.v1.TokenLogprobs
+	(*Alternative)(nil),           // 13: bora.v1.Alternative
+	(*Timing)(nil),                // 14: bora.v1.Timing
+	(*PredictStreamResponse)(nil), // 15: bora.v1.PredictStreamResponse
+	(*Delta)(nil),                 // 16: bora.v1.Delta
+	(*ScoreRequest)(nil),          // 17: bora.v1.ScoreRequest
+	(*ScoreResponse)(nil),         // 18: bora.v1.ScoreResponse
+	(*ClassLogits)(nil),           // 19: bora.v1.ClassLogits
+	(*DescribeRequest)(nil),       // 20: bora.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 21: bora.v1.DescribeResponse
+	(*Scorer)(nil),                // 22: bora.v1.Scorer
+	nil,                           // 23: bora.v1.Candidate.ScoresEntry
+	(*structpb.Struct)(nil),       // 24: google.protobuf.Struct
 }
 var file_bora_v1_inference_proto_depIdxs = []int32{
 	1,  // 0: bora.v1.PredictRequest.tokens:type_name -> bora.v1.Tokens
 	2,  // 1: bora.v1.PredictRequest.conversation:type_name -> bora.v1.Conversation
 	4,  // 2: bora.v1.PredictRequest.chat:type_name -> bora.v1.Chat
 	6,  // 3: bora.v1.PredictRequest.generation_params:type_name -> bora.v1.GenerationParams
-	8,  // 4: bora.v1.PredictRequest.formatter:type_name -> bora.v1.Formatter
+	9,  // 4: bora.v1.PredictRequest.formatter:type_name -> bora.v1.Formatter
 	3,  // 5: bora.v1.Conversation.chat_history:type_name -> bora.v1.Turn
 	5,  // 6: bora.v1.Chat.messages:type_name -> bora.v1.Message
-	23, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
-	7,  // 8: bora.v1.GenerationParams.prune:type_name -> bora.v1.Cut
-	10, // 9: bora.v1.PredictResponse.candidates:type_name -> bora.v1.Candidate
-	13, // 10: bora.v1.PredictResponse.timing:type_name -> bora.v1.Timing
-	11, // 11: bora.v1.Candidate.logprobs:type_name -> bora.v1.TokenLogprobs
-	22, // 12: bora.v1.Candidate.scores:type_name -> bora.v1.Candidate.ScoresEntry
-	12, // 13: bora.v1.TokenLogprobs.top:type_name -> bora.v1.Alternative
-	15, // 14: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
-	9,  // 15: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
-	11, // 16: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
-	18, // 17: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
-	6,  // 18: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
-	8,  // 19: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
-	21, // 20: bora.v1.DescribeResponse.scorers:type_name -> bora.v1.Scorer
-	0,  // 21: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
-	0,  // 22: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
-	16, // 23: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
-	19, // 24: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
-	9,  // 25: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
-	14, // 26: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
-	17, // 27: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
-	20, // 28: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
-	25, // [25:29] is the sub-list for method output_type
-	21, // [21:25] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	24, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
+	8,  // 8: bora.v1.GenerationParams.prune:type_name -> bora.v1.Cut
+	7,  // 9: bora.v1.GenerationParams.structured_outputs:type_name -> bora.v1.StructuredOutputs
+	11, // 10: bora.v1.PredictResponse.candidates:type_name -> bora.v1.Candidate
+	14, // 11: bora.v1.PredictResponse.timing:type_name -> bora.v1.Timing
+	12, // 12: bora.v1.Candidate.logprobs:type_name -> bora.v1.TokenLogprobs
+	23, // 13: bora.v1.Candidate.scores:type_name -> bora.v1.Candidate.ScoresEntry
+	13, // 14: bora.v1.TokenLogprobs.top:type_name -> bora.v1.Alternative
+	16, // 15: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
+	10, // 16: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
+	12, // 17: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
+	19, // 18: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
+	6,  // 19: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
+	9,  // 20: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
+	22, // 21: bora.v1.DescribeResponse.scorers:type_name -> bora.v1.Scorer
+	0,  // 22: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
+	0,  // 23: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
+	17, // 24: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
+	20, // 25: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
+	10, // 26: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
+	15, // 27: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
+	18, // 28: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
+	21, // 29: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
+	26, // [26:30] is the sub-list for method output_type
+	22, // [22:26] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_bora_v1_inference_proto_init() }
@@ -2328,19 +2432,20 @@ func file_bora_v1_inference_proto_init() {
 	}
 	file_bora_v1_inference_proto_msgTypes[4].OneofWrappers = []any{}
 	file_bora_v1_inference_proto_msgTypes[6].OneofWrappers = []any{}
-	file_bora_v1_inference_proto_msgTypes[8].OneofWrappers = []any{}
-	file_bora_v1_inference_proto_msgTypes[14].OneofWrappers = []any{
+	file_bora_v1_inference_proto_msgTypes[7].OneofWrappers = []any{}
+	file_bora_v1_inference_proto_msgTypes[9].OneofWrappers = []any{}
+	file_bora_v1_inference_proto_msgTypes[15].OneofWrappers = []any{
 		(*PredictStreamResponse_Delta)(nil),
 		(*PredictStreamResponse_Reply)(nil),
 	}
-	file_bora_v1_inference_proto_msgTypes[21].OneofWrappers = []any{}
+	file_bora_v1_inference_proto_msgTypes[22].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bora_v1_inference_proto_rawDesc), len(file_bora_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

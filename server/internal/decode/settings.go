@@ -82,6 +82,8 @@ func readSetting(setting settings.Setting, value Value, params *settings.Params)
 				o.RefuseRemaining()
 			})
 		})
+	case **settings.Structured:
+		*field = structuredOutputs(value)
 	}
 }
 

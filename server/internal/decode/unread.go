@@ -40,7 +40,7 @@ var unreadFields = []unread{
 
 	{reason: lacking + ", which calls no tools", names: `tools tool_choice="none"="auto" functions function_call="none"="auto"
 		tool_calls tool_call_id parse_tool_calls web_search_options`},
-	{reason: lacking + ", which does not constrain replies", names: `response_format={"type":"text"} structured_outputs structural_tag
+	{reason: lacking + ", which does not constrain replies", names: `response_format={"type":"text"} structural_tag
 		guided_json guided_regex guided_choice guided_grammar grammar grammar_string grammar_lazy grammar_triggers json_schema
 		regex ebnf allowed_token_ids`},
 	{reason: lacking + ", which reads and writes only text", names: `modalities=["text"] audio images image_data prompt_embeds
@@ -51,8 +51,6 @@ var unreadFields = []unread{
 	{reason: lacking + ": its operator can set a floor on a scorer", names: `moderation guardrails`},
 	{reason: lacking + ": use reasoning_effort or chat_template_kwargs in a chat", names: `reasoning thinking thinking_forced_open
 		reasoning_format="none"="auto" reasoning_control`},
-	{reason: lacking + ": use reasoning_effort, or limit the whole reply with max_tokens", zeroThatAsks: "0",
-		names: `thinking_token_budget=negative thinking_budget_tokens=negative reasoning_budget_tokens=negative`},
 	{reason: lacking + ", which leaves a model's thoughts in its reply: use reasoning_effort", zeroThatAsks: "false", names: `include_reasoning=true`},
 	{reason: lacking + ", which has no such sampler", names: `use_beam_search num_beams=1 penalty_alpha guidance_scale=1
 		logits_processors custom_logit_processor custom_params vllm_xargs watermarking watermark={"enabled":false}
