@@ -87,7 +87,7 @@ func TestSubmitAnAdapterThenRestartAndUnloadIt(t *testing.T) {
 	}
 	wantAnswer := func(id string, status int) {
 		t.Helper()
-		response, err := http.Post(base.Deployment.URL+"/models/"+id+"/chat", "application/json", strings.NewReader(`{"chat_history": []}`))
+		response, err := http.Post(base.Deployment.URL+"/models/"+id+"/chat", "application/json", strings.NewReader(`{"bot_name": "Bo", "chat_history": []}`))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -152,7 +152,7 @@ func (p *predictor) checkInput(input Input) error {
 	case input.Tokens == nil && p.Tokenizer == nil:
 		return errNoTokenizer(inputField(input))
 	case input.Conversation != nil:
-		return invalid.OverLimit("conversation.chat_history", len(input.Conversation.ChatHistory), MaxMessages, "messages")
+		return cmp.Or(invalid.OverLimit("conversation.chat_history", len(input.Conversation.ChatHistory), MaxMessages, "messages"), input.Conversation.CheckNames())
 	case input.Chat != nil:
 		return invalid.OverLimit("messages", len(input.Chat.Messages), MaxMessages, "messages")
 	}

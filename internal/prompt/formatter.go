@@ -183,6 +183,14 @@ func maxFormattedBytes(c *Conversation) int {
 	return 2<<20 + 4*given
 }
 
+// CheckNames refuses a conversation whose user cannot be told from its bot. c may be nil.
+func (c *Conversation) CheckNames() error {
+	if c != nil && c.BotName == c.UserName {
+		return errorf("conversation", "bot_name and user_name are both %.40q, so the user's messages would be taken for the bot's: give the bot a name of its own", c.BotName)
+	}
+	return nil
+}
+
 // firstUser is the first sender who is not the bot. A later one would change the start
 // of a growing conversation.
 func (c *Conversation) firstUser() string {

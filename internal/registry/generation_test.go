@@ -198,5 +198,8 @@ func TestBadRequestsNameTheirField(t *testing.T) {
 	refused(&predict.Request{Input: predict.Input{Tokens: []int32{-1}}}, "tokens", "-1")
 	refused(&predict.Request{Input: predict.Input{Tokens: make([]int32, 128)}}, "tokens", "128 tokens")
 	refused(&predict.Request{Input: predict.Input{Tokens: make([]int32, 100)}, Params: settings.Params{MaxOutputTokens: new(29)}}, "tokens", "needs 29 more")
+	for _, name := range []string{"", "Bo"} {
+		refused(&predict.Request{Input: predict.Input{Conversation: &prompt.Conversation{BotName: name, UserName: name}}}, "conversation", "bot_name and user_name")
+	}
 	refused(&predict.Request{Input: predict.Input{Conversation: &prompt.Conversation{ChatHistory: make([]prompt.Turn, 10001)}}}, "conversation.chat_history", "10000")
 }

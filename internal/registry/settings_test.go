@@ -186,7 +186,7 @@ func TestADefaultLengthGivesWayToAnyInputThatFits(t *testing.T) {
 		dropped, least int
 	}{
 		"text":                      {predict.Input{Text: new(words(180))}, 0, 1},
-		"a long memory":             {predict.Input{Conversation: &prompt.Conversation{Memory: words(160)}}, 0, 1},
+		"a long memory":             {predict.Input{Conversation: &prompt.Conversation{BotName: "B", Memory: words(160)}}, 0, 1},
 		"a long history":            {chat(words(80), words(80), "Why?"), 0, 1},
 		"a long latest turn":        {chat(words(80), words(80), words(170)), 2, 1},
 		"a chat that cannot be had": {chat(words(60), words(60), words(60), words(60), "Why?"), 4, 100},

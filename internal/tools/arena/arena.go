@@ -54,6 +54,13 @@ func (i Input) Chat() []Message {
 	return messages
 }
 
+// Reply is a submission's answer as it was generated, white space included.
+type Reply struct {
+	Text string
+	// Unfinished says that the limit on its length ended it.
+	Unfinished bool
+}
+
 // Offer is two replies in random order, or one reply and no battle.
 type Offer struct {
 	Battle  *string  `json:"battle_id"`

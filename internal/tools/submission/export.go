@@ -60,7 +60,7 @@ func Export(ctx context.Context, store *records.Store, w io.Writer) (result Expo
 			Prompt   []arena.Message `json:"prompt"`
 			Chosen   []arena.Message `json:"chosen"`
 			Rejected []arena.Message `json:"rejected"`
-		}{voted.Texts.Prompt, []arena.Message{{Role: "assistant", Content: chosen}}, []arena.Message{{Role: "assistant", Content: rejected}}}))
+		}{arena.Input{Conversation: voted.Texts.Conversation, Messages: voted.Texts.Prompt}.Chat(), []arena.Message{{Role: "assistant", Content: chosen}}, []arena.Message{{Role: "assistant", Content: rejected}}}))
 	})
 	return result, cmp.Or(err, buffer.Flush())
 }

@@ -45,22 +45,27 @@ var ErrNoKey = errors.New("its API key is missing or wrong")
 
 // Converse has the server's own settings format, sample and rank. An outside one gets a chat.
 // A reply that a floor withheld is empty.
-func (s *Server) Converse(ctx context.Context, conversation *prompt.Conversation) (string, error) {
+func (s *Server) Converse(ctx context.Context, conversation *prompt.Conversation) (reply arena.Reply, _ error) {
 	if s.place.Kind == spec.Outside {
 		return s.Chat(ctx, arena.Input{Conversation: conversation}.Chat())
 	}
-	var answer struct{ Predictions []string }
+	var answer struct {
+		Predictions []string
+		Details     [1]struct {
+			FinishReason string `json:"finish_reason"`
+		}
+	}
 	if err := s.Call(ctx, "models/"+s.id+":predict", map[string]any{"instances": []any{conversation}}, &answer); err != nil {
-		return "", err
+		return reply, err
 	}
 	if len(answer.Predictions) != 1 {
-		return "", fmt.Errorf("the deployment gave %d replies, not 1", len(answer.Predictions))
+		return reply, fmt.Errorf("the deployment gave %d replies, not 1", len(answer.Predictions))
 	}
-	return answer.Predictions[0], nil
+	return arena.Reply{Text: answer.Predictions[0], Unfinished: answer.Details[0].FinishReason == predict.FinishLength}, nil
 }
 
 // Chat returns the reply to messages, which is empty if a filter withheld any of it.
-func (s *Server) Chat(ctx context.Context, messages []arena.Message) (string, error) {
+func (s *Server) Chat(ctx context.Context, messages []arena.Message) (reply arena.Reply, _ error) {
 	request := map[string]any{"model": cmp.Or(s.place.Model, s.id), "messages": messages}
 	for name, value := range s.place.Params {
 		request[name] = value
@@ -72,15 +77,15 @@ func (s *Server) Chat(ctx context.Context, messages []arena.Message) (string, er
 		}
 	}
 	if err := s.Call(ctx, "chat/completions", request, &answer); err != nil {
-		return "", err
+		return reply, err
 	}
 	if len(answer.Choices) > 0 && answer.Choices[0].FinishReason == predict.FinishFiltered {
-		return "", nil
+		return reply, nil
 	}
 	if len(answer.Choices) == 0 || answer.Choices[0].Message.Content == nil {
-		return "", errors.New("the answer holds no message")
+		return reply, errors.New("the answer holds no message")
 	}
-	return *answer.Choices[0].Message.Content, nil
+	return arena.Reply{Text: *answer.Choices[0].Message.Content, Unfinished: answer.Choices[0].FinishReason == predict.FinishLength}, nil
 }
 
 // RankedBy has a Bora score one token, and returns what it scored with.

@@ -110,8 +110,9 @@ func (r *run) judgeTheRest(ctx context.Context) error {
 func (r *run) judgeOne(ctx context.Context, server *deployer.Server, arbiter judge.Judge, sample int) error {
 	conversation := r.conversations[sample]
 	var reply string
-	err := retry(ctx, func(ctx context.Context) (err error) {
-		reply, err = server.Converse(ctx, &conversation)
+	err := retry(ctx, func(ctx context.Context) error {
+		answer, err := server.Converse(ctx, &conversation)
+		reply = answer.Text
 		return err
 	})
 	if err != nil {

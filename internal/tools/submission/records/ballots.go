@@ -7,14 +7,28 @@ import (
 	"fmt"
 	"time"
 
+	"bora/internal/prompt"
 	"bora/internal/tools/arena"
 	"bora/internal/tools/submission/battles"
 )
 
-// Texts are what a user said and was shown.
+// Texts are what a user said, and what the submissions replied.
 type Texts struct {
-	Prompt  []arena.Message `json:"prompt"`
-	Replies [2]string       `json:"replies"`
+	// Prompt is a chat's messages. It is nil for a Conversation.
+	Prompt       []arena.Message      `json:"prompt,omitempty"`
+	Conversation *prompt.Conversation `json:"conversation,omitempty"`
+	Replies      [2]string            `json:"replies"`
+	// Unfinished is as in arena.Reply. It is nil in a ballot of schema 2, which has its replies
+	// trimmed, and a conversation only as the messages of Input.Chat.
+	Unfinished *[2]bool `json:"unfinished,omitempty"`
+}
+
+// NewTexts keeps all that a pair for training is made from.
+func NewTexts(input arena.Input, replies [2]arena.Reply) *Texts {
+	return &Texts{
+		Prompt: input.Messages, Conversation: input.Conversation,
+		Replies: [2]string{replies[0].Text, replies[1].Text}, Unfinished: &[2]bool{replies[0].Unfinished, replies[1].Unfinished},
+	}
 }
 
 // AddBallot lets a battle between two submissions be voted on until it expires. texts may be nil.
@@ -68,6 +82,8 @@ type Voted struct {
 	// Texts is nil unless they were kept.
 	Texts  *Texts
 	Choice arena.Choice
+	// Sides are the submissions, in the order of the replies.
+	Sides [2]string
 }
 
 // EachVoted visits the ballots that have a vote, oldest first. visit runs between
@@ -78,7 +94,7 @@ func (s *Store) EachVoted(visit func(Voted) error) error {
 			err = tx.rows(func(row *sql.Rows) error {
 				var voted Voted
 				var texts []byte
-				if err := row.Scan(&last, &texts, &voted.Choice); err != nil {
+				if err := row.Scan(&last, &texts, &voted.Sides[0], &voted.Sides[1], &voted.Choice); err != nil {
 					return err
 				}
 				if err := json.Unmarshal(texts, &voted.Texts); err != nil {
@@ -86,7 +102,7 @@ func (s *Store) EachVoted(visit func(Voted) error) error {
 				}
 				page = append(page, voted)
 				return nil
-			}, `SELECT ballots.rowid, coalesce(texts, 'null'), CASE WHEN tie THEN ? WHEN winner = a THEN ? ELSE ? END
+			}, `SELECT ballots.rowid, coalesce(texts, 'null'), a, b, CASE WHEN tie THEN ? WHEN winner = a THEN ? ELSE ? END
 				FROM ballots CROSS JOIN battles USING (id) WHERE ballots.rowid > ? ORDER BY ballots.rowid LIMIT 256`, arena.Tie, arena.A, arena.B, last)
 			return page, err
 		})

@@ -139,6 +139,10 @@ func (r *Referee) Vote(battle string, choice arena.Choice) (arena.Receipt, error
 
 // Battle answers when both sides have, so that timing gives neither away.
 func (r *Referee) Battle(ctx context.Context, input arena.Input) (arena.Offer, error) {
+	// An outside endpoint gets a chat, in which it could no longer see the fault.
+	if err := input.Conversation.CheckNames(); err != nil {
+		return arena.Offer{}, fmt.Errorf("%w: %w", arena.ErrRefused, err)
+	}
 	select {
 	case r.underWay <- struct{}{}:
 		defer func() { <-r.underWay }()
@@ -149,7 +153,7 @@ func (r *Referee) Battle(ctx context.Context, input arena.Input) (arena.Offer, e
 	if len(sides) == 0 {
 		return arena.Offer{}, fmt.Errorf("%w: none is deployed", arena.ErrNoReply)
 	}
-	replies, failures := make([]string, len(sides)), make([]error, len(sides))
+	replies, failures := make([]arena.Reply, len(sides)), make([]error, len(sides))
 	var asking sync.WaitGroup
 	for i, side := range sides {
 		asking.Go(func() { replies[i], failures[i] = r.ask(ctx, side, input) })
@@ -165,10 +169,11 @@ func (r *Referee) Battle(ctx context.Context, input arena.Input) (arena.Offer, e
 		switch status(err) {
 		case http.StatusOK:
 			// A server that withholds a reply is healthy, but has nothing to show or to vote on.
-			if replies[i] == "" {
+			// A formatter's leading space would tell its submission apart.
+			if shown := strings.TrimSpace(replies[i].Text); shown == "" {
 				empty++
 			} else {
-				offer.Replies = append(offer.Replies, replies[i])
+				offer.Replies = append(offer.Replies, shown)
 			}
 		case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
 			refusals++
@@ -192,7 +197,7 @@ func (r *Referee) Battle(ctx context.Context, input arena.Input) (arena.Offer, e
 	case len(offer.Replies) == 0:
 		return offer, arena.ErrNoReply
 	case len(offer.Replies) == 2:
-		offer.Battle = r.openBallot([2]string{sides[0].id, sides[1].id}, input, [2]string(replies))
+		offer.Battle = r.openBallot([2]string{sides[0].id, sides[1].id}, input, [2]arena.Reply(replies))
 	}
 	if offer.Battle == nil {
 		offer.Replies = offer.Replies[:1]
@@ -210,7 +215,7 @@ func status(err error) int {
 	return http.StatusOK
 }
 
-func (r *Referee) ask(ctx context.Context, side *contestant, input arena.Input) (reply string, err error) {
+func (r *Referee) ask(ctx context.Context, side *contestant, input arena.Input) (reply arena.Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	if input.Conversation != nil {
@@ -218,18 +223,17 @@ func (r *Referee) ask(ctx context.Context, side *contestant, input arena.Input) 
 	} else {
 		reply, err = side.server.Chat(ctx, input.Messages)
 	}
-	if len(reply) > maxReplyBytes {
-		err = cmp.Or(err, fmt.Errorf("its reply has %d bytes", len(reply)))
+	if len(reply.Text) > maxReplyBytes {
+		err = cmp.Or(err, fmt.Errorf("its reply has %d bytes", len(reply.Text)))
 	}
-	// A formatter's leading space would tell its submission apart.
-	return strings.TrimSpace(reply), err
+	return reply, err
 }
 
 // openBallot returns nil if the disk fails, which should not cost the user a reply.
-func (r *Referee) openBallot(sides [2]string, input arena.Input, replies [2]string) *string {
+func (r *Referee) openBallot(sides [2]string, input arena.Input, replies [2]arena.Reply) *string {
 	var texts *records.Texts
 	if r.KeepConversations {
-		texts = &records.Texts{Prompt: input.Chat(), Replies: replies}
+		texts = records.NewTexts(input, replies)
 	}
 	id := rand.Text()
 	if err := r.store.AddBallot(id, sides, texts, time.Now().Add(r.VoteWindow)); err != nil {

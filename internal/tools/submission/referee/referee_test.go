@@ -131,7 +131,7 @@ func TestKeptConversationsAreExportedOrExpire(t *testing.T) {
 		offer := must(r.Battle(t.Context(), greeting))
 		if must(r.Vote(*offer.Battle, choice)); choice != arena.Tie {
 			fmt.Fprintf(&want, `{"prompt":[{"role":"user","content":%q}],"chosen":[{"role":"assistant","content":%q}],"rejected":[{"role":"assistant","content":%q}]}`+"\n",
-				secret, offer.Replies[chosen], offer.Replies[1-chosen])
+				secret, " "+offer.Replies[chosen], " "+offer.Replies[1-chosen])
 		}
 	}
 	if err := store.ExpireBallots(later); err != nil {
@@ -161,6 +161,16 @@ func TestASideThatFailsOrIsLateMakesNoBattle(t *testing.T) {
 	for ids, want := range map[string]error{"": arena.ErrNoReply, "broken picky": arena.ErrNoReply, "picky1 picky2": arena.ErrRefused} {
 		if _, err := start(t, deployments(t, strings.Fields(ids)...), nil).Battle(t.Context(), greeting); !errors.Is(err, want) {
 			t.Errorf("%q: got %v, want %v", ids, err, want)
+		}
+	}
+}
+
+func TestEqualOrEmptyNamesAreRefused(t *testing.T) {
+	r := start(t, deployments(t, "one", "two"), nil)
+	for _, name := range []string{"", "Bo"} {
+		conversation := &prompt.Conversation{BotName: name, UserName: name, ChatHistory: []prompt.Turn{{Sender: name, Message: "Hi"}}}
+		if _, err := r.Battle(t.Context(), arena.Input{Conversation: conversation}); !errors.Is(err, arena.ErrRefused) || !strings.Contains(err.Error(), "user_name") {
+			t.Errorf("with both named %q: %v", name, err)
 		}
 	}
 }

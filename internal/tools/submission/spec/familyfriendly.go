@@ -87,6 +87,9 @@ func (f FamilyFriendly) ReadConversations() ([]prompt.Conversation, error) {
 		if missing := missingKey(line.Value); missing != "" {
 			return nil, fmt.Errorf("%s: line %d: %s is missing", f.Conversations, line.Number, missing)
 		}
+		if err := line.Value.CheckNames(); err != nil {
+			return nil, fmt.Errorf("%s: line %d: %w", f.Conversations, line.Number, err)
+		}
 		if conversations = append(conversations, line.Value); len(conversations) == samples {
 			break
 		}

@@ -172,10 +172,8 @@ export function whole() {
 export function request(turns, offeredSeed) {
   const { greeting, ...conversation } = persona();
   const { bot_name: bot, user_name: user } = conversation;
-  // The server tells speakers apart by name, and the two names may be equal.
-  const other = user === bot ? `not ${bot}` : user;
   const opening = greeting.trim() ? [{ fromBot: true, text: greeting.trim() }] : [];
-  conversation.chat_history = [...opening, ...turns].map(({ fromBot, text }) => ({ sender: fromBot ? bot : other, message: text }));
+  conversation.chat_history = [...opening, ...turns].map(({ fromBot, text }) => ({ sender: fromBot ? bot : user, message: text }));
   const { generation_params: params, formatter } = changes();
   const fixed = params.seed ?? served.generation_params.seed ?? "-1";
   return { model: adapter(), conversation, generation_params: { ...params, seed: fixed === "-1" ? offeredSeed : fixed }, formatter };
