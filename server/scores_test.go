@@ -161,7 +161,7 @@ func TestRepliesSayWhatWasDropped(t *testing.T) {
 	h.post(chat, `{`+messages+`,"max_tokens":1}`).is(200).has("dropped_messages", "null")
 	h.post(chat, `{`+messages+`,"max_tokens":50}`).is(200).has("dropped_messages", "2")
 	h.post(chat, `{`+messages+`,"max_tokens":50,"stream":true}`).events()[0].has("dropped_messages", "2")
-	h.post("/models/org/model/chat", `{"bot_name":"Bo","chat_history":[{"sender":"Al","message":`+line+`},{"sender":"Al","message":"hi"}],"generation_params":{"max_tokens":46}}`).
+	h.post("/models/org/model/chat", `{"user_name":"Al","chat_history":[{"sender":"Al","message":`+line+`},{"sender":"Al","message":"hi"}],"generation_params":{"max_tokens":46}}`).
 		is(200).has("dropped_messages", "1")
 
 	const cut = `"prompt":"The","max_tokens":4,"ignore_eos":true,"prune":[{"after_tokens":2,"keep":1}]`
