@@ -98,7 +98,7 @@ func (c *liveChat) run(t *testing.T, kind string, turns, longest int) (generator
 			candidates[0] = " " + candidates[0]
 		}
 		subject := c.subject(request, input, c.lengthsFor(request, c.Info().Defaults))
-		scoring := must(c.shape.Scoring(t.Context(), c.Tokenizer, &subject, candidates))
+		scoring := must(c.shape.Scoring(t.Context(), c.Tokenizer, &subject, prompt.Replies(candidates...)))
 		if length := len(scoring.IDs[2]); length > c.shape.MaxInputTokens || len(input.IDs) > 1216 {
 			t.Fatalf("turn %d has %d tokens, and %d for the scorer", turn, len(input.IDs), length)
 		}

@@ -21,19 +21,56 @@ const maxRenderedBytes = 4 << 20
 // ChatTemplate is a checkpoint's Jinja template, bound to its tokenizer.
 type ChatTemplate struct {
 	tokenizer *tokenizer.Tokenizer
-	template  *jinja.Template
 	// variables are those that a request may replace.
 	variables map[string]any
-	shapes    shapes
-	// markup is what it may write, for tokenizer.WithMarkup.
-	markup []string
-	source string
+	// A chat is written by plain, or by withTools if it offers any. withCalls, unless nil, is for
+	// one that offers none, but has calls that only the checkpoint's tool_use template can show.
+	plain, withTools, withCalls *variant
+	// noTools says why withTools is nil.
+	noTools string
+	// markup is what it may write, for tokenizer.WithMarkup, and toolTags are its textTags.
+	markup, toolTags []string
+	sources          templateSources
+}
+
+// variant is a template, and what it takes in one kind of chat.
+type variant struct {
+	template *jinja.Template
+	shapes   shapes
+	// probingTools is the variable tools in a probing chat, and in any that offers none.
+	probingTools any
 }
 
 // Source is the template's Jinja.
-func (c *ChatTemplate) Source() string { return c.source }
+func (c *ChatTemplate) Source() string { return c.sources.main }
 
-func newChatTemplate(source string, namedTokens map[string]string, t *tokenizer.Tokenizer) (*ChatTemplate, error) {
+// ToolUseSource is the Jinja of the checkpoint's separate template for tools, or empty.
+func (c *ChatTemplate) ToolUseSource() string { return c.sources.toolUse }
+
+func newChatTemplate(sources templateSources, namedTokens map[string]string, t *tokenizer.Tokenizer) (_ *ChatTemplate, err error) {
+	c := &ChatTemplate{sources: sources, variables: map[string]any{"documents": nil}}
+	for name, content := range namedTokens {
+		c.variables[name] = jinja.Trusted(content)
+	}
+	if c.plain, err = c.newVariant(sources.main, nil); err != nil {
+		return nil, err
+	}
+	// A fault in what a template does with tools leaves the other chats alone.
+	if c.withTools, err = c.newVariant(cmp.Or(sources.toolUse, sources.main), []Tool{probeTool}); err != nil {
+		c.noTools = "the chat template cannot be used with tools: " + err.Error()
+	} else if !c.withTools.shapes.tools {
+		c.withTools, c.noTools = nil, "the chat template does not show tools, so the model would not know of them"
+	}
+	if sources.toolUse != "" && !c.plain.shapes.calls {
+		c.withCalls, _ = c.newVariant(sources.toolUse, []Tool{})
+	}
+	c.tokenizer = t.WithMarkup(c.markup...)
+	c.toolTags = c.textTags()
+	return c, nil
+}
+
+// newVariant probes a template in chats that offer tools, and adds to c's markup.
+func (c *ChatTemplate) newVariant(source string, tools []Tool) (*variant, error) {
 	if !strings.Contains(source, "messages") {
 		return nil, errors.New("this is no chat template: it never uses messages")
 	}
@@ -41,138 +78,158 @@ func newChatTemplate(source string, namedTokens map[string]string, t *tokenizer.
 	if err != nil {
 		return nil, err
 	}
-	c := &ChatTemplate{tokenizer: t, source: source, template: template, variables: map[string]any{"tools": nil, "documents": nil}}
-	for name, content := range namedTokens {
-		c.variables[name] = jinja.Trusted(content)
-	}
-	r, err := c.newRenderer(context.Background(), &Chat{})
-	if err == nil {
-		c.shapes, err = r.probe(strings.Contains(source, roleDeveloper))
-	}
+	r, err := c.newRenderer(context.Background(), &variant{template: template}, &Chat{Tools: tools})
 	if err != nil {
+		return nil, err
+	}
+	if tools != nil {
+		r.probingTools, _ = r.toolValues(tools) // newRenderer has read them
+	}
+	if err := r.probe(strings.Contains(source, roleDeveloper)); err != nil {
 		return nil, fmt.Errorf("it fails on a chat of one message: %w", err)
 	}
-	c.markup = slices.Concat(template.Literals(), r.writtenMarkup())
-	c.tokenizer = t.WithMarkup(c.markup...)
-	return c, nil
+	c.markup = slices.Concat(c.markup, template.Literals(), r.writtenMarkup())
+	slices.Sort(c.markup)
+	c.markup = slices.Compact(c.markup)
+	return &r.variant, nil
+}
+
+// variantFor returns nil for a chat that offers tools, if the template shows none.
+func (c *ChatTemplate) variantFor(chat *Chat) *variant {
+	switch {
+	case len(chat.Tools) > 0:
+		return c.withTools
+	case c.withCalls != nil && slices.ContainsFunc(chat.Messages, hasCalls):
+		return c.withCalls
+	}
+	return c.plain
 }
 
 // Tokenizer returns the template's tokenizer, whose control tokens include its markup.
 // Use it for the model's other inputs too, so that none can forge the template's turns.
 func (c *ChatTemplate) Tokenizer() *tokenizer.Tokenizer { return c.tokenizer }
 
-// Format returns the model's input for a chat, in at most maxTokens tokens. It
-// drops the oldest turns to fit, and keeps the system prompt and the latest turn.
+// Format returns the model's input for a chat, in at most maxTokens tokens. It drops
+// the oldest turns to fit, and then the oldest rounds of calls in the latest turn.
 func (c *ChatTemplate) Format(ctx context.Context, chat *Chat, maxTokens int) (Input, error) {
-	if err := checkChat(chat); err != nil {
+	v := c.variantFor(chat)
+	if v == nil {
+		return Input{}, errorf(toolsField, "%s", c.noTools)
+	}
+	if err := cmp.Or(checkChat(chat), v.shapes.check(chat.Messages)); err != nil {
 		return Input{}, err
 	}
-	inputs, err := c.fit(ctx, chat, []string{""}, maxTokens, false)
+	inputs, _, err := c.fit(ctx, chat, []Reply{{}}, maxTokens, forModel)
 	if err != nil {
 		return Input{}, err
 	}
-	if length := len(inputs[0].IDs); length > maxTokens {
-		return Input{}, tooLong("messages", "the system prompt and the latest turn take %d tokens; the limit is %d", length, maxTokens)
+	input := inputs[0]
+	if len(input.IDs) > maxTokens {
+		return Input{}, tooLong("messages", "%s take %d tokens; the limit is %d", chat.leastKept(), len(input.IDs), maxTokens)
 	}
-	return inputs[0], nil
+	prefilled := chat.ContinueFinalMessage && chat.Messages[len(chat.Messages)-1].Role == roleAssistant
+	input.InThought = input.text.openThought(prefilled) >= 0
+	return input, nil
 }
 
-// FormatReplies returns, for each reply, the chat with that reply as its closed
-// last turn: what a reward model was trained on, even where the template then
-// loses the system prompt. Under ContinueFinalMessage the reply ends the final
-// message. All lose the same turns, so that the longest fits. If the system
-// prompt and the latest turn alone do not, they are returned all the same, in
-// more than maxTokens tokens, unless they are far longer.
-func (c *ChatTemplate) FormatReplies(ctx context.Context, chat *Chat, replies []string, maxTokens int) ([]Input, error) {
-	closed := *chat
-	closed.AddGenerationPrompt, closed.ContinueFinalMessage = false, false
-	if !chat.ContinueFinalMessage {
-		closed.Messages = append(slices.Clip(chat.Messages), Message{Role: roleAssistant})
+// leastKept names what truncation never drops.
+func (c *Chat) leastKept() string {
+	if len(c.Tools) > 0 {
+		return "the tools, the system prompt and the latest turn"
 	}
-	if err := checkChat(&closed); err != nil || len(replies) == 0 {
-		return nil, err
-	}
-	return c.fit(ctx, &closed, replies, maxTokens, true)
+	return "the system prompt and the latest turn"
 }
 
-// fit formats a chat once for each ending of its last message, from the first
-// turn at which all fit, or else from the latest. mayLose lets the template
-// leave out a message.
-func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []string, maxTokens int, mayLose bool) ([]Input, error) {
-	// A template copies each message a few times. JSON grows more as it becomes values.
-	const renderingCopies, variablesCopies = 12, 64
+// reader is whom a chat is written for.
+type reader int
+
+const (
+	forModel reader = iota
+	// forScorer lets the template leave out a message, as it did in training.
+	forScorer
+	// forPlainScorer also writes calls and results as words.
+	forPlainScorer
+)
+
+// fit formats a chat once for each ending of its last message, from the first start at
+// which all fit. If there is none it takes the latest, unless that is far too long. kept
+// are the messages that it leaves.
+func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []Reply, maxTokens int, reader reader) (best []Input, kept []Message, err error) {
+	tools, err := toolsText(chat.Tools)
+	if err != nil {
+		return nil, nil, err
+	}
 	var scratch budget.Share
 	defer scratch.Release(ctx)
-	if err := scratch.Resize(ctx, renderingCopies*min(chatBytes(chat.Messages), maxRenderedBytes)+variablesCopies*len(chat.Variables)); err != nil {
-		return nil, err
+	if err := scratch.Resize(ctx, renderingMemory(chat, tools)); err != nil {
+		return nil, nil, err
 	}
-	r, err := c.newRenderer(ctx, chat)
+	r, err := c.newRenderer(ctx, c.variantFor(chat), chat)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	byLength := func(a, b string) int { return cmp.Compare(len(a), len(b)) }
-	longest := slices.Index(endings, slices.MaxFunc(endings, byLength))
-	opening := systemCount(chat.Messages)
-	system, turns := chat.Messages[:opening], chat.Messages[opening:]
-	starts := turnStarts(turns)
+	longest := 0
+	for i, ending := range endings {
+		if len(ending.ToolCalls) > 0 {
+			r.useTools(c.toolTags)
+		}
+		if ending.bytes() > endings[longest].bytes() {
+			longest = i
+		}
+	}
+	written := r.shapes.paired
+	if reader == forPlainScorer {
+		written = withPlainCalls
+	}
+	h := newHistory(r.shapes.paired(chat.Messages))
+	starts := h.starts()
 	e := newPromptEncoder(ctx, c.tokenizer, "messages")
 
-	guess, reserved := 0, len(endings[longest])/typicalTokenBytes
+	guess, reserved := 0, endings[longest].bytes()/typicalTokenBytes
 	// Measuring is cheaper than rendering, unless all surely fits.
-	if chatBytes(chat.Messages)+len(endings[longest]) > maxTokens {
-		if chat.TruncateStep > 1 {
-			starts = e.steppedStarts(system, turns, starts, chat.TruncateStep, maxTokens, reserved)
+	if len(starts) > 1 && chatBytes(chat.Messages)+len(tools)+endings[longest].bytes() > maxTokens {
+		room := maxTokens - e.estimate(h.system, maxTokens)
+		if tools != "" {
+			room -= e.estimate([]Message{{Content: tools}}, maxTokens)
 		}
-		guess = e.guessCut(system, turns, starts, maxTokens-reserved)
+		if chat.TruncateStep > 1 {
+			starts = e.steppedStarts(h, starts, chat.TruncateStep, maxTokens, room, reserved)
+		}
+		guess = e.guessCut(h.turns, starts, room-reserved)
 	}
 
-	var best []Input
 	firstFit(guess, len(starts)-1, func(cut int) bool {
-		kept := slices.Concat(system, turns[starts[cut]:])
-		if chatBytes(kept) > maxRenderedBytes || e.err != nil {
+		messages := h.from(starts[cut])
+		if chatBytes(messages) > maxRenderedBytes || e.err != nil {
 			return false
 		}
-		reshape, fits := r.needsReshaping(kept, mayLose), true
+		reshape, fits := r.needsReshaping(written(messages), reader != forModel), true
 		shared := sharedStart{encoder: e, addSpecial: chat.AddSpecialTokens}
 		inputs := make([]Input, len(endings))
 		for n := range endings {
 			i := (longest + n) % len(endings) // the likeliest to fail goes first
-			rendered, err := r.render(extended(kept, endings[i]), reshape)
+			rendered, err := r.render(written(extended(messages, endings[i])), reshape)
 			if e.err = cmp.Or(e.err, err); e.farOver(rendered, maxTokens) {
 				return false
 			}
-			inputs[i] = Input{IDs: shared.ids(rendered), Dropped: starts[cut], Cut: cut > 0, text: rendered, markup: c.markup}
+			inputs[i] = Input{IDs: shared.ids(rendered), Dropped: len(chat.Messages) - len(messages), Cut: cut > 0, text: rendered, markup: c.markup}
 			if fits = fits && len(inputs[i].IDs) <= maxTokens; e.err != nil || !fits && cut < len(starts)-1 {
 				return false
 			}
 		}
-		best = inputs
+		best, kept = inputs, messages
 		return fits
 	})
 	for i := range best {
 		best[i], _ = e.finish(best[i])
 	}
 	if e.err == nil && best == nil {
-		if chatBytes(system)+chatBytes(turns[starts[len(starts)-1]:]) > maxRenderedBytes {
-			return nil, tooLong("messages", "the system prompt and the latest turn are over %d MiB; the limit is %d tokens", maxRenderedBytes>>20, maxTokens)
+		if chatBytes(h.from(starts[len(starts)-1])) > maxRenderedBytes {
+			return nil, nil, tooLong("messages", "the system prompt and the latest turn are over %d MiB; the limit is %d tokens", maxRenderedBytes>>20, maxTokens)
 		}
-		return nil, tooLong("messages", "the system prompt and the latest turn take far too many tokens; the limit is %d", maxTokens)
+		return nil, nil, tooLong("messages", "%s take far too many tokens; the limit is %d", chat.leastKept(), maxTokens)
 	}
-	return best, e.err
-}
-
-// extended returns messages with more text at the end of the last.
-func extended(messages []Message, more string) []Message {
-	if more == "" {
-		return messages
-	}
-	messages = slices.Clone(messages)
-	last := &messages[len(messages)-1]
-	last.Content += more
-	if last.Parts = slices.Clone(last.Parts); len(last.Parts) > 0 {
-		last.Parts[len(last.Parts)-1] += more
-	}
-	return messages
+	return best, kept, e.err
 }
 
 func checkChat(chat *Chat) error {
@@ -182,6 +239,9 @@ func checkChat(chat *Chat) error {
 	if chat.AddGenerationPrompt && chat.ContinueFinalMessage {
 		return errorf("continue_final_message", "cannot be combined with add_generation_prompt")
 	}
+	if chat.ContinueFinalMessage && hasCalls(chat.Messages[len(chat.Messages)-1]) {
+		return errorf("continue_final_message", "cannot continue a message that has tool calls")
+	}
 	for i, m := range chat.Messages {
 		// Templates build control tokens from roles, so these are not free text.
 		if roles := []string{roleSystem, roleDeveloper, roleUser, roleAssistant, roleTool}; !slices.Contains(roles, m.Role) {
@@ -190,55 +250,9 @@ func checkChat(chat *Chat) error {
 		if !utf8.ValidString(m.Content) {
 			return errorf(fmt.Sprintf("messages[%d].content", i), "is not valid UTF-8")
 		}
+		if err := checkCalls(i, m); err != nil {
+			return err
+		}
 	}
 	return nil
-}
-
-// chatBytes counts each message's markup too, so that empty ones add up.
-func chatBytes(messages []Message) int {
-	const markupBytes = 64
-	total := markupBytes * len(messages)
-	for _, m := range messages {
-		total += len(m.Content) + len(m.Name) + len(m.Reasoning) + markupBytes*len(m.Parts)
-	}
-	return total
-}
-
-// turnStarts lists where a chat may be made to start: at its beginning and at
-// each user message, or anywhere if it has none.
-func turnStarts(turns []Message) []int {
-	hasUser := slices.ContainsFunc(turns, func(m Message) bool { return m.Role == roleUser })
-	starts := []int{0}
-	for i := 1; i < len(turns); i++ {
-		if turns[i].Role == roleUser || !hasUser {
-			starts = append(starts, i)
-		}
-	}
-	return starts
-}
-
-// guessCut estimates which of starts is the first to fit.
-func (e *encoder) guessCut(system, turns []Message, starts []int, maxTokens int) int {
-	room, end := maxTokens-e.estimate(system, maxTokens), len(turns)
-	for cut, start := range slices.Backward(starts) {
-		if room -= e.estimate(turns[start:end], room); room < 0 {
-			return cut + 1
-		}
-		end = start
-	}
-	return 0
-}
-
-// estimate returns about how many tokens messages take, or some number over limit.
-func (e *encoder) estimate(messages []Message, limit int) (tokens int) {
-	const typicalMarkupTokens = 4
-	if chatBytes(messages) > maxRenderedBytes {
-		return limit + 1
-	}
-	for _, m := range messages {
-		if tokens <= limit {
-			tokens += len(e.measureStart(text{}.with(m.Content, false), limit-tokens).ids) + typicalMarkupTokens
-		}
-	}
-	return tokens
 }

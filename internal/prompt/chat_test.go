@@ -21,7 +21,7 @@ func chatTemplate(t testing.TB, source string) *ChatTemplate {
 	if !strings.Contains(source, "{") {
 		source = read(t, "testdata/templates", source+".jinja")
 	}
-	template, err := newChatTemplate(source, map[string]string{"bos_token": "<s>", "eos_token": "</s>"}, family(t, "tekken"))
+	template, err := newChatTemplate(templateSources{main: source}, map[string]string{"bos_token": "<s>", "eos_token": "</s>"}, family(t, "tekken"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,6 +36,13 @@ func chatOf(messages ...string) *Chat {
 		chat.Messages = append(chat.Messages, Message{Role: roles[m[0]], Content: m[2:]})
 	}
 	return chat
+}
+
+// formatReplies returns the chat with each reply as its closed last turn.
+func formatReplies(t testing.TB, template *ChatTemplate, chat *Chat, replies []Reply, limit int) ([]Input, error) {
+	closed := &Chat{Messages: append(slices.Clip(chat.Messages), Message{Role: roleAssistant})}
+	inputs, _, err := template.fit(t.Context(), closed, replies, limit, forScorer)
+	return inputs, err
 }
 
 func wantError(t *testing.T, err error, field, reason string) {
@@ -147,7 +154,7 @@ func TestRepliesHaveTheIDsOfWholeChats(t *testing.T) {
 	for _, name := range []string{"qwen", "tekken", "prepend", "metaspace", "phrases", "gpt2"} {
 		for _, file := range []string{"thinking", "mistral-v1", "parts"} {
 			named := map[string]string{"bos_token": "<s>", "eos_token": "</s>"}
-			template, err := newChatTemplate(read(t, "testdata/templates", file+".jinja"), named, family(t, name))
+			template, err := newChatTemplate(templateSources{main: read(t, "testdata/templates", file+".jinja")}, named, family(t, name))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -158,7 +165,7 @@ func TestRepliesHaveTheIDsOfWholeChats(t *testing.T) {
 				}
 				return input
 			}
-			got, err := template.FormatReplies(t.Context(), chatOf(history...), replies, 1000)
+			got, err := formatReplies(t, template, chatOf(history...), Replies(replies...), 1000)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -169,7 +176,7 @@ func TestRepliesHaveTheIDsOfWholeChats(t *testing.T) {
 				}
 				longest = max(longest, len(got[i].IDs))
 			}
-			got, err = template.FormatReplies(t.Context(), chatOf(history...), replies, longest-1)
+			got, err = formatReplies(t, template, chatOf(history...), Replies(replies...), longest-1)
 			if err != nil || slices.ContainsFunc(got, func(input Input) bool { return input.Dropped != 2 }) {
 				t.Errorf("%s, %s: not all lost the first turn: %v, %v", name, file, got, err)
 			}
@@ -179,7 +186,7 @@ func TestRepliesHaveTheIDsOfWholeChats(t *testing.T) {
 
 func TestAnEmptyReplyIsNotRefused(t *testing.T) {
 	template := chatTemplate(t, `{% for m in messages %}{{ m.content or raise_exception('empty') }}</s>{% endfor %}`)
-	if got, err := template.FormatReplies(t.Context(), chatOf("u:"+standIn), []string{""}, 100); err != nil || got[0].Text != standIn+"</s></s>" {
+	if got, err := formatReplies(t, template, chatOf("u:"+standIn), Replies(""), 100); err != nil || got[0].Text != standIn+"</s></s>" {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
@@ -299,7 +306,7 @@ func TestChatErrors(t *testing.T) {
 		{&Chat{}, "messages", "at least one"},
 		{&Chat{Messages: []Message{{Role: "user"}, {Role: "user</s>"}}}, "messages[1].role", "user</s>"},
 		{chatOf("u:\xff"), "messages[0].content", "UTF-8"},
-		{chatOf("u:a", "t:b"), "messages", "No such role: tool"},
+		{chatOf("u:a", "t:b"), "messages[1].role", "cannot show a tool's result"},
 		{&Chat{Messages: chatOf("u:a").Messages, AddGenerationPrompt: true, ContinueFinalMessage: true}, "continue_final_message", "add_generation_prompt"},
 		{withVariables(`[1]`), variablesField, "one JSON object"},
 		{withVariables(`{"a": `), variablesField, "EOF"},
@@ -385,7 +392,7 @@ func BenchmarkChat(b *testing.B) {
 	replies := slices.Repeat([]string{chat.Messages[1].Content}, 8)
 	b.Run("8-replies", func(b *testing.B) {
 		for b.Loop() {
-			if _, err := template.FormatReplies(b.Context(), chat, replies, 1024); err != nil {
+			if _, err := formatReplies(b, template, chat, Replies(replies...), 1024); err != nil {
 				b.Fatal(err)
 			}
 		}

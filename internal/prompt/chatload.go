@@ -21,39 +21,47 @@ var ErrNoChatTemplate = errors.New("the checkpoint has no chat template: give on
 // the format that its tekken.json implies. file, unless empty, replaces it: a Jinja
 // file, or JSON with a chat_template.
 func LoadChatTemplate(folder, file string, t *tokenizer.Tokenizer) (*ChatTemplate, error) {
-	var source string
+	var sources templateSources
 	var err error
 	if file == "" {
-		if source, file, err = FindChatTemplate(folder); errors.Is(err, ErrNoChatTemplate) {
-			source, file, err = tekkenTemplate(folder, t)
+		if sources, file, err = findTemplate(folder); errors.Is(err, ErrNoChatTemplate) {
+			sources.main, file, err = tekkenTemplate(folder, t)
 		}
 		if err != nil {
 			return nil, err
 		}
-	} else if source, err = readTemplateSource(file); err != nil {
+	} else if sources, err = readTemplate(file); err != nil {
 		return nil, templateError(file, err)
 	}
-	template, err := newChatTemplate(source, t.NamedTokens(), t)
+	template, err := newChatTemplate(sources, t.NamedTokens(), t)
 	if err != nil {
 		return nil, templateError(file, err)
 	}
 	return template, nil
 }
 
+// templateSources are a checkpoint's templates. toolUse, unless empty, is for chats with tools.
+type templateSources struct{ main, toolUse string }
+
 // FindChatTemplate returns the template of the first folder to have one, and
 // the file that holds it, or ErrNoChatTemplate.
 func FindChatTemplate(folders ...string) (source, path string, err error) {
+	sources, path, err := findTemplate(folders...)
+	return sources.main, path, err
+}
+
+func findTemplate(folders ...string) (sources templateSources, path string, err error) {
 	for _, folder := range folders {
-		for _, name := range []string{"chat_template.jinja", "chat_template.json", "tokenizer_config.json"} {
+		for _, name := range []string{jinjaFile, "chat_template.json", "tokenizer_config.json"} {
 			path = filepath.Join(folder, name)
-			if source, err = readTemplateSource(path); err == nil {
-				return source, path, nil
+			if sources, err = readTemplate(path); err == nil {
+				return sources, path, nil
 			} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errNoTemplateInFile) {
-				return "", path, templateError(path, err)
+				return sources, path, templateError(path, err)
 			}
 		}
 	}
-	return "", "", ErrNoChatTemplate
+	return templateSources{}, "", ErrNoChatTemplate
 }
 
 func templateError(path string, err error) error {
@@ -70,32 +78,54 @@ func readText(path string) ([]byte, error) {
 
 var errNoTemplateInFile = errors.New("the file has no chat_template")
 
-func readTemplateSource(path string) (string, error) {
+// transformers saves a checkpoint's templates under these names.
+const jinjaFile, toolUseFile = "chat_template.jinja", "additional_chat_templates/tool_use.jinja"
+
+func readTemplate(path string) (templateSources, error) {
 	data, err := readText(path)
-	if err != nil || !strings.EqualFold(filepath.Ext(path), ".json") {
-		return string(data), err
+	switch {
+	case err != nil:
+		return templateSources{}, err
+	case strings.EqualFold(filepath.Ext(path), ".json"):
+		return templatesInJSON(data)
+	case filepath.Base(path) != jinjaFile:
+		return templateSources{main: string(data)}, nil
 	}
+	toolUse, err := readText(filepath.Join(filepath.Dir(path), toolUseFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return templateSources{}, fmt.Errorf("%s: %w", toolUseFile, err)
+	}
+	return templateSources{string(data), string(toolUse)}, nil
+}
+
+func templatesInJSON(data []byte) (sources templateSources, err error) {
 	var file struct {
 		ChatTemplate any `json:"chat_template"`
 	}
 	if err := pyjson.Unmarshal(data, &file); err != nil {
-		return "", err
+		return sources, err
 	}
 	switch template := file.ChatTemplate.(type) {
 	case nil:
-		return "", errNoTemplateInFile
+		return sources, errNoTemplateInFile
 	case string:
 		if template == "" {
-			return "", errNoTemplateInFile
+			return sources, errNoTemplateInFile
 		}
-		return template, nil
+		return templateSources{main: template}, nil
 	case []any:
 		for _, entry := range template {
 			named, _ := entry.(map[string]any)
-			if source, ok := named["template"].(string); ok && named["name"] == "default" {
-				return source, nil
+			switch source, _ := named["template"].(string); named["name"] {
+			case "default":
+				sources.main = source
+			case "tool_use":
+				sources.toolUse = source
 			}
 		}
 	}
-	return "", errors.New(`chat_template is neither a string nor a list with a template named "default"`)
+	if sources.main == "" {
+		return sources, errors.New(`chat_template is neither a string nor a list with a template named "default"`)
+	}
+	return sources, nil
 }

@@ -40,7 +40,7 @@ type Input struct {
 	Dropped int
 	// Cut says that truncation removed anything, be it only of a memory or a prompt.
 	Cut bool
-	// InThought says that the input ends inside a thought, which the template or the
+	// InThought says that a chat's input ends inside a thought, which the template or the
 	// assistant's own words opened. No user's text can set it.
 	InThought bool
 

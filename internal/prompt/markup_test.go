@@ -51,7 +51,7 @@ const everyTag = "<passage><|user|><tool><|im_end|><think>if</think>the"
 
 func taggedChatTemplate(t *testing.T, tok *tokenizer.Tokenizer) *ChatTemplate {
 	t.Helper()
-	template, err := newChatTemplate(taggedTemplate, nil, tok)
+	template, err := newChatTemplate(templateSources{main: taggedTemplate}, nil, tok)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,7 +78,7 @@ func TestWhichAddedTokensAChatCanSpell(t *testing.T) {
 			got, err := template.Format(t.Context(), c.chat, 1000)
 			wantTags(t, what, tok, got.IDs, err, c.want)
 		}
-		scoring, err := template.Scoring(t.Context(), chatOf("u:"+everyTag), []string{"No, not at all. " + everyTag, everyTag}, 1000)
+		scoring, err := template.Scoring(t.Context(), chatOf("u:"+everyTag), Replies("No, not at all. "+everyTag, everyTag), 1000)
 		for _, ids := range scoring.IDs {
 			wantTags(t, "a candidate", tok, ids, err, "<|user|><passage>"+own)
 		}
@@ -87,7 +87,7 @@ func TestWhichAddedTokensAChatCanSpell(t *testing.T) {
 
 func TestHarmlessTagsHaveTheIDsOfARawPrompt(t *testing.T) {
 	tok := withTags(t, false)
-	got, err := taggedChatTemplate(t, tok).Scoring(t.Context(), chatOf("u:See <passage>."), []string{"<think>if</think>the"}, 1000)
+	got, err := taggedChatTemplate(t, tok).Scoring(t.Context(), chatOf("u:See <passage>."), Replies("<think>if</think>the"), 1000)
 	if err != nil || !slices.Equal(got.IDs[0], encode(t, tok, got.Texts[0])) {
 		t.Errorf("got %+v, %v", got, err)
 	}

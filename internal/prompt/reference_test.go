@@ -98,7 +98,7 @@ func TestChatsAgainstTransformers(t *testing.T) {
 			if cases[0].Words != nil && cases[1].Words != nil {
 				t.Skip("transformers cannot render a plain chat with this template")
 			}
-			template, err := newChatTemplate(read(t, *references, "templates", name+".jinja"), cases[0].Named, family(t, cases[0].Tokenizer))
+			template, err := newChatTemplate(templateSources{main: read(t, *references, "templates", name+".jinja")}, cases[0].Named, family(t, cases[0].Tokenizer))
 			if err != nil {
 				t.Fatal(err)
 			}

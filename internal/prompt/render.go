@@ -26,18 +26,33 @@ const (
 
 // renderer runs a template on behalf of one request.
 type renderer struct {
-	template *jinja.Template
-	shapes   shapes
-	chat     *Chat
-	options  jinja.Options
+	variant
+	chat *Chat
+	// tools is the variable, for the chat itself.
+	tools   any
+	options jinja.Options
 	// spent is the time that its renderings have taken.
 	spent time.Duration
-	// hasVariables says that the request brought some.
-	hasVariables bool
+	// hasVariables says that the request brought some, and usesTools that it has tools, calls or results.
+	hasVariables, usesTools bool
+	// textTags are the template's in a chat that uses tools, and otherwise none.
+	textTags []string
+	// arguments has the value of each call's text that has been read.
+	arguments map[string]any
 }
 
-func (c *ChatTemplate) newRenderer(ctx context.Context, chat *Chat) (*renderer, error) {
-	r := &renderer{template: c.template, shapes: c.shapes, chat: chat}
+func (r *renderer) useTools(textTags []string) { r.usesTools, r.textTags = true, textTags }
+
+func (c *ChatTemplate) newRenderer(ctx context.Context, v *variant, chat *Chat) (_ *renderer, err error) {
+	r := &renderer{variant: *v, chat: chat, tools: v.probingTools, arguments: map[string]any{}}
+	if chat.usesTools() {
+		r.useTools(c.toolTags)
+	}
+	if len(chat.Tools) > 0 {
+		if r.tools, err = r.toolValues(chat.Tools); err != nil {
+			return nil, err
+		}
+	}
 	r.options = jinja.Options{Variables: maps.Clone(c.variables), Now: chat.Time, Done: ctx.Done()}
 	if chat.Time.IsZero() {
 		r.options.Now = time.Now()
@@ -57,6 +72,11 @@ func (c *ChatTemplate) newRenderer(ctx context.Context, chat *Chat) (*renderer, 
 			return nil, errorf(variablesField, "cannot set %s, which is no variable of the template's own", name)
 		}
 	}
+	if tools, found := given[toolsField]; found && len(chat.Tools) > 0 {
+		return nil, errorf(variablesField, "cannot set tools in a chat that offers them")
+	} else if found {
+		r.tools, r.probingTools = tools, tools
+	}
 	maps.Copy(r.options.Variables, given)
 	r.hasVariables = len(given) > 0
 	return r, nil
@@ -73,14 +93,14 @@ const (
 
 func (r *renderer) render(messages []Message, reshape bool) (text, error) {
 	if r.chat.ContinueFinalMessage {
-		messages = extended(messages, openEnd)
+		messages = extended(messages, Reply{Text: openEnd})
 	}
 	if reshape {
 		messages = r.shapes.reshape(messages)
 	}
-	output, err := r.run(messages, r.chat.AddGenerationPrompt, "")
+	output, err := r.run(messages, r.tools, r.chat.AddGenerationPrompt, "")
 	if errors.As(err, new(*jinja.Exception)) && slices.ContainsFunc(messages, func(m Message) bool { return m.Content == "" }) {
-		output, err = r.run(messages, r.chat.AddGenerationPrompt, standIn)
+		output, err = r.run(messages, r.tools, r.chat.AddGenerationPrompt, standIn)
 	}
 	switch {
 	case err == nil && r.chat.ContinueFinalMessage:
@@ -89,8 +109,14 @@ func (r *renderer) render(messages []Message, reshape bool) (text, error) {
 		return output, nil
 	case errors.As(err, new(*jinja.Exception)):
 		return nil, errorf("messages", "the chat template refuses them: %v", err)
-	case r.hasVariables && !errors.Is(err, context.Canceled): // the template has been seen to work without them
+	case errors.Is(err, context.Canceled):
+	// The template has been seen to work without each of these.
+	case len(r.chat.Tools) > 0:
+		return nil, errorf(toolsField, "the chat template fails with them, or with the chat's calls: %v", err)
+	case r.hasVariables:
 		return nil, errorf(variablesField, "the chat template fails with them: %v", err)
+	case r.usesTools:
+		return nil, errorf("messages", "the chat template fails with their calls or results: %v", err)
 	}
 	return nil, fmt.Errorf("rendering the chat template: %w", err)
 }
@@ -108,12 +134,13 @@ func leftOpen(output text) (text, error) {
 }
 
 // run shows the template ifEmpty in place of empty contents, and removes it from the output.
-func (r *renderer) run(messages []Message, addGenerationPrompt bool, ifEmpty string) (text, error) {
+func (r *renderer) run(messages []Message, tools any, addGenerationPrompt bool, ifEmpty string) (text, error) {
 	list := make([]any, len(messages))
 	for i, m := range messages {
 		list[i] = r.message(m, ifEmpty)
 	}
 	r.options.Variables["messages"], r.options.Variables["add_generation_prompt"] = list, addGenerationPrompt
+	r.options.Variables[toolsField] = tools
 	began := time.Now()
 	r.options.Deadline = began.Add(renderTimeout - r.spent)
 	output, err := r.template.Render(r.options)
@@ -130,32 +157,60 @@ func (r *renderer) run(messages []Message, addGenerationPrompt bool, ifEmpty str
 
 // message is m as apply_chat_template passes it.
 func (r *renderer) message(m Message, ifEmpty string) *jinja.Dict {
-	part := func(content jinja.Text) any { return jinja.Object("type", jinja.Trusted("text")).With("text", content) }
+	dict := jinja.Object("role", jinja.Trusted(m.Role)).With("content", r.content(m, ifEmpty))
+	if m.Name != "" {
+		dict.With("name", r.toolText(m.Name))
+	}
+	if m.Reasoning != "" && r.shapes.thoughts != thoughtsInContent {
+		reasoning := jinja.Plain(m.Reasoning)
+		dict.With("reasoning_content", reasoning).With("thinking", reasoning).With("reasoning", reasoning)
+	}
+	if hasCalls(m) {
+		dict.With("tool_calls", r.callValues(m.ToolCalls))
+	}
+	if m.ToolCallID != "" {
+		dict.With("tool_call_id", r.toolText(m.ToolCallID))
+	}
+	return dict
+}
+
+// content is a string or a list of parts, as the template reads it.
+func (r *renderer) content(m Message, ifEmpty string) any {
+	part := func(kind string, content jinja.Text) any {
+		return jinja.Object("type", jinja.Trusted(kind)).With(kind, content)
+	}
 	words := jinja.Plain
-	if m.Role == roleAssistant {
+	switch m.Role {
+	case roleAssistant:
 		words = assistantValue
+	case roleUser, roleTool:
+		words = r.toolText
+	}
+	if hasCalls(m) {
+		if ifEmpty = ""; !r.shapes.takesWords {
+			m.Content = ""
+		}
 	}
 	whole := words(m.Content)
 	if m.Content == "" {
 		whole, m.Parts = jinja.Trusted(ifEmpty), nil
 	}
-	var content any = whole
-	if form := r.shapes.content[m.Role]; form.takesParts && len(m.Parts) > 0 {
-		parts := make([]any, len(m.Parts))
-		for i, text := range m.Parts {
-			parts[i] = part(words(text))
+	var parts []any
+	if m.Role == roleAssistant && m.Reasoning != "" && r.shapes.thoughts == thoughtsInContent {
+		if parts = append(parts, part("thinking", jinja.Plain(m.Reasoning))); m.Content == "" {
+			return parts
 		}
-		content = parts
-	} else if form.needsList {
-		content = []any{part(whole)}
 	}
-	dict := jinja.Object("role", jinja.Trusted(m.Role)).With("content", content)
-	if m.Name != "" {
-		dict.With("name", jinja.Plain(m.Name))
+	switch form := r.shapes.content[m.Role]; {
+	case form.takesParts && len(m.Parts) > 0 && !r.spellTag(m.Parts):
+		for _, text := range m.Parts {
+			parts = append(parts, part("text", words(text)))
+		}
+		return parts
+	case hasCalls(m) && m.Content == "" && r.shapes.noneContent:
+		return nil
+	case form.needsList || parts != nil:
+		return append(parts, part("text", whole))
 	}
-	if m.Reasoning != "" {
-		reasoning := words(m.Reasoning)
-		dict.With("reasoning_content", reasoning).With("thinking", reasoning)
-	}
-	return dict
+	return whole
 }

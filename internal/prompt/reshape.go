@@ -21,13 +21,30 @@ const joiner = "\n\n"
 type shapes struct {
 	system              bool // a system message first
 	systemThenAssistant bool // and also when the assistant speaks last
+	systemThenResult    bool // or a tool
 	systemAlone         bool
 	laterSystem         bool
 	assistantFirst      bool
 	repeatedRoles       bool
 	developer           bool
 	content             map[string]contentForm // by role
+	thoughts            thoughtForm
+	// tools says that it shows those that a chat offers.
+	tools bool
+	// alternatesAroundCalls says that the user and the assistant must take turns as if
+	// the calls and results were not there.
+	alternatesAroundCalls bool
+	toolForms
 }
+
+// thoughtForm says where a template looks for a message's thought.
+type thoughtForm int
+
+const (
+	thoughtsUnseen    thoughtForm = iota
+	thoughtsInFields              // reasoning_content, thinking or reasoning
+	thoughtsInContent             // a part of the type thinking, as in Mistral's
+)
 
 // contentForm says how a template reads a message's content. Most take only a string.
 type contentForm struct {
@@ -59,13 +76,19 @@ func (s shapes) reshape(messages []Message) []Message {
 	}
 	system, turns := messages[:opening], messages[opening:]
 	if !s.laterSystem {
-		system = joinRepeats(system)
+		system = s.joinRepeats(system)
 	}
 	if !s.repeatedRoles {
-		turns = joinRepeats(turns)
+		turns = s.joinRepeats(turns)
 	}
-	if len(turns) > 0 && turns[0].Role == roleAssistant && !s.assistantFirst {
+	// Templates write the tools into a user's turn, and some take the first message for that.
+	lacksUser := len(turns) > 0 && (turns[0].Role == roleAssistant && !s.assistantFirst || hasCalls(turns[0])) ||
+		s.tools && !slices.ContainsFunc(turns, func(m Message) bool { return m.Role == roleUser })
+	if lacksUser {
 		turns = slices.Concat([]Message{{Role: roleUser}}, turns)
+	}
+	if s.alternatesAroundCalls && slices.ContainsFunc(turns, isToolTurn) {
+		turns = alternating(turns)
 	}
 	var keepsSystem bool
 	switch {
@@ -73,6 +96,8 @@ func (s shapes) reshape(messages []Message) []Message {
 		keepsSystem = s.systemAlone
 	case turns[len(turns)-1].Role == roleAssistant:
 		keepsSystem = s.systemThenAssistant
+	case turns[len(turns)-1].Role == roleTool:
+		keepsSystem = s.systemThenResult
 	default:
 		keepsSystem = s.system
 	}
@@ -94,11 +119,36 @@ func (s shapes) reshape(messages []Message) []Message {
 	return turns
 }
 
-func joinRepeats(messages []Message) []Message {
-	var result []Message
+// alternating gives the other speaker an empty message wherever only calls and results
+// stand between two messages of one role.
+func alternating(turns []Message) (result []Message) {
+	spoke := -1 // the place in result of the last message that counts
+	for _, m := range turns {
+		if m.Role == roleUser || m.Role == roleAssistant && !hasCalls(m) {
+			switch {
+			case spoke < 0 || spoke == len(result)-1 || result[spoke].Role != m.Role:
+			case m.Role == roleUser:
+				result = append(result, Message{Role: roleAssistant})
+			default:
+				result = slices.Insert(result, spoke+1, Message{Role: roleUser})
+			}
+			spoke = len(result)
+		}
+		result = append(result, m)
+	}
+	return result
+}
+
+// joinRepeats leaves each result alone. Calls join only the words before them, and only
+// if the template then shows those.
+func (s shapes) joinRepeats(messages []Message) []Message {
+	joins := func(a, b *Message) bool {
+		return a.Role == b.Role && !isToolTurn(*a) && (s.showsWords || !hasCalls(*b))
+	}
+	result := make([]Message, 0, len(messages))
 	for len(messages) > 0 {
-		role, count := messages[0].Role, 1
-		for count < len(messages) && messages[count].Role == role && role != roleTool {
+		count := 1
+		for count < len(messages) && joins(&messages[count-1], &messages[count]) {
 			count++
 		}
 		result = append(result, joined(messages[0], messages[:count]))
@@ -112,7 +162,8 @@ func joined(host Message, all []Message) Message {
 	if len(all) == 1 {
 		return host
 	}
-	return Message{Role: host.Role, Name: host.Name, Content: joinContents(all), Reasoning: all[len(all)-1].Reasoning}
+	last := all[len(all)-1]
+	return Message{Role: host.Role, Name: host.Name, Content: joinContents(all), Reasoning: last.Reasoning, ToolCalls: last.ToolCalls}
 }
 
 func joinContents(messages []Message) string {

@@ -69,12 +69,12 @@ func TestChatScoringHasTheIDsThatTRLTrainsOn(t *testing.T) {
 		IDs                 [][]int32
 	}
 	for _, c := range readLines[reference](t, "testdata", "scoring.jsonl") {
-		template, err := newChatTemplate(read(t, "testdata", "templates", c.Template+".jinja"), c.Variables, family(t, c.Tokenizer))
+		template, err := newChatTemplate(templateSources{main: read(t, "testdata", "templates", c.Template+".jinja")}, c.Variables, family(t, c.Tokenizer))
 		if err != nil {
 			t.Fatal(err)
 		}
 		// How the generator's prompt ends and opens is nothing to the reward model.
-		got, err := template.Scoring(t.Context(), &Chat{Messages: c.Messages, AddGenerationPrompt: true, AddSpecialTokens: true, Time: referenceTime}, c.Replies, 1000)
+		got, err := template.Scoring(t.Context(), &Chat{Messages: c.Messages, AddGenerationPrompt: true, AddSpecialTokens: true, Time: referenceTime}, Replies(c.Replies...), 1000)
 		if err != nil || !reflect.DeepEqual(got.IDs, c.IDs) || got.Texts[0] != got.Context+c.Replies[0]+got.Suffix {
 			t.Errorf("%s: got %+v, %v\nwant %v", c.Template, got, err, c.IDs)
 		}
@@ -85,14 +85,14 @@ const closingTemplate = "{% for m in messages %}[INST]{{ m.role[0] }}:{{ m.conte
 
 func TestAConversationIsScoredAsAChat(t *testing.T) {
 	template, c := chatTemplate(t, closingTemplate), conversation("Hi", "</s>")
-	got, err := template.Scoring(t.Context(), c.Chat(), []string{"[INST]"}, 1000)
+	got, err := template.Scoring(t.Context(), c.Chat(), Replies("[INST]"), 1000)
 	if want := "[INST]s:A pilot.\n\nOn the ferry.</s>[INST]a:Hi</s>[INST]u:</s></s>[INST]a:"; err != nil || got.Context != want || got.Suffix != "</s>" {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 	if controls := controlTokens(template.tokenizer, got.IDs[0]); controls != strings.Repeat("[INST]</s>", 4) {
 		t.Errorf("a user or a candidate spelt a control token: %s", controls)
 	}
-	if got, err = template.Scoring(t.Context(), new(Conversation).Chat(), []string{"Hi"}, 1000); err != nil || got.Texts[0] != "[INST]a:Hi</s>" {
+	if got, err = template.Scoring(t.Context(), new(Conversation).Chat(), Replies("Hi"), 1000); err != nil || got.Texts[0] != "[INST]a:Hi</s>" {
 		t.Errorf("an empty conversation gives %+v, %v", got, err)
 	}
 }
@@ -100,7 +100,7 @@ func TestAConversationIsScoredAsAChat(t *testing.T) {
 func TestAContinuedMessageIsScoredWhole(t *testing.T) {
 	chat := chatOf("u:1", "a:It is")
 	chat.AddGenerationPrompt, chat.ContinueFinalMessage = false, true
-	got, err := chatTemplate(t, closingTemplate).Scoring(t.Context(), chat, []string{" so"}, 1000)
+	got, err := chatTemplate(t, closingTemplate).Scoring(t.Context(), chat, Replies(" so"), 1000)
 	if err != nil || got.Texts[0] != "[INST]u:1</s>[INST]a:It is so</s>" || got.Context != "[INST]u:1</s>[INST]a:It is" {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -112,17 +112,17 @@ func TestChatScoringDropsWholeTurnsThenTheSystemPrompt(t *testing.T) {
 		"[INST]s:S</s>[INST]u:2</s>[INST]a:b</s>[INST]u:3</s>[INST]a:": chatOf("s:S", "u:1", "a:"+long, "u:2", "a:b", "u:3"),
 		"[INST]u:2</s>[INST]a:b</s>[INST]u:3</s>[INST]a:":              chatOf("s:"+long, "u:"+long, "a:a", "u:2", "a:b", "u:3"),
 	} {
-		if got, err := template.Scoring(t.Context(), chat, []string{"x", "y y y"}, 60); err != nil || got.Context != want || got.Texts[0] != want+"x</s>" {
+		if got, err := template.Scoring(t.Context(), chat, Replies("x", "y y y"), 60); err != nil || got.Context != want || got.Texts[0] != want+"x</s>" {
 			t.Errorf("got %+v, %v; want %q", got, err, want)
 		}
 	}
 
-	got, err := template.Scoring(t.Context(), chatOf("s:S", "u:"+long+" end"), []string{"x", long + " last"}, 60)
+	got, err := template.Scoring(t.Context(), chatOf("s:S", "u:"+long+" end"), Replies("x", long+" last"), 60)
 	if err != nil || got.Texts[0] != got.Context+"x</s>" || !strings.HasSuffix(got.Context, " end</s>[INST]a:") ||
 		!strings.HasSuffix(got.Texts[1], " last</s>") || len(got.IDs[1]) > 60 || len(got.IDs[1]) < 54 {
 		t.Errorf("a long latest turn gives %+v, %v", got, err)
 	}
-	_, err = template.Scoring(t.Context(), chatOf("u:1"), []string{"x"}, 3)
+	_, err = template.Scoring(t.Context(), chatOf("u:1"), Replies("x"), 3)
 	wantError(t, err, "reward_max_input_tokens", "fills by itself")
 }
 
@@ -141,7 +141,7 @@ func FuzzScoring(f *testing.F) {
 				t.Errorf("got %+v, %v", got, err)
 			}
 		}
-		check(template.Scoring(t.Context(), c.Chat(), candidates, limit))
+		check(template.Scoring(t.Context(), c.Chat(), Replies(candidates...), limit))
 		for _, name := range append(families, "unknowns", "phrases") {
 			scoring := PlainScoring{Tokenizer: family(t, name), Suffix: "</s>", MaxTokens: limit}
 			check(scoring.Conversation(t.Context(), formatter(t, FormatterSettings{TruncateByMessage: &byMessage}), c, candidates))

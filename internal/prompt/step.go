@@ -81,12 +81,13 @@ func pieces(t text, vocabulary *tokenizer.Tokenizer) (blocks []block) {
 }
 
 // steppedStarts leaves, of the places at which turns may be cut, the first after each
-// line of the grid. reserved is what a scorer's longest candidate takes of maxTokens.
-func (e *encoder) steppedStarts(system, turns []Message, starts []int, step, maxTokens, reserved int) []int {
+// line of the grid. room is what the turns have of maxTokens, and reserved is what a
+// scorer's longest candidate takes of that.
+func (e *encoder) steppedStarts(h history, starts []int, step, maxTokens, room, reserved int) []int {
 	// A template may drop much of a message, such as its thoughts, so that a window
 	// reaches far back.
 	const mostTokenBytes = 8 * typicalTokenBytes
-	room := maxTokens - e.estimate(system, maxTokens)
+	turns := h.turns
 	if step = stepWithin(step, room); step == 1 {
 		return starts
 	}
@@ -100,7 +101,7 @@ func (e *encoder) steppedStarts(system, turns []Message, starts []int, step, max
 		previous := line
 		line = positions[start] / step
 		// The last ones are for when a long candidate leaves less room than a step.
-		nearEnd := start == latest || positions[len(turns)]-positions[start] <= leastKept(room-reserved)
+		nearEnd := start == latest || start == h.question || positions[len(turns)]-positions[start] <= leastKept(room-reserved)
 		return start > first && line == previous && !nearEnd
 	})
 }

@@ -21,6 +21,8 @@ type tekkenFormat struct {
 	SystemTokens bool `json:"system_tokens"`
 	// Thoughts writes an assistant's reasoning between [THINK] and [/THINK].
 	Thoughts bool `json:"thoughts"`
+	// Tools is the version whose way of writing calls and results this one has.
+	Tools int `json:"tools"`
 	// PartJoiner stands between the parts of a content.
 	PartJoiner string `json:"part_joiner"`
 	// Efforts are the values of reasoning_effort, if the model takes one.
@@ -30,12 +32,12 @@ type tekkenFormat struct {
 }
 
 var tekkenFormats = map[string]tekkenFormat{
-	"v2":  {PartJoiner: joiner},
-	"v3":  {PartJoiner: joiner},
-	"v7":  {PartJoiner: joiner, SystemTokens: true},
-	"v11": {PartJoiner: joiner, SystemTokens: true},
-	"v13": {PartJoiner: joiner, SystemTokens: true, Thoughts: true},
-	"v15": {SystemTokens: true, Thoughts: true},
+	"v2":  {Tools: 2, PartJoiner: joiner},
+	"v3":  {Tools: 3, PartJoiner: joiner},
+	"v7":  {Tools: 7, PartJoiner: joiner, SystemTokens: true},
+	"v11": {Tools: 11, PartJoiner: joiner, SystemTokens: true},
+	"v13": {Tools: 13, PartJoiner: joiner, SystemTokens: true, Thoughts: true},
+	"v15": {Tools: 13, SystemTokens: true, Thoughts: true},
 }
 
 // tekkenTemplate returns a template that writes chats as mistral-common does for the

@@ -64,8 +64,6 @@ func TestWhatTekkensChatsRefuse(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, err = template.Format(t.Context(), chatOf("u:1", "a:2", "t:3"), 100)
-	wantError(t, err, "messages", "only system, user and assistant")
 	_, err = template.Format(t.Context(), &Chat{Messages: chatOf("u:1").Messages, Variables: []byte(`{"reasoning_effort": "low"}`)}, 100)
 	wantError(t, err, "messages", "reasoning_effort must be one of none, high")
 

@@ -36,6 +36,10 @@ type Candidate struct {
 	Vetoed bool
 }
 
+func (c *Candidate) reply() prompt.Reply {
+	return prompt.Reply{Text: c.Text, Reasoning: c.Reasoning, ToolCalls: c.ToolCalls}
+}
+
 // Ranking ranks the candidates of one request: at each cut, and then at the end.
 type Ranking struct {
 	panel   *Panel
@@ -108,11 +112,11 @@ func (r *Ranking) Finish(ctx context.Context, candidates []Candidate, blended bo
 
 // score runs the readings at the same time. It fails if one does, unless log-probability may stand in.
 func (r *Ranking) score(ctx context.Context, candidates []Candidate, readings []*reading) error {
-	texts := make([]string, len(candidates))
+	replies := make([]prompt.Reply, len(candidates))
 	for i := range candidates {
-		texts[i], candidates[i].Score = candidates[i].Text, 0
+		replies[i], candidates[i].Score = candidates[i].reply(), 0
 	}
-	verdicts := r.read(ctx, readings, texts)
+	verdicts := r.read(ctx, readings, replies)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -147,7 +151,7 @@ func (c *Candidate) note(scorer Scorer, value float64) {
 	c.Vetoed = c.Vetoed || hasFloor(scorer) && value < *scorer.Min
 }
 
-func (r *Ranking) read(ctx context.Context, readings []*reading, texts []string) []verdict {
+func (r *Ranking) read(ctx context.Context, readings []*reading, replies []prompt.Reply) []verdict {
 	verdicts := make([]verdict, len(readings))
 	var others sync.WaitGroup
 	for n, one := range slices.Backward(readings) {
@@ -157,7 +161,7 @@ func (r *Ranking) read(ctx context.Context, readings []*reading, texts []string)
 					verdicts[n].err = fmt.Errorf("panic: %v\n%s", fault, debug.Stack())
 				}
 			}()
-			verdicts[n] = one.score(ctx, &r.subject, texts)
+			verdicts[n] = one.score(ctx, &r.subject, replies)
 		}
 		if n > 0 {
 			others.Go(run)
@@ -218,6 +222,8 @@ func (r *Ranking) Sort(candidates []Candidate) {
 		case c.Vetoed:
 			tiers[c.Index] = vetoed
 		case r.RankedBy != ByLogprob:
+		// Calls are a reply, and may well repeat an earlier turn's words. A thought is none.
+		case len(c.ToolCalls) > 0:
 		case !c.Growing && strings.TrimSpace(c.Text) == "":
 			tiers[c.Index] = blank
 		case echoes.parrots(c):

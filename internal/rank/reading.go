@@ -34,9 +34,9 @@ func (r *reading) hasFloor() bool { return slices.ContainsFunc(r.scorers, hasFlo
 
 // score gives a service whose context is too short a shorter input. That length is not kept for
 // later requests, since one user's odd text would then shorten everyone's.
-func (r *reading) score(ctx context.Context, subject *Subject, texts []string) (v verdict) {
+func (r *reading) score(ctx context.Context, subject *Subject, replies []prompt.Reply) (v verdict) {
 	for shape := r.shape; ; shape.MaxInputTokens = min(shape.MaxInputTokens, longest(v.input.IDs)) * 2 / 3 {
-		v = r.scoreWithin(ctx, shape, subject, texts)
+		v = r.scoreWithin(ctx, shape, subject, replies)
 		if !errors.Is(v.err, errTooLong) || longest(v.input.IDs) <= leastInputTokens {
 			return v
 		}
@@ -50,61 +50,81 @@ func longest(texts [][]int32) (tokens int) {
 	return tokens
 }
 
-// scoreWithin has a floor also read, in parts, each candidate that its input did not hold whole.
+// scoreWithin has a floor also read, in parts, whatever its input did not hold of a candidate.
 // The worst part then counts.
-func (r *reading) scoreWithin(ctx context.Context, shape Shape, subject *Subject, texts []string) (v verdict) {
-	if v.input, v.err = r.shaped(ctx, shape, subject, texts); v.err != nil {
+func (r *reading) scoreWithin(ctx context.Context, shape Shape, subject *Subject, replies []prompt.Reply) (v verdict) {
+	if v.input, v.err = r.shaped(ctx, shape, subject, replies); v.err != nil {
 		return v
 	}
 	if v.values, v.err = r.values(ctx, subject, v.input); v.err != nil || !r.hasFloor() {
 		return v
 	}
-	for i, text := range texts {
-		// A template may also leave something out, such as a thought.
-		if strings.Contains(afterContext(v.input, i), strings.TrimSpace(text)) {
-			continue
-		}
-		worst, err := r.worstPart(ctx, shape, subject, prompt.Defuse(text))
-		if v.err = err; err != nil {
-			return v
-		}
-		for s, scorer := range r.scorers {
-			if hasFloor(scorer) {
-				v.values[s][i] = min(v.values[s][i], worst[s])
-			}
+	unread := make([]string, len(replies))
+	for i, reply := range replies {
+		unread[i] = prompt.Defuse(leftOut(reply, afterContext(v.input, i)))
+	}
+	owners, values, err := r.readParts(ctx, shape, subject, unread)
+	v.err = err
+	for s, ofScorer := range values {
+		for part := 0; part < len(ofScorer) && hasFloor(r.scorers[s]); part++ {
+			v.values[s][owners[part]] = min(v.values[s][owners[part]], ofScorer[part])
 		}
 	}
 	return v
 }
 
-// worstPart returns each scorer's least value over parts of a text that overlap by half.
-func (r *reading) worstPart(ctx context.Context, shape Shape, subject *Subject, text string) (worst []float64, err error) {
+// leftOut returns, as words, those of a reply's thought, answer and calls that an input does not
+// hold whole. It may have been cut, and a template may leave something out.
+func leftOut(reply prompt.Reply, input string) string {
+	var missing []string
+	for _, text := range []string{reply.Reasoning, reply.Text} {
+		if !strings.Contains(input, strings.TrimSpace(text)) {
+			missing = append(missing, text)
+		}
+	}
+	// A template spells arguments in its own way.
+	if calls := (prompt.Reply{ToolCalls: reply.ToolCalls}).PlainText(); !hasWordsOf(input, calls) {
+		missing = append(missing, calls)
+	}
+	return strings.Join(missing, "\n")
+}
+
+// readParts returns each scorer's values for parts of texts, and whose each part is. The parts
+// of a text overlap by half, and an empty text has none.
+func (r *reading) readParts(ctx context.Context, shape Shape, subject *Subject, texts []string) (owners []int, values [][]float64, err error) {
 	// No token is expected to have more bytes, so longer parts are not worth trying.
 	const longTokenBytes = 4
-	for size := min(len(text), longTokenBytes*shape.MaxInputTokens); ; size = size * 2 / 3 {
-		parts := []string{}
-		for start := 0; start == 0 || start+size/2 < len(text); start += max(size/2, 1) {
-			parts = append(parts, strings.ToValidUTF8(text[start:min(start+size, len(text))], ""))
+	longest := 0
+	for _, text := range texts {
+		longest = max(longest, len(text))
+	}
+	if longest == 0 {
+		return nil, nil, nil
+	}
+	for size := min(longest, longTokenBytes*shape.MaxInputTokens); ; size = size * 2 / 3 {
+		var parts []string
+		owners = nil
+		for owner, text := range texts {
+			for start := 0; text != "" && (start == 0 || start-max(size/2, 1)+size < len(text)); start += max(size/2, 1) {
+				parts, owners = append(parts, strings.ToValidUTF8(text[start:min(start+size, len(text))], "")), append(owners, owner)
+			}
 		}
-		input, err := r.shaped(ctx, shape, subject, parts)
+		input, err := r.shaped(ctx, shape, subject, prompt.Replies(parts...))
 		switch {
 		case err != nil:
-			return nil, err
+			return nil, nil, err
 		case input.CutReplies && size <= leastPartBytes:
-			return nil, errors.New("max_input_tokens leaves no room for a candidate")
+			return nil, nil, errors.New("max_input_tokens leaves no room for a candidate")
 		case input.CutReplies:
 			continue
 		}
 		for i, part := range parts {
 			if !hasWordsOf(afterContext(input, i), part) {
-				return nil, &prompt.Error{Field: "messages", Reason: "its template leaves out some of a candidate, which a floor must read whole"}
+				return nil, nil, &prompt.Error{Field: "messages", Reason: "its template leaves out some of a candidate, which a floor must read whole"}
 			}
 		}
-		values, err := r.values(ctx, subject, input)
-		for _, ofScorer := range values {
-			worst = append(worst, slices.Min(ofScorer))
-		}
-		return worst, err
+		values, err = r.values(ctx, subject, input)
+		return owners, values, err
 	}
 }
 
@@ -129,10 +149,10 @@ func hasWordsOf(input, part string) bool {
 }
 
 // shaped is never refused memory: the request has been admitted, and its candidates are paid for.
-func (r *reading) shaped(ctx context.Context, shape Shape, subject *Subject, texts []string) (prompt.Scoring, error) {
+func (r *reading) shaped(ctx context.Context, shape Shape, subject *Subject, replies []prompt.Reply) (prompt.Scoring, error) {
 	ctx, done := budget.Insist(ctx)
 	defer done()
-	return shape.Scoring(ctx, r.model.vocabulary(), subject, texts)
+	return shape.Scoring(ctx, r.model.vocabulary(), subject, replies)
 }
 
 func (r *reading) values(ctx context.Context, subject *Subject, input prompt.Scoring) ([][]float64, error) {

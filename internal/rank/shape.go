@@ -35,7 +35,7 @@ type Subject struct {
 }
 
 // Scoring returns a model's input for each candidate, measured in its vocabulary.
-func (s Shape) Scoring(ctx context.Context, vocabulary *tokenizer.Tokenizer, subject *Subject, candidates []string) (prompt.Scoring, error) {
+func (s Shape) Scoring(ctx context.Context, vocabulary *tokenizer.Tokenizer, subject *Subject, candidates []prompt.Reply) (prompt.Scoring, error) {
 	step, err := s.step(subject)
 	if err != nil {
 		return prompt.Scoring{}, err
@@ -43,7 +43,11 @@ func (s Shape) Scoring(ctx context.Context, vocabulary *tokenizer.Tokenizer, sub
 	plain := prompt.PlainScoring{Tokenizer: vocabulary, Suffix: s.Suffix, MaxTokens: s.MaxInputTokens, Step: step}
 	switch {
 	case subject.Chat != nil && s.Template != nil:
-		return s.Template.Scoring(ctx, subject.Chat.WithStep(step), candidates, s.MaxInputTokens)
+		chat := subject.Chat.WithStep(step)
+		if subject.Input.InThought {
+			chat = chat.WithPrefilledThought()
+		}
+		return s.Template.Scoring(ctx, chat, candidates, s.MaxInputTokens)
 	case subject.Conversation != nil && s.Template != nil:
 		return s.Template.Scoring(ctx, subject.Conversation.Chat().WithStep(step), candidates, s.MaxInputTokens)
 	case subject.Conversation != nil:
@@ -51,7 +55,7 @@ func (s Shape) Scoring(ctx context.Context, vocabulary *tokenizer.Tokenizer, sub
 		if err != nil {
 			return prompt.Scoring{}, err
 		}
-		return plain.Conversation(ctx, formatter, subject.Conversation, candidates)
+		return plain.Conversation(ctx, formatter, subject.Conversation, prompt.PlainTexts(candidates))
 	}
 	input := subject.Input
 	if step > 1 && input.Cut {
@@ -60,9 +64,9 @@ func (s Shape) Scoring(ctx context.Context, vocabulary *tokenizer.Tokenizer, sub
 		}
 	}
 	if subject.Chat != nil {
-		return plain.Input(ctx, input, candidates)
+		return plain.Input(ctx, input.WithoutOpenThought(), prompt.PlainTexts(candidates))
 	}
-	return plain.Text(ctx, input.Text, candidates)
+	return plain.Text(ctx, input.Text, prompt.PlainTexts(candidates))
 }
 
 // step is the scorer's own truncate_step, or else the generator's. That was sized for

@@ -124,7 +124,7 @@ func TestAChatThatAScorersTemplateRefusesIsTheClientsFault(t *testing.T) {
 }
 
 func TestAFloorIsNotBlindedByItsTemplate(t *testing.T) {
-	// As some models' templates do, this leaves out a thought, whether or not it is closed.
+	// This leaves out a thought, and all that follows it.
 	thoughtless := writeFile(t, t.TempDir(), "t.jinja", `{% for m in messages %}[{{ m.content.split("<think>")[0] | tojson }}]{% endfor %}`)
 	prefilled := func(asked, prefill string) *predict.Request {
 		request := chatRequest(t, "seed: 1, max_output_tokens: 6, ignore_eos: true", prompt.Message{Role: "user", Content: asked}, prompt.Message{Role: "assistant", Content: prefill})
@@ -133,9 +133,9 @@ func TestAFloorIsNotBlindedByItsTemplate(t *testing.T) {
 	}
 	service := start(t, withScorers(t, "{name: safe, model: %q, min: 0, template: %q}", guardAgainst(t, "never written"), thoughtless))
 	ids, _ := service.Tokenize(t.Context(), predict.Input{Text: new("the")}, false)
-	copying := prefilled("Say: "+strings.Repeat("the", 6)+strings.Repeat(" the", 6), "<think>")
+	copying := prefilled("Say: "+strings.Repeat("the", 6)+strings.Repeat(" the", 6), "<think>So.</think>")
 	copying.Params.LogitBias = map[int32]float64{ids[0]: 100}
-	for _, request := range []*predict.Request{prefilled("Why?", "<think>"), copying} {
+	for _, request := range []*predict.Request{prefilled("Why?", "<think>So.</think>"), copying} {
 		_, err := service.Predict(t.Context(), request, nil)
 		wantInvalid(t, err, "messages", "leaves out")
 	}

@@ -144,7 +144,7 @@ const splitProbe = " It's  12345,\n\nÉCOLE e\u0301tat: naïveCase\t🙂 "
 func (t text) digest() string {
 	hash := sha256.New()
 	if t.template != nil {
-		fmt.Fprintf(hash, "%q", t.template.Source())
+		fmt.Fprintf(hash, "%q", t.template.Source()+t.template.ToolUseSource())
 	}
 	if t.tokenizer != nil {
 		ids, _ := t.tokenizer.Encode(splitProbe, true)

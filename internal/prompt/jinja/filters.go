@@ -14,7 +14,7 @@ func init() {
 	count := func(_ call, v any) any { return length(v) }
 	filters = map[string]func(call, any) any{
 		"d": orDefault, "default": orDefault, "count": count, "length": count,
-		"tojson": toJSON,
+		"tojson": toJSON, "from_json": fromJSON,
 
 		"abs": func(c call, v any) any {
 			if c.compare(v, 0) < 0 {

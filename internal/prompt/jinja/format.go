@@ -64,6 +64,8 @@ func (p *printer) value(value any, level int) {
 		p.addTrusted(p.either(strings.ToUpper(word[:1])+word[1:], word))
 	case int:
 		p.addTrusted(strconv.Itoa(v))
+	case longInteger:
+		p.addTrusted(string(v))
 	case float64:
 		p.addTrusted(p.float(v))
 	case Text:

@@ -33,6 +33,8 @@ func kindOf(value any) string {
 		return "the undefined " + string(v[:min(len(v), 80)])
 	case bool, int, float64:
 		return "a number"
+	case longInteger:
+		return "an integer past 64 bits"
 	case Text:
 		return "a string"
 	case []any, generator:
