@@ -28,6 +28,8 @@ type Batch struct {
 	// Outputs are in order of row. Several may name one row: that is how the
 	// candidates of a request draw their first tokens from one prompt.
 	Outputs []Output
+	// Held stops the step before Sample, until Runner.Resume gives it masks.
+	Held bool
 }
 
 // Sampled stands in Batch.Tokens for the token that the runner's previous step

@@ -92,6 +92,13 @@ type Runner interface {
 	// Submit starts a step and keeps no reference to the batch. At most
 	// MaxInFlight steps may be submitted and not yet waited for.
 	Submit(batch *Batch) error
+	// Masks comes after Prepare. Any goroutine may fill them, from when a held step is the only
+	// one in flight until Resume. Nothing may write them at any other time.
+	Masks() Masks
+	// Resume lets a held step sample, with a Masking for each output. The steps before it must
+	// have been waited for. Until then the runner takes no other step, and its host pool no transfer.
+	// The masks up to the last that is used go to the device, so they should be filled in order.
+	Resume(maskings []Masking) error
 	// Wait blocks until the oldest step has run and returns one Sample per
 	// output, or none if the forward pass neither samples nor reports. They are
 	// valid until the next Submit or Wait. After an error from either, only Close
@@ -136,7 +143,7 @@ type Ops interface {
 	// Sample chooses each output's token from the first vocabulary columns of
 	// logits (PerOutput), as sampler.Chain does; logprobs are normalized over the
 	// same columns. It may overwrite logits. Whatever they hold, NaN included,
-	// the token is below vocabulary.
+	// the token is below vocabulary. It ends a pass.
 	Sample(logits Tensor, vocabulary int)
 	// Report hands Wait each output's row of scores (PerOutput). It ends a pass
 	// that has no Sample.

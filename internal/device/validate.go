@@ -28,6 +28,8 @@ type Validator struct {
 
 	// sampled is the number of tokens that the previous step chose.
 	sampled int
+	// held says that the latest step waits for Resume.
+	held bool
 }
 
 // Accept checks the batch of the runner's next step, without allocating.
@@ -38,10 +40,38 @@ func (v *Validator) Accept(batch *Batch) error {
 	if v.Vocabulary > 0 {
 		v.sampled = len(batch.Outputs)
 	}
+	v.held = batch.Held
 	return nil
 }
 
+// AcceptMasks checks a Resume, while so many steps before the held one are in flight.
+// It returns the number of the last mask that is used.
+func (v *Validator) AcceptMasks(maskings []Masking, earlierSteps int) (masks int, err error) {
+	switch {
+	case !v.held:
+		return 0, errors.New("no step is held")
+	case earlierSteps > 0:
+		return 0, errors.New("a step is resumed before the one before it has been waited for")
+	case len(maskings) != v.sampled:
+		return 0, fmt.Errorf("%d maskings are given for %d outputs", len(maskings), v.sampled)
+	}
+	for i, m := range maskings {
+		if m.Mask < 0 || int(m.Mask) > v.Plan.MaxOutputs || m.Unbiased && m.Mask == 0 {
+			return 0, fmt.Errorf("output %d: mask %d is not among the runner's %d", i, m.Mask, v.Plan.MaxOutputs)
+		}
+		masks = max(masks, int(m.Mask))
+	}
+	v.held = false
+	return masks, nil
+}
+
 func (v *Validator) check(batch *Batch) error {
+	switch {
+	case v.held:
+		return errors.New("the step before it is held")
+	case batch.Held && v.Vocabulary == 0:
+		return errors.New("it is held, but the forward pass does not sample")
+	}
 	if plan := &v.Plan; len(batch.Tokens) > plan.MaxRows || len(batch.Copies) > plan.MaxRows || len(batch.Outputs) > plan.MaxOutputs {
 		return fmt.Errorf("%d rows, %d page copies and %d outputs exceed the plan's %d rows and %d outputs",
 			len(batch.Tokens), len(batch.Copies), len(batch.Outputs), plan.MaxRows, plan.MaxOutputs)

@@ -59,7 +59,7 @@ const (
 	Unfinished Finish = iota
 	// Stopped candidates met an end token or a stopping word.
 	Stopped
-	// Length means that the candidate reached MaxTokens.
+	// Length means that the candidate reached MaxTokens, or had no way to go on.
 	Length
 	// Pruned candidates were dropped by a Cut.
 	Pruned
@@ -99,6 +99,7 @@ func (l *Lane) Generate(ctx context.Context, request Request, onPiece func(Piece
 	}
 	// Deferred, so that a panic in onPiece frees the pages too.
 	defer l.withdraw(j)
+	defer g.abandoned.Store(true)
 	if cuts := request.cuts(); len(cuts) > 0 {
 		ctx, cancel := context.WithCancel(ctx)
 		var pruning sync.WaitGroup
@@ -144,6 +145,9 @@ func newGeneration(request Request, streaming bool) *generation {
 	}
 	for i := 0; i < request.Candidates && request.NewStopper != nil; i++ {
 		g.candidates[i].stops = request.NewStopper()
+	}
+	for i := 0; i < request.Candidates && request.NewGuide != nil && request.MaxTokens > 0; i++ {
+		j.sequences[i].guided = &guided{guide: request.NewGuide(), freeFrom: math.MaxInt}
 	}
 	return g
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bora/internal/device"
@@ -21,6 +22,8 @@ type generation struct {
 	atCut                 chan struct{}
 	firstToken, lastToken time.Time
 	tokenGaps             []time.Duration
+	// abandoned is set once nobody waits for it.
+	abandoned atomic.Bool
 
 	mu         sync.Mutex
 	prompt     []device.Sample
@@ -53,12 +56,29 @@ func (g *generation) take(l *Lane, t target, sample device.Sample, collected tim
 		return
 	}
 	g.noteToken(collected)
-	seq.tokens = append(seq.tokens, sample.Token)
-	if g.request.MaxTokens > 0 {
-		l.generatedTokens++
-	}
-	finished, err := g.addToken(seq.index, sample, func(sample device.Sample) ([]device.Sample, bool) {
-		return l.scheduler.censor(seq, g.request, sample)
+	finished := false
+	err := g.update(func() error {
+		var ruled ruling
+		if t.ruling != nil {
+			ruled = *t.ruling
+		}
+		sample, err := own(sample)
+		if err := cmp.Or(ruled.err, err); err != nil {
+			return err
+		}
+		final, stuck := []device.Sample{sample}, false
+		if ruled.deadEnd() {
+			final, stuck = l.scheduler.backOut(seq, g.request)
+		} else {
+			if seq.tokens = append(seq.tokens, sample.Token); g.request.MaxTokens > 0 {
+				l.generatedTokens++
+			}
+			if g.request.Censor != nil {
+				final, stuck = l.scheduler.censor(seq, g.request, sample, ruled.Mask > 0)
+			}
+		}
+		finished = g.candidates[seq.index].extend(final, stuck, g.request)
+		return nil
 	})
 	if finished {
 		l.scheduler.publishReply(seq)
@@ -116,30 +136,6 @@ func (g *generation) addPromptLogprob(sample device.Sample) error {
 	})
 }
 
-// addToken extends a candidate, and reports whether that finished it. A request with a
-// Censor first passes the token through censor.
-func (g *generation) addToken(index int, sample device.Sample, censor func(device.Sample) (final []device.Sample, stuck bool)) (finished bool, err error) {
-	err = g.update(func() error {
-		sample, err := own(sample)
-		if err != nil {
-			return err
-		}
-		grown, final, stuck := &g.candidates[index], []device.Sample{sample}, false
-		if g.request.Censor != nil {
-			final, stuck = censor(sample)
-		}
-		for i := 0; i < len(final) && grown.finish == Unfinished; i++ {
-			grown.add(final[i], g.request)
-		}
-		if stuck && grown.finish == Unfinished {
-			grown.finish = Length
-		}
-		finished = grown.finish != Unfinished
-		return nil
-	})
-	return finished, err
-}
-
 // drop prunes a candidate, unless it has ended.
 func (g *generation) drop(l *Lane, index int) {
 	if seq := &g.job.sequences[index]; !seq.finished {
@@ -152,6 +148,18 @@ func (g *generation) drop(l *Lane, index int) {
 }
 
 var errLogitsNotFinite = errors.New("the model's logits are not finite: its weights or activations overflow")
+
+// extend adds tokens that are final, and reports whether the candidate has finished. One that is
+// stuck has no way to go on after them.
+func (c *candidate) extend(final []device.Sample, stuck bool, request *Request) (finished bool) {
+	for i := 0; i < len(final) && c.finish == Unfinished; i++ {
+		c.add(final[i], request)
+	}
+	if stuck && c.finish == Unfinished {
+		c.finish = Length
+	}
+	return c.finish != Unfinished
+}
 
 func (c *candidate) add(sample device.Sample, request *Request) {
 	if request.MaxTokens == 0 {

@@ -35,6 +35,8 @@ type job struct {
 	large bool
 	// pause is the length at which sequences wait for a cut's verdict.
 	pause int
+	// awaitsGuides says that a Guide was late for a step. The job gets no rows until all have answered.
+	awaitsGuides bool
 	// replySteps is the most steps that the sequences take, as the job arrived.
 	replySteps int
 	// unscored counts the prompt's last tokens whose logprobs are yet to be planned.
@@ -86,6 +88,8 @@ type sequence struct {
 	computed int
 	// censored is nil until a Censor holds a token back.
 	censored *censored
+	// guided is nil unless it has a Guide.
+	guided *guided
 	// cached is what the sequence has in the prefix cache. While it runs, those are its first pages.
 	cached []*cachedPage
 }
@@ -158,8 +162,11 @@ func (s *sequence) wantsStep() bool { return s.unplanned() && s.length < s.job.p
 
 // wantingStep counts the sequences that a step would give a row.
 func (j *job) wantingStep() (count int) {
+	if !j.promptDone() || j.awaitsGuides {
+		return 0
+	}
 	for i := range j.sequences {
-		if j.promptDone() && j.sequences[i].wantsStep() {
+		if j.sequences[i].wantsStep() {
 			count++
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"time"
+
+	"bora/internal/device"
 )
 
 // Lane is one model's queue, scheduler and steps.
@@ -19,6 +21,9 @@ type Lane struct {
 	inFlight bool
 	// notify lists the jobs that the last step had news for.
 	notify []*job
+	// guideWait is the least time that a step waits for its Guides.
+	guideWait time.Duration
+	maskings  []device.Masking
 
 	generatedTokens int64
 }
@@ -28,13 +33,15 @@ func newLane(model Model, prefixCache, overlap bool) *Lane {
 		model:     model,
 		scheduler: newScheduler(model.Limits, prefixCache),
 		overlap:   overlap,
+		guideWait: leastGuideWait,
 		next:      newStep(model.Limits),
 		previous:  newStep(model.Limits),
 	}
 }
 
 // advance submits the next step and collects one: with overlap the step before
-// it, and otherwise the same. It reports whether there was anything to do.
+// it, and otherwise the same. A step with Guides is held until the tokens before it are
+// known. It reports whether there was anything to do.
 func (l *Lane) advance() (bool, error) {
 	planned, err := l.plan()
 	if err != nil {
@@ -45,18 +52,22 @@ func (l *Lane) advance() (bool, error) {
 			return false, err
 		}
 	}
-	if !l.overlap {
-		if !planned {
-			return false, nil
+	busy := planned || l.inFlight
+	if l.inFlight {
+		if err := l.collect(l.previous); err != nil {
+			return false, err
 		}
+	}
+	if planned && l.next.batch.Held {
+		if err := l.applyMasks(l.next, max(l.guideWait, time.Since(l.scheduler.pool.now)/2)); err != nil {
+			return false, err
+		}
+	}
+	if planned && !l.overlap {
 		return true, l.collect(l.next)
 	}
-	wasInFlight := l.inFlight
 	l.next, l.previous, l.inFlight = l.previous, l.next, planned
-	if !wasInFlight {
-		return planned, nil
-	}
-	return true, l.collect(l.next)
+	return busy, nil
 }
 
 // plan fills the next step, and starts the copies that the scheduler has asked for on the way.
@@ -103,8 +114,7 @@ func (l *Lane) collect(p *step) error {
 	}
 	collected := time.Now()
 	for i, t := range p.targets {
-		// It may have ended or gone back after this step was planned.
-		if seq := t.sequence; t.job.live > 0 && (seq == nil || !seq.finished && seq.rewinds == t.rewinds) {
+		if t.current() {
 			t.job.reader.take(l, t, samples[i], collected)
 		}
 	}

@@ -9,6 +9,8 @@ type step struct {
 	batch device.Batch
 	// targets has an element per output.
 	targets []target
+	// rulings has one too once a held step has been resumed, and is otherwise empty.
+	rulings []ruling
 	// advancesLarge says that a large job has rows.
 	advancesLarge bool
 	// spans backs the groups' Spans, and never outgrows its capacity.
@@ -20,6 +22,14 @@ type target struct {
 	job      *job
 	sequence *sequence
 	rewinds  int
+	// ruling is nil unless the step was held.
+	ruling *ruling
+}
+
+// current says that the output is still wanted. Its job may have ended after the step was
+// planned, or its sequence gone back.
+func (t *target) current() bool {
+	return t.job.live > 0 && (t.sequence == nil || !t.sequence.finished && t.sequence.rewinds == t.rewinds)
 }
 
 // budget is what a step has left: outputs, and rows beyond one for each running sequence.
@@ -34,15 +44,18 @@ func (p *step) reset() {
 	// Stale pointers would keep finished requests alive.
 	clear(b.Outputs)
 	clear(p.targets)
+	clear(p.rulings)
 	b.Copies, b.Tokens, b.Groups, b.Outputs = b.Copies[:0], b.Tokens[:0], b.Groups[:0], b.Outputs[:0]
-	p.targets, p.spans, p.advancesLarge = p.targets[:0], p.spans[:0], false
+	p.targets, p.rulings, p.spans = p.targets[:0], p.rulings[:0], p.spans[:0]
+	b.Held, p.advancesLarge = false, false
 }
 
 // addOutput asks for the next token of seq, from the batch's last row so far.
 func (p *step) addOutput(seq *sequence) {
 	seq.pendingOutput = int32(len(p.targets))
 	seq.length++
-	p.targets = append(p.targets, target{seq.job, seq, seq.rewinds})
+	p.targets = append(p.targets, target{job: seq.job, sequence: seq, rewinds: seq.rewinds})
+	p.batch.Held = p.batch.Held || seq.needsGuide()
 	p.batch.Outputs = append(p.batch.Outputs, device.Output{
 		Row:          int32(len(p.batch.Tokens) - 1),
 		PromptTokens: int32(len(seq.job.prompt)),
@@ -72,9 +85,11 @@ func (s *scheduler) plan(p *step) bool {
 	spare := budget{rows: level - s.decoding(), outputs: s.limits.Outputs}
 	// Preemption shortens s.running from its end.
 	for i := 0; i < len(s.running); i++ {
-		if j := s.running[i]; j.promptDone() {
+		switch j := s.running[i]; {
+		case j.awaitsGuides:
+		case j.promptDone():
 			s.planSequences(p, j, &spare)
-		} else if spare.rows > 0 && !j.inTransit {
+		case spare.rows > 0 && !j.inTransit:
 			s.planPrompt(p, j, &spare)
 		}
 	}

@@ -25,9 +25,9 @@ func stateOf(tokens []int32) (state uint64) {
 	return state
 }
 
-func fakeToken(state uint64, uniform float32, params *sampler.Params) int32 {
+func fakeToken(state uint64, uniform float32, params *sampler.Params, mask []uint32) int32 {
 	token := int32((state>>32 + uint64(uniform*1e6)) % fakeVocabulary)
-	for slices.ContainsFunc(params.Bias, func(b sampler.TokenBias) bool { return b.Token == token }) {
+	for mask != nil && mask[token/32]>>(token%32)&1 == 0 || slices.ContainsFunc(params.Bias, func(b sampler.TokenBias) bool { return b.Token == token }) {
 		token = (token + 1) % fakeVocabulary
 	}
 	return token
@@ -43,7 +43,14 @@ func soloTokens(r Request, candidate int) []int32 {
 		if len(tokens) < r.MinTokens {
 			params = banning(params, r.EndTokens)
 		}
-		token := fakeToken(state, sampler.Uniform(r.Seed, candidate, len(tokens)), &params)
+		var mask []uint32
+		if r.NewGuide != nil {
+			mask = make([]uint32, device.MaskWords(fakeVocabulary))
+			if verdict, _ := r.NewGuide().Allow(tokens, mask); verdict != Masked {
+				mask = nil
+			}
+		}
+		token := fakeToken(state, sampler.Uniform(r.Seed, candidate, len(tokens)), &params, mask)
 		tokens, state = append(tokens, token), nextState(state, token)
 		if slices.Contains(r.EndTokens, token) {
 			break
@@ -71,6 +78,12 @@ type fakeRunner struct {
 	// onSubmit, unless nil, sees each batch first.
 	onSubmit func(*device.Batch) error
 	host     *fakeHost
+
+	masks     device.Masks
+	masksSent int
+	// outputs are the latest step's, and states its rows'.
+	outputs []device.Output
+	states  []uint64
 }
 
 // fakeHost makes a transfer's copies at a random later time, and grows a page at a time.
@@ -132,6 +145,7 @@ func newFakeRunner(limits Limits) *fakeRunner {
 		Demands: device.Demands{Tokens: fakeVocabulary, Vocabulary: fakeVocabulary, Adapters: limits.Adapters, Positions: 1 << 20},
 	}
 	f := &fakeRunner{validator: validator, adapters: map[int32]uint64{}, pages: make([][pageTokens]fakeSlot, limits.Pages)}
+	f.masks = device.Masks{Vocabulary: fakeVocabulary, Words: make([]uint32, limits.Outputs*device.MaskWords(fakeVocabulary))}
 	f.host = &fakeHost{runner: f, random: rand.New(rand.NewPCG(uint64(limits.Pages), 0)), pages: make([][pageTokens]fakeSlot, limits.HostPages)}
 	return f
 }
@@ -146,12 +160,12 @@ func fakeLogprob(state uint64, token int32) float32 {
 	return -fakeScore(nextState(state, token)) / (1 << 20)
 }
 
-func fakeAnswer(state uint64, output device.Output) device.Sample {
+func fakeAnswer(state uint64, output device.Output, mask []uint32) device.Sample {
 	switch output.Want {
 	case device.WantScores:
 		return device.Sample{Scores: []float32{-1, fakeScore(state)}}
 	case device.WantSample:
-		output.Token = fakeToken(state, output.Uniform, output.Params)
+		output.Token = fakeToken(state, output.Uniform, output.Params, mask)
 	}
 	return device.Sample{TokenLogprob: sampler.TokenLogprob{Token: output.Token, Logprob: fakeLogprob(state, output.Token)}}
 }
@@ -173,12 +187,37 @@ func (f *fakeRunner) Submit(b *device.Batch) error {
 		return err
 	}
 	f.rows += len(states)
+	if f.outputs, f.states = slices.Clone(b.Outputs), states; !b.Held {
+		f.sample(make([]device.Masking, len(b.Outputs)))
+	}
+	return nil
+}
+
+func (f *fakeRunner) Masks() device.Masks { return f.masks }
+
+func (f *fakeRunner) Resume(maskings []device.Masking) error {
+	sent, err := f.validator.AcceptMasks(maskings, len(f.results))
+	if f.masksSent += sent; err == nil {
+		f.sample(maskings)
+	}
+	// So that no mask serves twice, and the race detector sees a late write.
+	clear(f.masks.Words)
+	return err
+}
+
+func (f *fakeRunner) sample(maskings []device.Masking) {
 	f.last = nil
-	for _, output := range b.Outputs {
-		f.last = append(f.last, fakeAnswer(states[output.Row], output))
+	for i, output := range f.outputs {
+		var mask []uint32
+		if maskings[i].Mask > 0 {
+			mask = f.masks.At(maskings[i].Mask)
+		}
+		if maskings[i].Unbiased {
+			output.Params = &sampler.Params{}
+		}
+		f.last = append(f.last, fakeAnswer(f.states[output.Row], output, mask))
 	}
 	f.results = append(f.results, f.last)
-	return nil
 }
 
 func (f *fakeRunner) forward(b *device.Batch) (states []uint64, err error) {

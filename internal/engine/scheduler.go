@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"math"
 	"slices"
 
 	"bora/internal/device"
@@ -83,6 +84,9 @@ func (s *scheduler) cancel(j *job) {
 func (s *scheduler) rewind(seq *sequence, tokens int) {
 	seq.rewinds++
 	seq.tokens, seq.length, seq.computed = seq.tokens[:tokens], tokens, min(seq.computed, max(tokens-1, 0))
+	if seq.guided != nil && tokens < seq.guided.freeFrom {
+		seq.guided.freeFrom = math.MaxInt
+	}
 	j := seq.job
 	kept := min(len(seq.pages), j.ownPages(tokens))
 	// A page from the cache is never written again, so its tokens are computed into another.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"bora/internal/device"
 	"bora/sampler"
@@ -21,7 +22,10 @@ type rig struct {
 
 func newRig(t testing.TB, limits Limits, prefixCache, overlap bool) *rig {
 	runner := newFakeRunner(limits)
-	return &rig{newLane(Model{Runner: runner, Host: runner.host, Limits: limits}, prefixCache, overlap), t, runner}
+	lane := newLane(Model{Runner: runner, Host: runner.host, Limits: limits}, prefixCache, overlap)
+	// A late answer would need an engine's inbox.
+	lane.guideWait = time.Hour
+	return &rig{lane, t, runner}
 }
 
 func (r *rig) start(request Request) *job {

@@ -111,6 +111,7 @@ typedef struct {
   const TokenValue* biases;
   const uint32_t* breakers;
   const int32_t* protected_tokens;
+  const uint32_t* mask;  // may be null
   int row, bias_count, protected_count, prompt_tokens, top_logprobs, top_k;
   int given_token;  // or -1 to draw one
   int penalty_range, dry_range, dry_allowed_length;
@@ -152,6 +153,7 @@ typedef struct {
 typedef struct {
   Pool* pool;
   bool amx;
+  bool held;  // run leaves out OP_SAMPLE
   Cache cache;
   const Op* ops;
   const Row* rows;
@@ -173,6 +175,7 @@ typedef struct {
 typedef struct {
   int lanes;  // floats in a vector
   void (*run)(const Step* step);
+  void (*resume)(const Step* step);  // samples for a held step
   void (*convert)(Conversion* job);
   size_t (*panel_bytes)(const Linear* layer);
   // conversion_bytes sets the job's scratch_bytes, and returns the size of all its scratch.

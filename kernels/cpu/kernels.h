@@ -53,10 +53,15 @@ static void run(const Step* step) {
         gather(&call);
         break;
       case OP_SAMPLE:
-        bora_pool_run(step->pool, sample_task, &call, call.rows);
+        if (!step->held) bora_pool_run(step->pool, sample_task, &call, call.rows);
         break;
     }
   }
+}
+
+static void resume(const Step* step) {
+  Call call = {step, &step->ops[step->op_count - 1], step->output_count, 0};
+  bora_pool_run(step->pool, sample_task, &call, call.rows);
 }
 
 static size_t op_scratch_bytes(const Op* op) {
@@ -77,6 +82,7 @@ static size_t scratch_bytes(const Op* op) { return CACHE_LINE + op_scratch_bytes
 
 const Path PATH = {.lanes = LANES,
                    .run = run,
+                   .resume = resume,
                    .convert = convert,
                    .panel_bytes = panel_bytes,
                    .conversion_bytes = conversion_bytes,

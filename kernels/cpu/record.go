@@ -25,6 +25,9 @@ func (r *recorder) add(name string, fits bool, op C.Op) {
 	if !fits && r.err == nil {
 		r.err = fmt.Errorf("operation %d of the forward pass, %s, does not fit its tensors of %d and %d columns", len(r.ops), name, op.dst.width, op.src.width)
 	}
+	if r.Vocabulary > 0 && r.err == nil {
+		r.err = fmt.Errorf("%s follows Sample, which ends a forward pass", name)
+	}
 	r.ops = append(r.ops, op)
 }
 

@@ -135,6 +135,7 @@ func (r *runner) Memory() device.Memory {
 func (r *runner) Close() error {
 	r.step = nil
 	r.pinner.Unpin()
+	r.settings.Unpin()
 	return errors.Join(r.weights.close(), r.dense.close(), r.sparse.close(), r.pages.close(), r.hostPages.close())
 }
 

@@ -55,7 +55,7 @@ static float log_sum_exp(const float* logits, int count, float largest) {
 static void rank_largest(TokenValue* top, int k, const float* logits, int vocabulary,
                          const Sampler* sampler) {
   int count = list_largest(sampler->ids, sampler->values, logits, vocabulary, sampler->survey, k,
-                           sampler->pairs);
+                           -INFINITY, sampler->pairs);
   for (int i = 0; i < count; i++) {
     int place = min_int(i, k);
     for (; place > 0 && top[place - 1].value < sampler->values[i]; place--) {
@@ -169,10 +169,28 @@ static int draw(const float* weights, int count, double goal) {
   return i;
 }
 
+// Copies the logits that a mask allows, and sets the others to negative infinity.
+static void copy_allowed(float* dst, const float* logits, int padded, const uint32_t* mask) {
+  Words lane_bit;
+  for (int lane = 0; lane < LANES; lane++) lane_bit[lane] = 1u << lane;
+  for (int i = 0; i < padded; i += LANES) {
+    Ints allowed = (lane_bit & (mask[i / 32] >> i % 32)) != 0;
+    store(dst + i, choose(allowed, load(logits + i), splat(-INFINITY)));
+  }
+}
+
+static int first_allowed(const uint32_t* mask, int vocabulary) {
+  for (int i = 0; i < vocabulary; i += 32) {
+    if (mask[i / 32]) return min_int(i + __builtin_ctz(mask[i / 32]), vocabulary - 1);
+  }
+  return 0;
+}
+
 // The sampler's survey must be of these logits.
 static int choose_token(const float* logits, int vocabulary, const Output* output,
                         const Sampler* sampler) {
   float largest = sampler->survey->largest;
+  if (output->mask && largest == -INFINITY) return first_allowed(output->mask, vocabulary);
   if (output->temperature == 0 || isinf(largest)) return first_equal(logits, vocabulary, largest);
   Survivors survivors = {.logits = logits,
                          .count = vocabulary,
@@ -185,7 +203,7 @@ static int choose_token(const float* logits, int vocabulary, const Output* outpu
   if (output->top_k > 0) {
     survivors.logits = sampler->values;
     survivors.count = list_largest(sampler->ids, sampler->values, logits, vocabulary,
-                                   sampler->survey, output->top_k, sampler->pairs);
+                                   sampler->survey, output->top_k, -FLT_MAX, sampler->pairs);
     float kth = kth_largest(sampler->values, survivors.count, output->top_k, sampler->pairs);
     survivors.least = fmaxf(survivors.least, kth);
   }
@@ -223,8 +241,14 @@ static void sample_task(const void* job, int index, int thread) {
     return;
   }
 
-  if (output->bias_count > 0 || has_penalties(output) || output->dry_multiplier > 0) {
-    adjusted = memcpy(sampler.adjusted, logits, padded * sizeof(float));
+  if (output->mask || output->bias_count > 0 || has_penalties(output) ||
+      output->dry_multiplier > 0) {
+    adjusted = sampler.adjusted;
+    if (output->mask) {
+      copy_allowed(adjusted, logits, padded, output->mask);
+    } else {
+      memcpy(adjusted, logits, padded * sizeof(float));
+    }
     for (int i = 0; i < output->bias_count; i++) {
       TokenValue bias = output->biases[i];
       if ((uint32_t)bias.token < (uint32_t)vocabulary) adjusted[bias.token] += bias.value;

@@ -66,12 +66,13 @@ static void survey_logits(Survey* survey, float* logits, int count, int k) {
   survey->largest = max_lanes(largest)[0];
 }
 
-// Lists, in order of id, a few more than the k largest logits and their equals. It returns their
-// number, and pads values.
+// Lists, in order of id, a few more than the k largest logits and their equals, but none below
+// least. It returns their number, and pads values.
 static int list_largest(int32_t* ids, float* values, const float* logits, int vocabulary,
-                        const Survey* survey, int k, Pairs scratch) {
+                        const Survey* survey, int k, float least, Pairs scratch) {
   float bound =
       k <= survey->buckets ? kth_largest(survey->peaks, survey->buckets, k, scratch) : -INFINITY;
+  bound = fmaxf(bound, least);
   int count = 0;
   for (int i = 0; i < vocabulary; i += LANES) {
     for (unsigned bits = lane_bits(load(logits + i) >= bound); bits; bits &= bits - 1) {

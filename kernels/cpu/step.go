@@ -4,6 +4,7 @@ package cpu
 #include "cpu.h"
 
 static void run(const Path* path, const Step* step) { path->run(step); }
+static void resume(const Path* path, const Step* step) { path->resume(step); }
 */
 import "C"
 
@@ -24,6 +25,7 @@ type batchBuffers struct {
 	outputs []C.Output
 	biases  []sampler.TokenBias
 	choices []C.Choice
+	masks   device.Masks
 	// histories is scratch, and settings holds the Go memory that outputs point to.
 	histories []int32
 	settings  runtime.Pinner
@@ -46,6 +48,8 @@ func (r *runner) allocateBatch() {
 	r.outputs = allocate[C.Output](&r.sparse, plan.MaxOutputs)
 	r.biases = allocate[sampler.TokenBias](&r.sparse, plan.MaxOutputs*device.MaxBiases)
 	r.choices = allocate[C.Choice](&r.sparse, plan.MaxOutputs)
+	r.masks.Vocabulary = r.validator.Vocabulary
+	r.masks.Words = allocate[uint32](&r.sparse, plan.MaxOutputs*device.MaskWords(r.masks.Vocabulary))
 	r.histories = allocate[int32](&r.sparse, r.threads*2*plan.MaxContext)
 	for i := range r.samples {
 		r.samples[i] = make([]device.Sample, 0, plan.MaxOutputs)
@@ -67,15 +71,36 @@ func (r *runner) Submit(batch *device.Batch) error {
 	r.setRows(batch)
 	r.adapters.setRows(batch)
 	r.setOutputs(batch.Outputs)
-	defer r.settings.Unpin()
 	for _, c := range batch.Copies {
 		r.copies.add(&r.kv, c.To, &r.kv, c.From)
 	}
 	r.copies.flush(r.processor)
 	r.step.row_count, r.step.output_count = C.int(len(batch.Tokens)), C.int(len(batch.Outputs))
+	r.step.held = C.bool(batch.Held)
 	C.run(r.kernels, r.step)
 	r.step.number++
-	return r.queueSamples(batch.Outputs)
+	if batch.Held {
+		return nil
+	}
+	return r.endStep()
+}
+
+func (r *runner) Masks() device.Masks { return r.masks }
+
+func (r *runner) Resume(maskings []device.Masking) error {
+	if _, err := r.validator.AcceptMasks(maskings, int(r.submitted-r.waited)); err != nil {
+		return err
+	}
+	for i, m := range maskings {
+		if m.Mask > 0 {
+			r.outputs[i].mask = first[C.uint32_t](r.masks.At(m.Mask))
+		}
+		if m.Unbiased {
+			r.outputs[i].bias_count = 0
+		}
+	}
+	C.resume(r.kernels, r.step)
+	return r.endStep()
 }
 
 func (r *runner) Wait() ([]device.Sample, error) {
@@ -151,15 +176,17 @@ func tokenLogprob(pair C.TokenValue) sampler.TokenLogprob {
 	return sampler.TokenLogprob{Token: int32(pair.token), Logprob: float32(pair.value)}
 }
 
-func (r *runner) queueSamples(outputs []device.Output) error {
-	slot, width := r.submitted%device.MaxInFlight, r.validator.Scores
+// endStep queues the samples of the step that has run.
+func (r *runner) endStep() error {
+	r.settings.Unpin()
+	outputs, slot, width := r.outputs[:r.step.output_count], r.submitted%device.MaxInFlight, r.validator.Scores
 	r.submitted++
 	if r.validator.Vocabulary+width == 0 {
 		return nil
 	}
 	r.samples[slot] = r.samples[slot][:len(outputs)]
-	for i, output := range outputs {
-		count := r.topLogprobs(output)
+	for i := range outputs {
+		count := int(outputs[i].top_logprobs)
 		top := r.tops[slot][i*device.MaxTopLogprobs:][:count:count]
 		for j := range top {
 			top[j] = tokenLogprob(r.choices[i].top[j])

@@ -22,7 +22,10 @@
 // DRY's tables stay on the card between steps; a step with more than 64 different
 // ones samples in rounds. One copy brings back the tokens, logprobs or scores.
 //
-// A KV page is one block, so a host pool moves it with one copy, on a second stream.
+// A held step replays its trunk and stops before Sample. Its masks go up in one copy, on
+// a stream of their own, while the pass still runs.
+//
+// A KV page is one block, so a host pool moves it with one copy, on another stream.
 // That stream waits for the steps submitted before a transfer; steps never wait for it.
 //
 // A linear layer is an input kernel (norm, scale, rotation, rounding) and a product

@@ -37,7 +37,7 @@ type Options struct {
 	ForceWGMMA, NoWGMMA bool
 }
 
-// gpu is one card. All work on it goes through one stream, but for the copies of host pools.
+// gpu is one card. All work on it goes through one stream, but for the copies of host pools and masks.
 type gpu struct {
 	options  Options
 	card     C.bora_card

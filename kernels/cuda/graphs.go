@@ -95,13 +95,14 @@ func (r *runner) graphsFor(adapted bool) *graphs {
 	return &r.graphs
 }
 
-// enqueueForward queues the forward pass of an uploaded step.
-func (r *runner) enqueueForward(packed step.Packed, adapted bool) error {
+// enqueueForward queues the forward pass of an uploaded step. A held one stops short of
+// Sample, which the graphs of whole passes include.
+func (r *runner) enqueueForward(packed step.Packed, adapted, held bool) error {
+	r.pass = pass{runner: r, counts: packed.Header, adapted: adapted, laterRounds: packed.Rounds[1:], held: held}
 	rows, recorded := int(packed.Rows), r.graphsFor(adapted)
-	if bucket := (rows - 1) / graphBucket; packed.Decodes && bucket < len(recorded.decodes) {
+	if bucket := (rows - 1) / graphBucket; packed.Decodes && !held && bucket < len(recorded.decodes) {
 		return check("replaying a graph", C.bora_replay(recorded.decodes[bucket], r.gpu.stream))
 	}
-	r.pass = pass{runner: r, counts: packed.Header, adapted: adapted, laterRounds: packed.Rounds[1:]}
 	if i := slices.IndexFunc(recorded.trunks, func(t trunk) bool { return t.rows >= rows && t.rows-rows < maxGraphPadding }); i >= 0 {
 		r.pass.fail(check("replaying a graph", C.bora_replay(recorded.trunks[i].graph, r.gpu.stream)))
 		recorded.crown = part{pass: &r.pass, wantsCrown: true}

@@ -20,7 +20,10 @@ type pass struct {
 	adapted bool
 	// laterRounds are the step's rounds of sampling after the first. A graph has none.
 	laterRounds []step.Round
-	err         error
+	// held leaves Sample for Resume, which gives it the maskings, in device memory, if any has a mask.
+	held     bool
+	maskings *C.bora_masking
+	err      error
 }
 
 func (p *pass) rows(extent device.Extent) int {
@@ -59,9 +62,12 @@ func (p *pass) Gather(dst, src device.Tensor) {
 }
 
 func (p *pass) Sample(logits device.Tensor, vocabulary int) {
+	if p.held {
+		return
+	}
 	l, first := logits.(*tensor), int32(0)
 	sampleUpTo := func(end int32) {
-		p.fail(check("sampling", C.bora_sample(p.view, l.floats(), C.int(l.width), C.int(vocabulary), C.int(first), C.int(end), p.gpu.stream)))
+		p.fail(check("sampling", C.bora_sample(p.view, l.floats(), C.int(l.width), C.int(vocabulary), C.int(first), C.int(end), p.maskings, p.gpu.stream)))
 		first = end
 	}
 	for _, round := range p.laterRounds {

@@ -23,6 +23,7 @@ var (
 	_ [unsafe.Sizeof(step.Merge{})]byte      = [C.sizeof_bora_merge]byte{}
 	_ [unsafe.Sizeof(step.Result{})]byte     = [C.sizeof_bora_result]byte{}
 	_ [unsafe.Sizeof(device.PageCopy{})]byte = [C.sizeof_bora_page_copy]byte{}
+	_ [unsafe.Sizeof(device.Masking{})]byte  = [C.sizeof_bora_masking]byte{}
 	_ [step.TileRows]byte                    = [C.BORA_TILE_ROWS]byte{}
 	_ [step.Schedules]byte                   = [C.BORA_SCHEDULES]byte{}
 	_ [device.PageTokens]byte                = [C.BORA_PAGE_TOKENS]byte{}
@@ -46,6 +47,9 @@ func (r *runner) Prepare(forward func(device.Ops)) error {
 		return err
 	}
 	if err := r.allocateStep(); err != nil {
+		return err
+	}
+	if err := r.prepareMasks(found.logits); err != nil {
 		return err
 	}
 	if err := r.prepareProducts(found.applies); err != nil {
@@ -150,5 +154,8 @@ func (r *runner) loadKernels(forward func(device.Ops)) error {
 	empty := r.bucket(min(1, r.plan.MaxOutputs))
 	empty.fail(check("beginning a step", C.bora_begin_step(r.view, 1, 1, r.gpu.stream)))
 	forward(withoutProducts{&empty})
+	if empty.maskings = r.masks.maskings; empty.maskings != nil {
+		empty.Sample(r.masks.logits, r.shape.Vocabulary)
+	}
 	return cmp.Or(empty.err, r.gpu.synchronize())
 }

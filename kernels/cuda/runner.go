@@ -37,6 +37,7 @@ type runner struct {
 	graphs, adaptedGraphs graphs
 	// reported is nil unless the forward pass reports.
 	reported *tensor
+	masks    masks
 	flights  [device.MaxInFlight]flight
 	// Set by AllocatePages.
 	pool      unsafe.Pointer
@@ -139,6 +140,7 @@ func (r *runner) Close() error {
 	err = errors.Join(err, r.host.close())
 	r.freeGraphs()
 	r.adapters.close()
+	r.masks.close()
 	for i := range r.flights {
 		r.flights[i].close()
 	}

@@ -69,8 +69,10 @@ func (r *runner) Submit(batch *device.Batch) error {
 		r.packer.ForgetTables()
 		return err
 	}
-	r.submitted++
-	return nil
+	if batch.Held {
+		return nil
+	}
+	return r.endStep()
 }
 
 func (r *runner) enqueue(f *flight, batch *device.Batch, packed step.Packed) error {
@@ -92,9 +94,12 @@ func (r *runner) enqueue(f *flight, batch *device.Batch, packed step.Packed) err
 	if err != nil {
 		return err
 	}
-	if err := r.enqueueForward(packed, adapted); err != nil {
-		return err
-	}
+	return r.enqueueForward(packed, adapted, batch.Held)
+}
+
+// endStep queues the download of a step's results. Only then does the step count as submitted.
+func (r *runner) endStep() error {
+	f, stream := &r.flights[r.submitted%device.MaxInFlight], r.gpu.stream
 	answers, source := asBytes(f.results[:len(f.topCounts)]), unsafe.Pointer(r.view.results)
 	if r.reported != nil {
 		answers, source = asBytes(f.scores[:len(f.topCounts)*r.shape.Scores]), r.reported.memory
@@ -105,6 +110,7 @@ func (r *runner) enqueue(f *flight, batch *device.Batch, packed step.Packed) err
 			return err
 		}
 	}
+	r.submitted++
 	return f.release(stream)
 }
 

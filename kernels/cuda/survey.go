@@ -24,7 +24,9 @@ type applyCall struct {
 type survey struct {
 	shape   *step.Shape
 	applies []applyCall
-	err     error
+	// logits is Sample's tensor.
+	logits *tensor
+	err    error
 }
 
 func (s *survey) require(ok bool, format string, arguments ...any) bool {
@@ -75,6 +77,7 @@ func (s *survey) tensors(operation string, first, second device.Tensor) (a, b *t
 func (s *survey) operands(operation string, first, second device.Tensor) (a, b *tensor, ok bool) {
 	a, _ = first.(*tensor)
 	b, _ = second.(*tensor)
+	s.require(s.logits == nil, "%s follows Sample, which ends a forward pass", operation)
 	return a, b, s.require(a != nil && b != nil, "%s: a tensor is not from this device", operation)
 }
 
@@ -131,7 +134,7 @@ func (s *survey) Sample(logits device.Tensor, vocabulary int) {
 		s.require(l.extent == device.PerOutput && s.shape.Vocabulary == 0, "Sample: a pass samples once, from a PerOutput tensor")
 		s.require(vocabulary >= 1 && vocabulary <= min(l.width, maxVocabulary),
 			"Sample: a vocabulary of %d is not from 1 to %d", vocabulary, min(l.width, maxVocabulary))
-		s.shape.Vocabulary = vocabulary
+		s.shape.Vocabulary, s.logits = vocabulary, l
 	}
 }
 

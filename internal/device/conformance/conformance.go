@@ -29,10 +29,7 @@ type Check struct {
 // Short is the set that a server runs before it serves: every operation and
 // profile once, in a few tens of millions of multiplications.
 func Short() []Check {
-	return slices.Concat(forwardChecks(), narrowForwardChecks(), shortAttentionChecks(), []Check{
-		{"sample/mixed-settings", checkMixedSettings},
-		{"report", checkReport},
-	})
+	return slices.Concat(forwardChecks(), narrowForwardChecks(), shortAttentionChecks(), shortSampleChecks(), []Check{{"report", checkReport}})
 }
 
 // Standard checks every promise at small and awkward sizes. It includes Short.
@@ -47,7 +44,8 @@ func Standard() []Check {
 		},
 		quantizeChecks(), productChecks(), adapterChecks(), attentionChecks(), sampleChecks(),
 		[]Check{
-			{"steps/two-in-flight", func(dev device.Device) error { return checkStepsInFlight(dev, false) }},
+			{"steps/two-in-flight", func(dev device.Device) error { return checkStepsInFlight(dev, false, false) }},
+			{"steps/held", func(dev device.Device) error { return checkStepsInFlight(dev, false, true) }},
 			{"steps/invalid", checkInvalidBatch},
 			{"steps/two-runners", checkTwoRunners},
 		},

@@ -25,6 +25,8 @@ type fault struct {
 	ops       func(device.Ops) device.Ops
 	read      func(values []float32)
 	samples   func([]device.Sample)
+	maskings  func([]device.Masking)
+	masks     func(words []uint32)
 	updates   func([]device.Update)
 	transfer  func([]device.HostCopy)
 	quantized func(*quant.Matrix, error) (*quant.Matrix, error)
@@ -159,6 +161,18 @@ func faults() []fault {
 			}
 		}},
 		{name: "a row of NaN gives token -1", caughtBy: "sample/not-finite", reported: "outside", samples: func(samples []device.Sample) { samples[0].Token = -1 }},
+		{name: "masks are ignored", caughtBy: "sample/masks/mixed-settings", maskings: func(m []device.Masking) { clear(m) }},
+		{name: "a mask's last bits are lost", caughtBy: "sample/masks/cuts", masks: func(words []uint32) {
+			for i := range words {
+				words[i] &^= 1 << 31
+			}
+		}},
+		{name: "bans never give way", caughtBy: "sample/masks/banned", maskings: func(m []device.Masking) {
+			for i := range m {
+				m[i].Unbiased = false
+			}
+		}},
+		{name: "outputs swap their masks", caughtBy: "steps/held", maskings: slices.Reverse[[]device.Masking]},
 		{name: "sampled tokens come from the first output", caughtBy: "steps/two-in-flight", batch: func(b *device.Batch) {
 			for i, token := range b.Tokens {
 				b.Tokens[i] = max(token, device.Sampled(0))

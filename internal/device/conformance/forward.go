@@ -103,7 +103,7 @@ func (m *toyModel) verify(step *step) error {
 	gathered, logits := r.read(m.gathered, outputs), r.read(m.logitsKept, outputs)
 	var draws []draw
 	for i, output := range step.batch.Outputs {
-		draws = append(draws, newDraw(rowOf(logits, toyVocabulary, i), output, m.script.tokensOf(step.history(device.PerOutput, i))))
+		draws = append(draws, newDraw(rowOf(logits, toyVocabulary, i), constraint{}, output, m.script.tokensOf(step.history(device.PerOutput, i))))
 	}
 	return cmp.Or(
 		r.err,

@@ -15,7 +15,10 @@ func HostPools() []Check {
 		s.viaHost = true
 		bestOf(2, 35, 2)(s)
 	}
-	checks := []Check{{"host/two-in-flight", func(dev device.Device) error { return checkStepsInFlight(dev, true) }}, {"host/invalid", checkInvalidTransfer}}
+	checks := []Check{
+		{"host/two-in-flight", func(dev device.Device) error { return checkStepsInFlight(dev, true, true) }},
+		{"host/invalid", checkInvalidTransfer},
+	}
 	for _, kv := range []device.KVPrecision{device.KV16, device.KVInt8} {
 		c := attentionCase{heads: 2, kvHeads: 2, headDim: 64, layers: 3, highestFrequency: 1, kv: kv, write: viaHost}
 		checks = append(checks, Check{"host/kv-" + string(kv), c.check().Run})

@@ -9,11 +9,12 @@ import (
 // checkStepsInFlight generates with the next step always submitted before the last
 // is waited for. The model is a table of each token's logits, so the reference
 // knows every token beforehand, and penalties show whether the pages learnt them too.
-func checkStepsInFlight(dev device.Device, viaHost bool) error {
+// If masked, two steps in three are held.
+func checkStepsInFlight(dev device.Device, viaHost, masked bool) error {
 	const vocabulary = 48
 	source := newRandom(vocabulary)
 	table := floatsOf(source.between(vocabulary*vocabulary, -2, 2), vocabulary, device.F16)
-	s, draws := generationScript(table.Float32s(), vocabulary, source)
+	s := generationScript(table.Float32s(), vocabulary, masked, source)
 	s.viaHost = viaHost
 	return withRig(dev, s, noAttention, func(r *rig) error {
 		embedded, logits := r.tensor(device.PerToken, vocabulary), r.tensor(device.PerOutput, vocabulary)
@@ -26,26 +27,31 @@ func checkStepsInFlight(dev device.Device, viaHost bool) error {
 			return err
 		}
 		return r.eachStepOverlapped(s, func(step *step, samples []device.Sample) error {
-			return verifySamples(samples, draws[step], step.batch.Outputs)
+			return verifySamples(samples, step.draws, step.batch.Outputs)
 		})
 	})
 }
 
 // generationScript decodes a changing number of sequences in a changing order.
 // One that was in the previous step names its token with device.Sampled.
-func generationScript(table []float32, vocabulary int, source random) (*script, map[*step][]draw) {
-	s, draws := &script{alphabet: vocabulary}, map[*step][]draw{}
+func generationScript(table []float32, vocabulary int, masked bool, source random) *script {
+	s := &script{alphabet: vocabulary}
 	settings := []setting{penaltySettings[0], penaltySettings[1], cutSettings[0]}
 	// finish draws the outputs of a step, which belong to these sequences.
 	finish := func(step *step, sequences []*sequence) {
+		step.batch.Held = masked && len(s.steps)%3 > 0
 		for i, sequence := range sequences {
 			output, tokens := &step.batch.Outputs[i], s.tokensOf(step.history(device.PerOutput, i))
 			output.Params, output.TopLogprobs = settings[source.IntN(len(settings))].params(), int32(i%3)
-			d := newDraw(rowOf(table, vocabulary, int(tokens[len(tokens)-1])), *output, tokens)
+			logits, limit := rowOf(table, vocabulary, int(tokens[len(tokens)-1])), constraint{}
+			if step.batch.Held {
+				limit = mixedMasks(len(s.steps)+i, logits, source)
+			}
+			d := newDraw(logits, limit, *output, tokens)
 			output.Uniform = d.sharpUniform(source)
 			token, _ := d.chosen(float64(output.Uniform))
 			sequence.next = new(int32(token))
-			draws[step] = append(draws[step], d)
+			step.draws = append(step.draws, d)
 		}
 	}
 	prompt := &sequence{}
@@ -69,5 +75,5 @@ func generationScript(table []float32, vocabulary int, source random) (*script, 
 		finish(step, running)
 		previous = running
 	}
-	return s, draws
+	return s
 }

@@ -53,6 +53,7 @@ func RealShapes() []Check {
 			extent: device.PerOutput, write: longContext(70000, 2048),
 		}.check(),
 		manyOutputs.check(),
+		manyOutputs.masked().check(),
 	}
 	for _, profile := range profiles {
 		checks = append(checks, Check{fmt.Sprintf("quantize/%s/mistral", profile), func(dev device.Device) error {

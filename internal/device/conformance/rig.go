@@ -103,8 +103,8 @@ func (r *rig) read(tensor device.Tensor, rows int) []float32 {
 func (r *rig) submit(batch *device.Batch) {
 	placed := r.place(batch)
 	r.try("Submit", func() error { return r.runner.Submit(placed) })
-	if r.viaHost {
-		r.try("moving pages through the host", r.moveThroughHost)
+	if !batch.Held {
+		r.endStep()
 	}
 	for _, g := range placed.Groups {
 		for _, span := range g.Spans {
@@ -125,6 +125,13 @@ func (r *rig) submit(batch *device.Batch) {
 	clear(placed.Outputs)
 }
 
+// endStep follows a step that is no longer held.
+func (r *rig) endStep() {
+	if r.viaHost {
+		r.try("moving pages through the host", r.moveThroughHost)
+	}
+}
+
 // place returns a deep copy of a batch, with its pages scattered.
 func (r *rig) place(batch *device.Batch) *device.Batch {
 	scatter := func(pages ...int32) (placed []int32) {
@@ -133,7 +140,7 @@ func (r *rig) place(batch *device.Batch) *device.Batch {
 		}
 		return placed
 	}
-	placed := &device.Batch{Tokens: slices.Clone(batch.Tokens)}
+	placed := &device.Batch{Tokens: slices.Clone(batch.Tokens), Held: batch.Held}
 	for _, pageCopy := range batch.Copies {
 		pages := scatter(pageCopy.From, pageCopy.To)
 		placed.Copies = append(placed.Copies, device.PageCopy{From: pages[0], To: pages[1]})
@@ -191,6 +198,13 @@ func (r *rig) eachStep(s *script, body func(*step) error) error {
 func (r *rig) eachStepOverlapped(s *script, verify func(*step, []device.Sample) error) error {
 	submitted, waited := 0, 0
 	return r.eachStep(s, func(step *step) error {
+		if submitted == 0 {
+			r.submit(&step.batch)
+			submitted++
+		}
+		if step.batch.Held {
+			r.resume(step.draws)
+		}
 		for ; submitted < min(waited+device.MaxInFlight, len(s.steps)); submitted++ {
 			r.submit(&s.steps[submitted].batch)
 		}

@@ -61,6 +61,8 @@ type sampleCase struct {
 	// uniforms, if any, are used in turn instead of draws at the edges of intervals.
 	// Without them, XTC's probability must be 0 or 1.
 	uniforms []float32
+	// mask, unless nil, has the steps held. It follows fill, and may change the logits.
+	mask func(i int, logits []float32, source random) constraint
 }
 
 // outputSteps has steps with these numbers of outputs, up to three on a row.
@@ -83,14 +85,15 @@ func cycleSettings(settings []setting) func(int, []float32, *device.Output, rand
 	}
 }
 
-func checkMixedSettings(dev device.Device) error {
+// shortSampleChecks have every sampler once, with and without masks.
+func shortSampleChecks() []Check {
 	settings := slices.Concat(cutSettings, penaltySettings, rolePlayCuts[:3], drySettings[:2])
-	return sampleCase{vocabulary: 1002, width: 1064, write: outputSteps(len(settings)), fill: cycleSettings(settings)}.run(dev)
+	c := sampleCase{name: "mixed-settings", vocabulary: 1002, width: 1064, write: outputSteps(len(settings)), fill: cycleSettings(settings)}
+	return []Check{c.check(), c.masked().check()}
 }
 
 func sampleChecks() []Check {
-	var checks []Check
-	for _, c := range append([]sampleCase{
+	cases := append([]sampleCase{
 		{name: "temperature-before-top-p", vocabulary: 3, width: 3, write: outputSteps(4), uniforms: []float32{0, 0.5, 0.7, 0.99},
 			fill: func(_ int, logits []float32, output *device.Output, _ random) {
 				copy(logits, []float32{float32(math.Log(0.5)), float32(math.Log(0.3)), float32(math.Log(0.2))})
@@ -110,7 +113,9 @@ func sampleChecks() []Check {
 		{name: "given-tokens", vocabulary: 500, width: 520, write: outputSteps(14, 3), fill: fillGiven},
 		{name: "not-finite", vocabulary: 333, width: 340, write: outputSteps(45), fill: fillNotFinite},
 		largeVocabulary(5),
-	}, rolePlayCases()...) {
+	}, rolePlayCases()...)
+	var checks []Check
+	for _, c := range append(cases, maskCases(cases)...) {
 		checks = append(checks, c.check())
 	}
 	return checks
@@ -209,7 +214,11 @@ func (c sampleCase) inputs(s *script, step *step, first int, source random) (log
 		if c.uniforms != nil {
 			output.Uniform = c.uniforms[i%len(c.uniforms)]
 		}
-		d := newDraw(row, *output, s.tokensOf(step.history(device.PerOutput, i)))
+		var limit constraint
+		if c.mask != nil {
+			limit = c.mask(first+i, row, source)
+		}
+		d := newDraw(row, limit, *output, s.tokensOf(step.history(device.PerOutput, i)))
 		if c.uniforms == nil {
 			output.Uniform = d.sharpUniform(source)
 		}
@@ -233,7 +242,10 @@ func (c sampleCase) run(dev device.Device) error {
 			logits, draws := c.inputs(s, step, outputs, source)
 			outputs += len(draws)
 			r.write(tensor, logits)
-			r.submit(&step.batch)
+			step.batch.Held = c.mask != nil
+			if r.submit(&step.batch); step.batch.Held {
+				r.resume(draws)
+			}
 			return verifySamples(r.wait(), draws, step.batch.Outputs)
 		})
 	})

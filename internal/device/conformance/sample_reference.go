@@ -21,17 +21,26 @@ const (
 // draw is the reference for one output of Sample.
 type draw struct {
 	logits []float32
+	constraint
 	// loose and strict are the probabilities when every cut that rounding could
 	// decide either way keeps its token, and when it drops it. They are nil if
-	// the logits leave no distribution, and then any token will do.
+	// the logits leave no distribution, and then any allowed token will do.
 	loose, strict []float64
 }
 
 // newDraw takes the logits of the vocabulary and the sequence's tokens.
-func newDraw(logits []float32, output device.Output, tokens []int32) draw {
-	d, params := draw{logits: logits}, output.Params
+func newDraw(logits []float32, limit constraint, output device.Output, tokens []int32) draw {
+	d, params := draw{logits: logits, constraint: limit}, new(*output.Params)
+	if limit.unbiased {
+		params.Bias = nil
+	}
 	scores := penalized(logits, params, tokens, int(output.PromptTokens))
 	penalizeRepeats(scores, &params.DRY, tokens)
+	for token, allowed := range limit.allowed {
+		if !allowed {
+			scores[token] = math.Inf(-1)
+		}
+	}
 	largest := slices.Max(scores)
 	if math.IsNaN(largest) || math.IsInf(largest, 0) {
 		return d
@@ -240,6 +249,9 @@ func (d draw) verify(got device.Sample, output device.Output) error {
 	if got.Token < 0 || int(got.Token) >= len(d.logits) {
 		return fmt.Errorf("token %d is outside the vocabulary of %d", got.Token, len(d.logits))
 	}
+	if d.allowed != nil && !d.allowed[got.Token] {
+		return fmt.Errorf("token %d is one that its mask forbids", got.Token)
+	}
 	if d.strict == nil {
 		return nil
 	}
@@ -261,14 +273,18 @@ func (d draw) verifyLogprobs(got device.Sample, topCount int) error {
 	if len(got.Top) != topCount {
 		return fmt.Errorf("got %d top logprobs, want %d", len(got.Top), topCount)
 	}
+	largest, total := float64(slices.Max(d.logits)), 0.0
+	for _, logit := range d.logits {
+		total += math.Exp(float64(logit) - largest)
+	}
+	if math.IsNaN(total) {
+		// Only a mask leaves a distribution of such logits.
+		return nil
+	}
 	for rank, want := range likeliest(d.logits, topCount) {
 		if got.Top[rank].Token != want {
 			return fmt.Errorf("top logprob %d is token %d, want %d", rank, got.Top[rank].Token, want)
 		}
-	}
-	largest, total := float64(slices.Max(d.logits)), 0.0
-	for _, logit := range d.logits {
-		total += math.Exp(float64(logit) - largest)
 	}
 	for _, reported := range append([]sampler.TokenLogprob{got.TokenLogprob}, got.Top...) {
 		if int(reported.Token) >= len(d.logits) {

@@ -27,6 +27,8 @@ type step struct {
 	batch device.Batch
 	// histories has, for each row, the ids of its sequence's rows up to itself.
 	histories [][]int32
+	// draws are the outputs' references, if they are known beforehand.
+	draws []draw
 }
 
 type sequence struct {

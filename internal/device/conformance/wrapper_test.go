@@ -78,6 +78,12 @@ func (r faultyRunner) Submit(batch *device.Batch) error {
 	return r.Runner.Submit(batch)
 }
 
+func (r faultyRunner) Resume(maskings []device.Masking) error {
+	alter(r.maskings, maskings)
+	alter(r.masks, r.Masks().Words)
+	return r.Runner.Resume(maskings)
+}
+
 func (r faultyRunner) Wait() ([]device.Sample, error) {
 	samples, err := r.Runner.Wait()
 	alter(r.samples, samples)

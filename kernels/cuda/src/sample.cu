@@ -1,7 +1,8 @@
 // The sampling chain of package sampler, with one block to a row.
 //
 // A usual row is read twice: once for its largest logit and normalizer, and once either to draw
-// from all of it or to list the few tokens that can survive the cuts.
+// from all of it or to list the few tokens that can survive the cuts. A step with masks has a
+// kernel of its own, so that the others pay nothing for them.
 #include "penalize.cuh"
 #include "ptx.cuh"
 #include "select.cuh"
@@ -89,15 +90,40 @@ __device__ __forceinline__ void report_likeliest(SampleShared& shared, const flo
   top[rank] = {own.token, raw.logprob(own.logprob)};
 }
 
-// Sets `scores` to the logits with their biases and penalties. The logits stay as they are, since
-// the chosen token's logprob comes from them.
+// An output's mask. It allows every token if it has no words.
+struct Mask {
+  const uint32_t* words = nullptr;
+  bool unbiased = false;
+
+  __device__ __forceinline__ bool allows(int token) const {
+    return !words || (words[token >> 5] >> (token & 31) & 1);
+  }
+
+  // The count may include bits past the vocabulary.
+  __device__ __forceinline__ int count(SelectShared& shared, int vocabulary) const {
+    int own = 0;
+    for (int i = threadIdx.x; 32 * i < vocabulary; i += kSelectThreads) own += __popc(words[i]);
+    return static_cast<int>(float_sum(shared, static_cast<float>(own)));
+  }
+
+  __device__ __forceinline__ int first(SelectShared& shared, int vocabulary) const {
+    int i = threadIdx.x;
+    while (32 * i < vocabulary && words[i] == 0) i += kSelectThreads;
+    const int own = 32 * i < vocabulary ? 32 * i + __ffs(words[i]) - 1 : vocabulary;
+    return min(block_min(shared, own), vocabulary - 1);
+  }
+};
+
+// Sets `scores` to the logits with their mask, biases and penalties. The logits stay as they are,
+// since the chosen token's logprob comes from them.
 __device__ __forceinline__ void adjust(SampleShared& shared, const bora_step& step,
-                                       const bora_output& output, const float* logits,
-                                       float* scores, int vocabulary) {
-  visit_scores<kSelectThreads>(logits, threadIdx.x, vocabulary,
-                               [&](int token, float logit) { scores[token] = logit; });
+                                       const bora_output& output, const Mask& mask,
+                                       const float* logits, float* scores, int vocabulary) {
+  visit_scores<kSelectThreads>(logits, threadIdx.x, vocabulary, [&](int token, float logit) {
+    scores[token] = mask.allows(token) ? logit : -INFINITY;
+  });
   __syncthreads();
-  for (int i = threadIdx.x; i < output.biases; i += kSelectThreads) {
+  for (int i = threadIdx.x; i < output.biases && !mask.unbiased; i += kSelectThreads) {
     const uint32_t* bias = step.words + output.first_bias_word + 2 * i;
     if (bias[0] < static_cast<uint32_t>(vocabulary)) scores[bias[0]] += __uint_as_float(bias[1]);
   }
@@ -211,12 +237,17 @@ __device__ __forceinline__ Amount narrow_to_draw(SelectShared& shared, Contender
 }
 
 __device__ __forceinline__ int choose(SelectShared& shared, const bora_step& step,
-                                      const bora_output& output, const float* scores,
-                                      int vocabulary, const Survey& found) {
+                                      const bora_output& output, const Mask& mask,
+                                      const float* scores, int vocabulary, const Survey& found) {
+  if (mask.words && found.largest == -INFINITY) return mask.first(shared, vocabulary);
   if (output.exponent_scale == 0 || fabsf(found.largest) == INFINITY) return found.best;
   Contenders contenders{scores, 0, vocabulary};
   Weigher weigh{found.largest, output.top_p_scale};
-  if (output.top_k > 0 && output.top_k < vocabulary) {
+  // Otherwise top-k would count all the forbidden tokens, as ties, into one bin.
+  if (mask.words && mask.count(shared, vocabulary) <= kListCapacity)
+    contenders.try_listing(shared, [](float score) { return score > -INFINITY; });
+  const int choices = contenders.is_listed() ? contenders.listed : vocabulary;
+  if (output.top_k > 0 && output.top_k < choices) {
     weigh.least_key = select_kth(shared, contenders, output.top_k, found.thread_largest).key;
   }
   if (output.top_n_sigma > 0) {
@@ -235,9 +266,10 @@ __device__ __forceinline__ int choose(SelectShared& shared, const bora_step& ste
   return select_token(shared, contenders, target, weigh);
 }
 
+template <bool kMasked>
 __global__ void __launch_bounds__(kSelectThreads)
     sample_kernel(bora_step step, const float* all_logits, int width, int vocabulary, int first,
-                  int end) {
+                  int end, const bora_masking* maskings) {
   SampleShared& shared = *shared_memory<SampleShared>();
 #pragma unroll 1
   for (int index = first + blockIdx.x; index < min(end, step.header->outputs); index += gridDim.x) {
@@ -253,15 +285,21 @@ __global__ void __launch_bounds__(kSelectThreads)
       continue;
     }
 
+    Mask mask;
+    if (kMasked && maskings[index].mask > 0) {
+      mask.words =
+          step.masks + static_cast<size_t>(maskings[index].mask - 1) * ceil_div(vocabulary, 32);
+      mask.unbiased = maskings[index].unbiased;
+    }
     const float* scores = logits;
     Survey found = raw;
-    if (output.biases > 0 || has_penalties(output) || output.dry_multiplier > 0) {
+    if (mask.words || output.biases > 0 || has_penalties(output) || output.dry_multiplier > 0) {
       float* adjusted = step.scores + size_t{blockIdx.x} * vocabulary;
-      adjust(shared, step, output, logits, adjusted, vocabulary);
+      adjust(shared, step, output, mask, logits, adjusted, vocabulary);
       scores = adjusted;
       found = survey(shared.select, scores, vocabulary);
     }
-    const int token = choose(shared.select, step, output, scores, vocabulary, found);
+    const int token = choose(shared.select, step, output, mask, scores, vocabulary, found);
     if (threadIdx.x == 0) result.chosen = {token, raw.logprob(logits[token])};
   }
 }
@@ -272,10 +310,11 @@ __global__ void __launch_bounds__(kSelectThreads)
 using namespace bora;
 
 bora_status bora_sample(const bora_step* step, const float* logits, int width, int vocabulary,
-                        int first, int end, bora_stream stream) {
+                        int first, int end, const bora_masking* maskings, bora_stream stream) {
   const int outputs = end - first;
   if (outputs == 0) return cudaSuccess;
   const int blocks = outputs < step->sampling_blocks ? outputs : step->sampling_blocks;
-  return launch("sample", sample_kernel, LaunchShape(blocks, kSelectThreads, sizeof(SampleShared)),
-                stream, *step, logits, width, vocabulary, first, end);
+  return launch("sample", maskings ? sample_kernel<true> : sample_kernel<false>,
+                LaunchShape(blocks, kSelectThreads, sizeof(SampleShared)), stream, *step, logits,
+                width, vocabulary, first, end, maskings);
 }

@@ -46,6 +46,12 @@ typedef struct {
   float repetition_penalty, presence_penalty, frequency_penalty, dry_multiplier, dry_log2_base;
 } bora_output;
 
+// As device.Masking.
+typedef struct {
+  int32_t mask;
+  bool unbiased;
+} bora_masking;
+
 typedef struct {
   int32_t first_row, rows;
   int32_t shared_entry, shared_pages, own_entry, own_pages;
@@ -101,7 +107,9 @@ typedef struct {
   // [partial][kv head][BORA_TILE_ROWS][head_dim], and for each row its largest exponent and the
   // sum of its weights.
   float *partial_values, *partial_weights;
-  // [sampling_blocks][vocabulary]: logits with biases and penalties.
+  // [outputs][vocabulary / 32, rounded up], as device.Masks.
+  const uint32_t* masks;
+  // [sampling_blocks][vocabulary]: logits with masks, biases and penalties.
   float* scores;
   // [sampling_blocks][2][max_context]: DRY's scratch.
   int32_t* histories;
@@ -145,8 +153,9 @@ bora_status bora_attend(const bora_step* step, void* dst, int dtype, int extent,
 int bora_attention_residency(const bora_card* card, int head_dim, bool int8_pages);
 
 // Samples for the step's outputs from `first` up to `end`, which may exceed their number.
+// `maskings` is null, or has one for each output.
 bora_status bora_sample(const bora_step* step, const float* logits, int width, int vocabulary,
-                        int first, int end, bora_stream stream);
+                        int first, int end, const bora_masking* maskings, bora_stream stream);
 
 #ifdef __cplusplus
 }
