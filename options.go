@@ -37,6 +37,8 @@ type Options struct {
 	RewardTimeout time.Duration
 	// RewardFallback is "logprob", or empty to fail a request whose scorer fails.
 	RewardFallback string
+	// RewardBase is the model that the next reward model is trained from. Only its tokenizer and template are read.
+	RewardBase string
 
 	// LoRAModules maps names to PEFT adapters. A request chooses one in its Model field.
 	LoRAModules map[string]string
@@ -76,7 +78,7 @@ type GPUOptions = backend.Switches
 func (o Options) forRegistry(ref string) (options registry.Options, err error) {
 	options = registry.Options{
 		Model: ref, LoRA: o.LoRA, Tokenizer: o.Tokenizer, ChatTemplate: o.ChatTemplate,
-		RewardModel: o.RewardModel, RewardTemplate: o.RewardTemplate, RewardTimeout: o.RewardTimeout, RewardFallback: o.RewardFallback,
+		RewardModel: o.RewardModel, RewardTemplate: o.RewardTemplate, RewardTimeout: o.RewardTimeout, RewardFallback: o.RewardFallback, RewardBase: o.RewardBase,
 		Adapters:   registry.AdapterOptions{Root: o.AdapterRoot, Slots: o.MaxLoRAs, Capacity: o.MaxCPULoRAs, MaxRank: o.MaxLoRARank, BaseNames: o.Names},
 		Backend:    backend.Options{Device: cmp.Or(o.Device, "auto"), Threads: o.Threads, Switches: o.GPU},
 		MaxContext: o.MaxContext, KVTokens: o.KVTokens, KVHostTokens: o.KVHostTokens, StepRows: o.StepRows, MaxCandidates: o.MaxCandidates, MaxQueue: o.MaxQueue,

@@ -15,6 +15,7 @@ import (
 // fake is a scripted model. Candidate i is " reply i", in two tokens, and the higher
 // index ranks better.
 type fake struct {
+	predict.Renderer
 	mu       sync.Mutex
 	requests []predict.Request
 	stats    predict.Stats

@@ -34,6 +34,8 @@ type serveFlags struct {
 	readHostTokens      func()
 }
 
+const rewardBaseHelp = "the `model` that the next reward model is trained from, whose tokenizer and template shape its pairs (default: the scorer's classifier, else the chat model)"
+
 // textFlag is a flag whose help shows its own placeholder.
 type textFlag struct {
 	value       *string
@@ -73,6 +75,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&m.RewardModel, "reward-model", "", "what ranks candidates: a sequence classifier, a scoring service's URL, or logprob")
 	flags.StringVar(&m.RewardTemplate, "reward-template", "auto", "the chat template of the reward model's input: auto (a classifier's own, unless the config sets reward_formatter), off or a Jinja file")
 	flags.DurationVar(&m.RewardTimeout, "reward-timeout", 0, "how long a scoring service may take (default: 5s)")
+	flags.StringVar(&m.RewardBase, "reward-base", "", rewardBaseHelp)
 	flags.StringVar(&m.RewardFallback, "reward-fallback", "", "logprob ranks by log-probability when a scorer without a floor fails (default: such a request gets 503)")
 
 	flags.StringArrayVar(&f.server.Names, "name", nil, "a name that the model answers to; may repeat, and * is any (default: --model and its last element)")

@@ -39,6 +39,8 @@ type Options struct {
 	// CheckConfig may be nil. It gets the path of the configuration file before
 	// any weights are downloaded, and its error ends the search.
 	CheckConfig func(path string) error
+	// NoWeights neither fetches nor looks for the weights. Folder.WeightFiles is then empty.
+	NoWeights bool
 	// Progress gets progress bars and notices. It may be nil.
 	Progress io.Writer
 }

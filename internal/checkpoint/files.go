@@ -96,9 +96,11 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 			return Folder{}, err
 		}
 	}
-	weights, err := o.weightFiles(ctx, options.Adapter)
-	if err != nil {
-		return Folder{}, err
+	var weights []string
+	if !options.NoWeights {
+		if weights, err = o.weightFiles(ctx, options.Adapter); err != nil {
+			return Folder{}, err
+		}
 	}
 	small := TokenizerFiles(o.has)
 	for _, name := range []string{GenerationFile, SettingsFile} {

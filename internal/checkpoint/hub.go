@@ -139,7 +139,7 @@ func (r repository) download(ctx context.Context, client *hubClient, options Opt
 		return nil
 	}
 	folder, err := origin{dir: snapshot, names: slices.Sorted(maps.Keys(files)), fetch: fetch}.assemble(ctx, options)
-	if err != nil || r.revision == commit {
+	if err != nil || r.revision == commit || options.NoWeights {
 		return folder, err
 	}
 	// The ref moves last, so that a cut update leaves the older snapshot in use.

@@ -24,6 +24,8 @@ type OpenOptions struct {
 	Progress io.Writer
 	// CheckConfig, unless nil, may refuse a checkpoint before its weights are downloaded.
 	CheckConfig func(Config) error
+	// NoWeights gives a Source that has only its Config and Companions. It cannot be loaded, and needs no Close.
+	NoWeights bool
 }
 
 const syntheticPrefix = "synthetic:"
@@ -103,7 +105,7 @@ func joinFaults(faults []string) error {
 
 func open(ctx context.Context, ref string, options OpenOptions) (_ *Source, err error) {
 	o := opener{OpenOptions: options}
-	resolving := checkpoint.Options{Progress: o.Progress, CheckConfig: o.readConfig}
+	resolving := checkpoint.Options{Progress: o.Progress, CheckConfig: o.readConfig, NoWeights: o.NoWeights}
 	// The adapter is small, so its faults show before the base is downloaded.
 	if o.LoRA != "" {
 		if o.adapter, err = lora.Open(ctx, o.LoRA, o.Progress); err != nil {
@@ -168,6 +170,10 @@ func (o *opener) openFolder(folder checkpoint.Folder) (*Source, error) {
 	generation, err := s.readGeneration(o.config.Config, dirs...)
 	if err = cmp.Or(err, o.refuse(generation.faults)); err != nil {
 		return nil, err
+	}
+	if o.NoWeights {
+		s.Config = o.config.Config
+		return s, nil
 	}
 	set, err := weights.Open(folder, o.config.Config, o.format, amend)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 
+	"bora/internal/checkpoint"
 	"bora/internal/model/configjson"
 	"bora/internal/model/lora"
 )
@@ -97,6 +98,17 @@ func (a *Adapter) open(ctx context.Context, base *Source, ref string, options Ad
 		a.fingerprint, err = configjson.Digest(base.fingerprint, adapter.Digest, a.EndTokens, a.Sampling)
 	}
 	return lora.Describe(ref, err)
+}
+
+// AdapterCompanions are those that OpenAdapter would give, without the weights.
+func (s *Source) AdapterCompanions(ctx context.Context, ref string) (Companions, error) {
+	folder, err := checkpoint.Resolve(ctx, ref, checkpoint.Options{Adapter: true, NoWeights: true})
+	if err != nil {
+		return Companions{}, err
+	}
+	companions := s.withAdapter(folder.Dir)
+	_, err = companions.readGeneration(s.Config, folder.Dir)
+	return companions, lora.Describe(ref, err)
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

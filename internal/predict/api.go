@@ -23,6 +23,7 @@ type Service interface {
 	Predict(ctx context.Context, request *Request, onDelta func(Delta) error) (*Reply, error)
 	// Classify runs the classifier on each input.
 	Classify(ctx context.Context, request *ClassifyRequest) ([]Classification, error)
+	Renderer
 	// Tokenize returns the ids that Predict would give the model for input.
 	// addSpecial false leaves out what the post-processor adds to a Text.
 	Tokenize(ctx context.Context, input Input, addSpecial bool) ([]int32, error)

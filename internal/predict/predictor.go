@@ -26,6 +26,8 @@ type Options struct {
 	FormatChat prompt.ChatFormatter
 	EndTokens  []int32
 	Panel      rank.Panel
+	// RewardReader takes Rendering.Scorer.
+	RewardReader func(scorer string) (RewardReader, error)
 	// MaxLength, unless 0, is the checkpoint's limit on an input and its reply together.
 	MaxLength int
 	// GPU may be nil.

@@ -47,6 +47,8 @@ type Input struct {
 	text text
 	// markup is what its template may write, for a scorer with another tokenizer.
 	markup []string
+	// tokenizer gave its ids. It is nil for a raw prompt.
+	tokenizer *tokenizer.Tokenizer
 }
 
 // encoder tokenizes on behalf of one field of a request. It keeps the first
@@ -113,7 +115,7 @@ func (e *encoder) within(limit int, parts ...text) (_ Input, fits bool) {
 // finish fills in the Text of the input that was chosen.
 func (e *encoder) finish(input Input) (Input, error) {
 	input.text = e.withoutBOS(input.text)
-	input.Text = input.text.String()
+	input.Text, input.tokenizer = input.text.String(), e.tokenizer
 	if e.err != nil {
 		return Input{}, e.err
 	}

@@ -75,19 +75,15 @@ func (f *adapterFactory) catalog() (*catalog.Catalog, error) {
 
 // serve lays what an adapter brings over its base. Any goroutine may call it.
 func (f *adapterFactory) serve(name string, adapter *model.Adapter) (served catalog.Adapter, err error) {
-	base := f.base
-	v := variant{Companions: adapter.Companions, file: base.file, adapterDigest: adapter.Fingerprint(), logger: base.logger.With("adapter", name)}
+	base, logger := f.base, f.base.logger.With("adapter", name)
 	for _, warning := range adapter.Warnings {
-		v.logger.Warn(warning)
+		logger.Warn(warning)
 	}
-	if v.text, err = base.loadAdapterText(v.logger, adapter); err != nil {
+	v, err := base.adapterVariant(logger, adapter.Companions)
+	if err != nil {
 		return served, err
 	}
-	if adapter.SettingsFile != base.SettingsFile {
-		if v.file, err = adapterSettings(base.file, adapter.SettingsFile); err != nil {
-			return served, err
-		}
-	}
+	v.adapterDigest = adapter.Fingerprint()
 	v.adapter = engine.NewAdapter(func(slot int) error { return base.resident.loaded.SetAdapter(slot, adapter) })
 	if served.Service, err = base.serve(v); err != nil {
 		return served, err

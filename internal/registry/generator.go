@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 
 	"bora/internal/engine"
@@ -29,13 +30,15 @@ type generator struct {
 	options *Options
 	source  *model.Source
 	scorers scorers
+	// rewardBase is nil without --reward-base.
+	rewardBase *rewardBase
 	// These are set by load.
 	resident *resident
 	common   predict.Options
 }
 
 // openGenerator reads all but the weights.
-func openGenerator(o *Options, source *model.Source) (g *generator, err error) {
+func openGenerator(ctx context.Context, o *Options, source *model.Source) (g *generator, err error) {
 	g = &generator{options: o, source: source, variant: variant{Companions: source.Companions, logger: o.Logger}}
 	if g.file, err = baseSettings(o, source); err != nil {
 		return nil, err
@@ -44,6 +47,11 @@ func openGenerator(o *Options, source *model.Source) (g *generator, err error) {
 		return nil, err
 	}
 	g.scorers = scorers{options: o, generator: g.text.tokenizer}
+	if o.RewardBase != "" {
+		if g.rewardBase, err = o.openRewardBase(ctx, o.RewardBase, "the model of --reward-base"); err != nil {
+			return nil, fmt.Errorf("--reward-base: %w", err)
+		}
+	}
 	if source.StoredByFirstRelease() {
 		g.dropUnusableDefaults()
 		source.Sampling = g.Sampling // Adapters inherit it.
@@ -70,15 +78,31 @@ func (g *generator) load(ctx context.Context, l *loader) (_ *engine.Engine, err 
 	return g.common.Engine, nil
 }
 
-// serve is the one way in which the base and each adapter become a service.
-func (g *generator) serve(v variant) (_ predict.Service, err error) {
-	options := g.common
+// adapterVariant lays what an adapter brings over the base.
+func (g *generator) adapterVariant(logger *slog.Logger, adapter model.Companions) (v variant, err error) {
+	v = variant{Companions: adapter, file: g.file, logger: logger}
+	if v.text, err = g.loadAdapterText(logger, adapter); err == nil && adapter.SettingsFile != g.SettingsFile {
+		v.file, err = adapterSettings(g.file, adapter.SettingsFile)
+	}
+	return v, err
+}
+
+// textOptions has all that decides the models' inputs. ctx bounds the files that are read later.
+func (g *generator) textOptions(ctx context.Context, v variant) (options predict.Options, err error) {
+	options = g.common
 	options.Adapter, options.Tokenizer, options.FormatChat = v.adapter, v.text.tokenizer, v.text.formatter("--chat-template")
 	options.EndTokens, options.Info.Formatter = v.text.endTokens(v.EndTokens, options.Info.Vocabulary), v.file.Formatter
-	if options.Info.Defaults, err = v.defaults(); err != nil {
+	options.MaxLength, options.RewardReader = v.Sampling.MaxLength, g.rewardReaders(ctx, v)
+	options.Info.Defaults, err = v.defaults()
+	return options, err
+}
+
+// serve is the one way in which the base and each adapter become a service.
+func (g *generator) serve(v variant) (predict.Service, error) {
+	options, err := g.textOptions(context.Background(), v)
+	if err != nil {
 		return nil, err
 	}
-	options.MaxLength = v.Sampling.MaxLength
 	var scorers []string
 	options.Panel, scorers = g.scorers.panel(v.file.AllScorers(g.options.RewardTemplate), v.logger)
 	options.Info.Fingerprint = fingerprint(options, g.resident.digest, v.adapterDigest, v.text.digest(), scorers)

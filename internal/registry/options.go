@@ -38,6 +38,8 @@ type Options struct {
 	// RewardTemplate is auto, off or a file.
 	RewardTemplate string
 	RewardTimeout  time.Duration
+	// RewardBase is the model that the next reward model is trained from.
+	RewardBase string
 	// RewardFallback is empty or logprob.
 	RewardFallback string
 

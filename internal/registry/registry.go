@@ -76,7 +76,7 @@ func (r *Registry) load(ctx context.Context, l *loader) error {
 		r.Service, r.engine, err = loadLoneClassifier(ctx, l, source)
 		return err
 	}
-	g, err := openGenerator(l.options, source)
+	g, err := openGenerator(ctx, l.options, source)
 	if err != nil {
 		return err
 	}

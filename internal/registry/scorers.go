@@ -76,7 +76,7 @@ func blame(spec settings.Scorer, err error) error {
 
 // load opens the models of all specs, and checks each spec against its model before it loads that.
 func (s *scorers) load(ctx context.Context, l *loader, specs []settings.Scorer) error {
-	if file := s.options.rewardTemplateFile(); file != "" && (len(specs) == 0 || specs[0].Template != file) {
+	if file := s.options.rewardTemplateFile(); file != "" && s.options.RewardBase == "" && (len(specs) == 0 || specs[0].Template != file) {
 		return errors.New("--reward-template is for --reward-model or reward_model, and there is neither: leave it out, or give an entry of scorers a template")
 	}
 	if len(specs) > 0 && s.generator == nil {

@@ -87,7 +87,7 @@ func loadMainText(o *Options, source *model.Source, templateFile string) (text, 
 }
 
 // loadAdapterText takes the base's tokenizer or template where an adapter brings none.
-func (g *generator) loadAdapterText(logger *slog.Logger, adapter *model.Adapter) (t text, err error) {
+func (g *generator) loadAdapterText(logger *slog.Logger, adapter model.Companions) (t text, err error) {
 	t, file := g.text, adapter.TemplateFile
 	if adapter.Dir != g.Dir {
 		if t, err = loadTokenizer(logger, adapter.Dir, g.source.Config.Vocabulary); err != nil {

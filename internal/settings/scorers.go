@@ -94,12 +94,14 @@ func (s Scorer) HasFormatter() bool {
 // A name is a key in replies and a label in metrics.
 var scorerName = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
 
-func (f File) shortScorer() Scorer {
-	return Scorer{Name: RewardName, Model: f.RewardModel, Formatter: f.RewardFormatter, Suffix: f.RewardSuffix, MaxInputTokens: f.RewardMaxInputTokens}
+// ShortScorer is the one that the reward_ keys describe, whether or not they name a model.
+// template is --reward-template.
+func (f File) ShortScorer(template string) Scorer {
+	return Scorer{Name: RewardName, Model: f.RewardModel, Template: template, Formatter: f.RewardFormatter, Suffix: f.RewardSuffix, MaxInputTokens: f.RewardMaxInputTokens}
 }
 
 func (f File) validateScorers() error {
-	short := f.shortScorer()
+	short := f.ShortScorer("")
 	if len(f.Scorers) > 0 && short.Model == "" && short != (Scorer{Name: RewardName}) {
 		return errors.New("reward_formatter, reward_suffix and reward_max_input_tokens are for reward_model: give an entry of scorers its own formatter, suffix and max_input_tokens")
 	}
@@ -177,8 +179,8 @@ func (f File) WithRewardModel(flag string) (File, error) {
 
 // AllScorers lists the scorers with the short form among them. template is --reward-template.
 func (f File) AllScorers(template string) []Scorer {
-	short := f.shortScorer()
-	if short.Template = cmp.Or(template, AutoTemplate); short.Model == "" || short.Model == LogprobModel {
+	short := f.ShortScorer(cmp.Or(template, AutoTemplate))
+	if short.Model == "" || short.Model == LogprobModel {
 		return f.Scorers
 	}
 	return append([]Scorer{short}, f.Scorers...)

@@ -1828,6 +1828,203 @@ func (x *ClassLogits) GetValues() []float64 {
 	return nil
 }
 
+type RenderRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Request *PredictRequest        `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// As Predict returned them. The generator reads their token_ids.
+	Candidates []*Candidate `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	// Asks for a reward model's input, and not the generator's.
+	ForScorer bool `protobuf:"varint,3,opt,name=for_scorer,json=forScorer,proto3" json:"for_scorer,omitempty"`
+	// The scorer whose settings shape it. Empty is the first with a weight, or else
+	// the --reward-model that is yet to be trained.
+	Scorer        string `protobuf:"bytes,4,opt,name=scorer,proto3" json:"scorer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenderRequest) Reset() {
+	*x = RenderRequest{}
+	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenderRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenderRequest) ProtoMessage() {}
+
+func (x *RenderRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenderRequest.ProtoReflect.Descriptor instead.
+func (*RenderRequest) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RenderRequest) GetRequest() *PredictRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *RenderRequest) GetCandidates() []*Candidate {
+	if x != nil {
+		return x.Candidates
+	}
+	return nil
+}
+
+func (x *RenderRequest) GetForScorer() bool {
+	if x != nil {
+		return x.ForScorer
+	}
+	return false
+}
+
+func (x *RenderRequest) GetScorer() string {
+	if x != nil {
+		return x.Scorer
+	}
+	return ""
+}
+
+// The model's input for a candidate is the prompt and then that candidate's completion.
+type RenderResponse struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Prompt      *Span                  `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	Completions []*Span                `protobuf:"bytes,2,rep,name=completions,proto3" json:"completions,omitempty"`
+	// Says, for people, whose tokenizer gave the ids.
+	Reader string `protobuf:"bytes,3,opt,name=reader,proto3" json:"reader,omitempty"`
+	// As in DescribeResponse.
+	SystemFingerprint string `protobuf:"bytes,4,opt,name=system_fingerprint,json=systemFingerprint,proto3" json:"system_fingerprint,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *RenderResponse) Reset() {
+	*x = RenderResponse{}
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenderResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenderResponse) ProtoMessage() {}
+
+func (x *RenderResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenderResponse.ProtoReflect.Descriptor instead.
+func (*RenderResponse) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RenderResponse) GetPrompt() *Span {
+	if x != nil {
+		return x.Prompt
+	}
+	return nil
+}
+
+func (x *RenderResponse) GetCompletions() []*Span {
+	if x != nil {
+		return x.Completions
+	}
+	return nil
+}
+
+func (x *RenderResponse) GetReader() string {
+	if x != nil {
+		return x.Reader
+	}
+	return ""
+}
+
+func (x *RenderResponse) GetSystemFingerprint() string {
+	if x != nil {
+		return x.SystemFingerprint
+	}
+	return ""
+}
+
+// Only token_ids has BOS, and tells a control token from the same characters in a
+// user's text. For a reward model, the prompt's text and ids may end in different places.
+type Span struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	TokenIds      []int32                `protobuf:"varint,2,rep,packed,name=token_ids,json=tokenIds,proto3" json:"token_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_bora_v1_inference_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Span) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Span) GetTokenIds() []int32 {
+	if x != nil {
+		return x.TokenIds
+	}
+	return nil
+}
+
 type DescribeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The model or adapter to describe. Empty is the base.
@@ -1838,7 +2035,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	mi := &file_bora_v1_inference_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +2047,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	mi := &file_bora_v1_inference_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +2060,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{20}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DescribeRequest) GetModel() string {
@@ -1912,7 +2109,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	mi := &file_bora_v1_inference_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2121,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	mi := &file_bora_v1_inference_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2134,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{21}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DescribeResponse) GetModelNames() []string {
@@ -2065,7 +2262,7 @@ type Scorer struct {
 
 func (x *Scorer) Reset() {
 	*x = Scorer{}
-	mi := &file_bora_v1_inference_proto_msgTypes[22]
+	mi := &file_bora_v1_inference_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2274,7 @@ func (x *Scorer) String() string {
 func (*Scorer) ProtoMessage() {}
 
 func (x *Scorer) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[22]
+	mi := &file_bora_v1_inference_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2287,7 @@ func (x *Scorer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scorer.ProtoReflect.Descriptor instead.
 func (*Scorer) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{22}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Scorer) GetName() string {
@@ -2305,7 +2502,23 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x06scores\x18\x01 \x03(\x01R\x06scores\x12,\n" +
 	"\x06logits\x18\x02 \x03(\v2\x14.bora.v1.ClassLogitsR\x06logits\"%\n" +
 	"\vClassLogits\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\x01R\x06values\"'\n" +
+	"\x06values\x18\x01 \x03(\x01R\x06values\"\xad\x01\n" +
+	"\rRenderRequest\x121\n" +
+	"\arequest\x18\x01 \x01(\v2\x17.bora.v1.PredictRequestR\arequest\x122\n" +
+	"\n" +
+	"candidates\x18\x02 \x03(\v2\x12.bora.v1.CandidateR\n" +
+	"candidates\x12\x1d\n" +
+	"\n" +
+	"for_scorer\x18\x03 \x01(\bR\tforScorer\x12\x16\n" +
+	"\x06scorer\x18\x04 \x01(\tR\x06scorer\"\xaf\x01\n" +
+	"\x0eRenderResponse\x12%\n" +
+	"\x06prompt\x18\x01 \x01(\v2\r.bora.v1.SpanR\x06prompt\x12/\n" +
+	"\vcompletions\x18\x02 \x03(\v2\r.bora.v1.SpanR\vcompletions\x12\x16\n" +
+	"\x06reader\x18\x03 \x01(\tR\x06reader\x12-\n" +
+	"\x12system_fingerprint\x18\x04 \x01(\tR\x11systemFingerprint\"7\n" +
+	"\x04Span\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
+	"\ttoken_ids\x18\x02 \x03(\x05R\btokenIds\"'\n" +
 	"\x0fDescribeRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\"\x86\x05\n" +
 	"\x10DescribeResponse\x12\x1f\n" +
@@ -2334,11 +2547,12 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x15\n" +
 	"\x03min\x18\x03 \x01(\x01H\x00R\x03min\x88\x01\x01B\x06\n" +
-	"\x04_min2\x8e\x02\n" +
+	"\x04_min2\xc9\x02\n" +
 	"\tInference\x12<\n" +
 	"\aPredict\x12\x17.bora.v1.PredictRequest\x1a\x18.bora.v1.PredictResponse\x12J\n" +
 	"\rPredictStream\x12\x17.bora.v1.PredictRequest\x1a\x1e.bora.v1.PredictStreamResponse0\x01\x126\n" +
-	"\x05Score\x12\x15.bora.v1.ScoreRequest\x1a\x16.bora.v1.ScoreResponse\x12?\n" +
+	"\x05Score\x12\x15.bora.v1.ScoreRequest\x1a\x16.bora.v1.ScoreResponse\x129\n" +
+	"\x06Render\x12\x16.bora.v1.RenderRequest\x1a\x17.bora.v1.RenderResponse\x12?\n" +
 	"\bDescribe\x12\x18.bora.v1.DescribeRequest\x1a\x19.bora.v1.DescribeResponseB\x1bZ\x19bora/proto/bora/v1;borav1b\x06proto3"
 
 var (
@@ -2353,7 +2567,7 @@ func file_bora_v1_inference_proto_rawDescGZIP() []byte {
 	return file_bora_v1_inference_proto_rawDescData
 }
 
-var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_bora_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),        // 0: bora.v1.PredictRequest
 	(*Tokens)(nil),                // 1: bora.v1.Tokens
@@ -2375,11 +2589,14 @@ var file_bora_v1_inference_proto_goTypes = []any{
 	(*ScoreRequest)(nil),          // 17: bora.v1.ScoreRequest
 	(*ScoreResponse)(nil),         // 18: bora.v1.ScoreResponse
 	(*ClassLogits)(nil),           // 19: bora.v1.ClassLogits
-	(*DescribeRequest)(nil),       // 20: bora.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 21: bora.v1.DescribeResponse
-	(*Scorer)(nil),                // 22: bora.v1.Scorer
-	nil,                           // 23: bora.v1.Candidate.ScoresEntry
-	(*structpb.Struct)(nil),       // 24: google.protobuf.Struct
+	(*RenderRequest)(nil),         // 20: bora.v1.RenderRequest
+	(*RenderResponse)(nil),        // 21: bora.v1.RenderResponse
+	(*Span)(nil),                  // 22: bora.v1.Span
+	(*DescribeRequest)(nil),       // 23: bora.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 24: bora.v1.DescribeResponse
+	(*Scorer)(nil),                // 25: bora.v1.Scorer
+	nil,                           // 26: bora.v1.Candidate.ScoresEntry
+	(*structpb.Struct)(nil),       // 27: google.protobuf.Struct
 }
 var file_bora_v1_inference_proto_depIdxs = []int32{
 	1,  // 0: bora.v1.PredictRequest.tokens:type_name -> bora.v1.Tokens
@@ -2389,34 +2606,40 @@ var file_bora_v1_inference_proto_depIdxs = []int32{
 	9,  // 4: bora.v1.PredictRequest.formatter:type_name -> bora.v1.Formatter
 	3,  // 5: bora.v1.Conversation.chat_history:type_name -> bora.v1.Turn
 	5,  // 6: bora.v1.Chat.messages:type_name -> bora.v1.Message
-	24, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
+	27, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
 	8,  // 8: bora.v1.GenerationParams.prune:type_name -> bora.v1.Cut
 	7,  // 9: bora.v1.GenerationParams.structured_outputs:type_name -> bora.v1.StructuredOutputs
 	11, // 10: bora.v1.PredictResponse.candidates:type_name -> bora.v1.Candidate
 	14, // 11: bora.v1.PredictResponse.timing:type_name -> bora.v1.Timing
 	12, // 12: bora.v1.Candidate.logprobs:type_name -> bora.v1.TokenLogprobs
-	23, // 13: bora.v1.Candidate.scores:type_name -> bora.v1.Candidate.ScoresEntry
+	26, // 13: bora.v1.Candidate.scores:type_name -> bora.v1.Candidate.ScoresEntry
 	13, // 14: bora.v1.TokenLogprobs.top:type_name -> bora.v1.Alternative
 	16, // 15: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
 	10, // 16: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
 	12, // 17: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
 	19, // 18: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
-	6,  // 19: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
-	9,  // 20: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
-	22, // 21: bora.v1.DescribeResponse.scorers:type_name -> bora.v1.Scorer
-	0,  // 22: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
-	0,  // 23: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
-	17, // 24: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
-	20, // 25: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
-	10, // 26: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
-	15, // 27: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
-	18, // 28: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
-	21, // 29: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
-	26, // [26:30] is the sub-list for method output_type
-	22, // [22:26] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	0,  // 19: bora.v1.RenderRequest.request:type_name -> bora.v1.PredictRequest
+	11, // 20: bora.v1.RenderRequest.candidates:type_name -> bora.v1.Candidate
+	22, // 21: bora.v1.RenderResponse.prompt:type_name -> bora.v1.Span
+	22, // 22: bora.v1.RenderResponse.completions:type_name -> bora.v1.Span
+	6,  // 23: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
+	9,  // 24: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
+	25, // 25: bora.v1.DescribeResponse.scorers:type_name -> bora.v1.Scorer
+	0,  // 26: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
+	0,  // 27: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
+	17, // 28: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
+	20, // 29: bora.v1.Inference.Render:input_type -> bora.v1.RenderRequest
+	23, // 30: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
+	10, // 31: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
+	15, // 32: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
+	18, // 33: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
+	21, // 34: bora.v1.Inference.Render:output_type -> bora.v1.RenderResponse
+	24, // 35: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
+	31, // [31:36] is the sub-list for method output_type
+	26, // [26:31] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_bora_v1_inference_proto_init() }
@@ -2438,14 +2661,14 @@ func file_bora_v1_inference_proto_init() {
 		(*PredictStreamResponse_Delta)(nil),
 		(*PredictStreamResponse_Reply)(nil),
 	}
-	file_bora_v1_inference_proto_msgTypes[22].OneofWrappers = []any{}
+	file_bora_v1_inference_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bora_v1_inference_proto_rawDesc), len(file_bora_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

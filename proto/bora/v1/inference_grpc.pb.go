@@ -22,6 +22,7 @@ const (
 	Inference_Predict_FullMethodName       = "/bora.v1.Inference/Predict"
 	Inference_PredictStream_FullMethodName = "/bora.v1.Inference/PredictStream"
 	Inference_Score_FullMethodName         = "/bora.v1.Inference/Score"
+	Inference_Render_FullMethodName        = "/bora.v1.Inference/Render"
 	Inference_Describe_FullMethodName      = "/bora.v1.Inference/Describe"
 )
 
@@ -41,6 +42,9 @@ type InferenceClient interface {
 	// Score runs the classifier. Without one it gives FAILED_PRECONDITION, as Predict
 	// does on a classifier that is served alone.
 	Score(ctx context.Context, in *ScoreRequest, opts ...grpc.CallOption) (*ScoreResponse, error)
+	// Render shows a request and its candidates as a model reads them, for training.
+	// It runs no model.
+	Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error)
 	// Describe tells what is served, on what, and with which defaults.
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 }
@@ -92,6 +96,16 @@ func (c *inferenceClient) Score(ctx context.Context, in *ScoreRequest, opts ...g
 	return out, nil
 }
 
+func (c *inferenceClient) Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenderResponse)
+	err := c.cc.Invoke(ctx, Inference_Render_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *inferenceClient) Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DescribeResponse)
@@ -118,6 +132,9 @@ type InferenceServer interface {
 	// Score runs the classifier. Without one it gives FAILED_PRECONDITION, as Predict
 	// does on a classifier that is served alone.
 	Score(context.Context, *ScoreRequest) (*ScoreResponse, error)
+	// Render shows a request and its candidates as a model reads them, for training.
+	// It runs no model.
+	Render(context.Context, *RenderRequest) (*RenderResponse, error)
 	// Describe tells what is served, on what, and with which defaults.
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	mustEmbedUnimplementedInferenceServer()
@@ -138,6 +155,9 @@ func (UnimplementedInferenceServer) PredictStream(*PredictRequest, grpc.ServerSt
 }
 func (UnimplementedInferenceServer) Score(context.Context, *ScoreRequest) (*ScoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Score not implemented")
+}
+func (UnimplementedInferenceServer) Render(context.Context, *RenderRequest) (*RenderResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Render not implemented")
 }
 func (UnimplementedInferenceServer) Describe(context.Context, *DescribeRequest) (*DescribeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Describe not implemented")
@@ -210,6 +230,24 @@ func _Inference_Score_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Inference_Render_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenderRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServer).Render(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Inference_Render_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServer).Render(ctx, req.(*RenderRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Inference_Describe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DescribeRequest)
 	if err := dec(in); err != nil {
@@ -242,6 +280,10 @@ var Inference_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Score",
 			Handler:    _Inference_Score_Handler,
+		},
+		{
+			MethodName: "Render",
+			Handler:    _Inference_Render_Handler,
 		},
 		{
 			MethodName: "Describe",

@@ -60,6 +60,14 @@ func (s *service) Score(ctx context.Context, request *borav1.ScoreRequest) (*bor
 	return predictpb.Score(ctx, model, request)
 }
 
+func (s *service) Render(ctx context.Context, request *borav1.RenderRequest) (*borav1.RenderResponse, error) {
+	model, err := s.gate.Find(ctx, "request.model", request.GetRequest().GetModel())
+	if err != nil {
+		return nil, err
+	}
+	return predictpb.Render(ctx, model, request)
+}
+
 func (s *service) Describe(ctx context.Context, request *borav1.DescribeRequest) (*borav1.DescribeResponse, error) {
 	model, err := s.gate.Find(ctx, "model", request.GetModel())
 	if err != nil {
