@@ -89,6 +89,7 @@ func (w Workload) params() *borav1.GenerationParams {
 		MinOutputTokens:    proto.Int32(0),
 		IgnoreEos:          proto.Bool(true),
 		ClearStoppingWords: true,
+		StructuredOutputs:  &borav1.StructuredOutputs{},
 		Temperature:        &w.Temperature,
 		TopP:               &w.TopP,
 		TopK:               proto.Int32(int32(w.TopK)),

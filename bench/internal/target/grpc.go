@@ -45,7 +45,7 @@ func (s *grpcServer) Predict(ctx context.Context, request *borav1.PredictRequest
 		return Reply{}, fmt.Errorf("the reward model did not rank the reply: %s", response.RankingFallback)
 	}
 	reply := Reply{
-		Text:         response.Text,
+		Text:         response.Reasoning + response.Text,
 		ModelInput:   response.ModelInput,
 		PromptTokens: int(response.PromptTokens),
 		CachedTokens: int(response.CachedTokens),

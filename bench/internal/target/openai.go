@@ -1,6 +1,7 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,9 @@ type completion struct {
 	Choices []struct {
 		FinishReason string `json:"finish_reason"`
 		Message      struct {
-			Content string `json:"content"`
+			Content          string `json:"content"`
+			Reasoning        string `json:"reasoning"`
+			ReasoningContent string `json:"reasoning_content"`
 		} `json:"message"`
 	} `json:"choices"`
 	Usage *struct {
@@ -85,7 +88,8 @@ func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictReque
 		}
 	}
 	// Nothing has ranked the choices, so the first is as good as any.
-	reply := Reply{Text: answer.Choices[0].Message.Content, PromptTokens: len(request.GetTokens().GetIds())}
+	message := answer.Choices[0].Message
+	reply := Reply{Text: cmp.Or(message.Reasoning, message.ReasoningContent) + message.Content, PromptTokens: len(request.GetTokens().GetIds())}
 	if answer.Usage == nil {
 		return reply, nil
 	}
@@ -124,6 +128,7 @@ func (s *openAIServer) encode(request *borav1.PredictRequest) (route string, bod
 	// Bora would apply its own best_of to an n of 1. Some other servers refuse the field.
 	if s.isBora {
 		body["best_of"] = params.GetBestOf()
+		body["response_format"] = map[string]string{"type": "text"} // lifts the server's structured_outputs
 	}
 	if request.GetChat() == nil {
 		body["prompt"], body["truncate_prompt_tokens"] = request.GetTokens().GetIds(), params.GetMaxInputTokens()

@@ -24,6 +24,7 @@ type Server interface {
 
 // Reply is what the profiler needs of an answer.
 type Reply struct {
+	// Text has any thought before the answer, so that a chat grows as fast with a model that thinks.
 	Text, ModelInput           string
 	PromptTokens, CachedTokens int
 }
