@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 
 	"bora/internal/invalid"
 	"bora/internal/predict"
+	"bora/internal/prompt"
 	"bora/internal/settings"
 )
 
@@ -24,6 +26,8 @@ type fake struct {
 	hook func(ctx context.Context, request *predict.Request, onDelta func(predict.Delta) error) error
 	// fallback becomes each reply's RankingFallback.
 	fallback string
+	// script, unless nil, has the deltas of every candidate. Each is one token.
+	script []predict.Delta
 }
 
 const (
@@ -55,7 +59,7 @@ func (f *fake) seen() (requests []predict.Request) {
 func (f *fake) Predict(ctx context.Context, request *predict.Request, onDelta func(predict.Delta) error) (*predict.Reply, error) {
 	f.mu.Lock()
 	f.requests = append(f.requests, *request)
-	hook, fallback, bestOf := f.hook, f.fallback, 1
+	hook, fallback, script, bestOf := f.hook, f.fallback, f.script, 1
 	for _, setting := range []*int{f.defaults.BestOf, request.Params.BestOf} {
 		if setting != nil {
 			bestOf = *setting
@@ -82,12 +86,16 @@ func (f *fake) Predict(ctx context.Context, request *predict.Request, onDelta fu
 	for index := range bestOf {
 		reply.Candidates = append(reply.Candidates, predict.Candidate{Index: index, Score: float64(index)})
 	}
-	for step := range 2 {
+	for step := range cmp.Or(len(script), 2) {
 		for index := range reply.Candidates {
 			delta := predict.Delta{Candidate: index, Text: " reply", PromptTokens: fakePromptTokens}
 			token := predict.Token{ID: wordToken, Logprob: -0.5}
 			if step == 1 {
 				token.ID, delta.Text, delta.FinishReason = int32(index), fmt.Sprint(" ", index), predict.FinishStop
+			}
+			if script != nil {
+				delta = script[step]
+				delta.Candidate = index
 			}
 			if top := request.Params.Logprobs; top != nil && *top > 0 {
 				token.Top = []predict.Alternative{{ID: partialToken, Logprob: float32(math.Inf(-1))}}
@@ -96,14 +104,27 @@ func (f *fake) Predict(ctx context.Context, request *predict.Request, onDelta fu
 			if err := onDelta(delta); err != nil {
 				return nil, err
 			}
-			candidate := &reply.Candidates[index]
-			candidate.Text, candidate.Tokens, candidate.FinishReason = candidate.Text+delta.Text, append(candidate.Tokens, token), delta.FinishReason
+			grow(&reply.Candidates[index], delta)
 		}
 	}
 	if request.Order == predict.BestFirst {
 		slices.Reverse(reply.Candidates)
 	}
 	return reply, nil
+}
+
+func grow(candidate *predict.Candidate, delta predict.Delta) {
+	candidate.Text, candidate.Tokens, candidate.FinishReason = candidate.Text+delta.Text, append(candidate.Tokens, delta.Tokens...), delta.FinishReason
+	if delta.Reasoning != "" {
+		candidate.Reasoning += delta.Reasoning
+		candidate.ReasoningTokens++
+	}
+	for _, call := range delta.ToolCalls {
+		if call.Name != "" {
+			candidate.ToolCalls = append(candidate.ToolCalls, prompt.ToolCall{ID: call.ID, Name: call.Name})
+		}
+		candidate.ToolCalls[call.Index].Arguments += call.Arguments
+	}
 }
 
 // Classify gives class 1 the length of the text or the chat, and has no classifier

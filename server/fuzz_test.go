@@ -32,6 +32,11 @@ func FuzzRequests(f *testing.F) {
 	f.Add(completions, `{"prompt":[[1,2],"a"],"n":2,"best_of":3,"logprobs":1,"logit_bias":{"1":2},"stop":["a"],"tools":[],"tfs":1}`)
 	f.Add(chat, `{"messages":[{"role":"user","content":[{"type":"text","text":"a"}]}],"logprobs":true,"stream":true,"stream_options":{"include_usage":true}}`)
 	f.Add(predictV1, `{"instances":[{`+conversationFields+`}],"parameters":`+allParamsJSON+`}`)
+	f.Add(completions, `{"prompt":"a","response_format":{"type":"json_schema","json_schema":{"name":"a","schema":`+awkwardSchema+`}},"guided_choice":[]}`)
+	f.Add(chaiversePath, `{"bot_name":"Bo","generation_params":{"structured_outputs":{"regex":"a+","choice":null},"thinking_token_budget":0}}`)
+	f.Add(chat, `{"messages":[{"role":"assistant","content":[{"type":"thinking","thinking":"a"}],"tool_calls":[{"id":"a","function":{"name":"clock","arguments":{}}}]},
+		{"role":"tool","tool_call_id":"a","content":"b"}],`+twoTools+`,"tool_choice":{"type":"allowed_tools","allowed_tools":{"mode":"auto","tools":[`+clockTool+`]}},"stream":true}`)
+	f.Add("/playground/chat", `{"chat":{"tools":[{"name":"a","parameters":{"b":1}}],"required_tool":"a"},"generation_params":{"structured_outputs":{"json":{"a":1},"choice":[]}}}`)
 	f.Add("/tokenize", `{"prompt":"a","return_token_strs":true}`)
 	f.Add("/detokenize", `{"tokens":[1,2.0]}`)
 	h := servingFake(f, Config{Logger: slog.New(slog.DiscardHandler)})
@@ -40,6 +45,7 @@ func FuzzRequests(f *testing.F) {
 
 func FuzzBinaryTensors(f *testing.F) {
 	f.Add("[2]", `{"stop":"[\"a\"]","top_p":"0.5"}`, rawHiAndEmpty)
+	f.Add("[2]", `{"structured_outputs":"{\"choice\":[\"a\"]}","guided_choice":"[\"a\"]"}`, rawHiAndEmpty)
 	for raw := range badRawTensors {
 		f.Add("[2,1]", `{"binary_data_output":true}`, raw)
 	}

@@ -64,7 +64,7 @@ func TestCompletionResponse(t *testing.T) {
 	h.header.Set("X-Request-Id", "r1")
 	h.post(completions, `{"prompt":"hi","logprobs":1,"return_token_ids":true}`).is(200).
 		has("id", `"cmpl-r1"`).has("object", `"text_completion"`).has("model", `"org/model"`).
-		has("usage", `{"prompt_tokens":5,"completion_tokens":2,"total_tokens":7,"prompt_tokens_details":{"cached_tokens":2}}`).
+		has("usage", `{"prompt_tokens":5,"completion_tokens":2,"total_tokens":7,"prompt_tokens_details":{"cached_tokens":2},"completion_tokens_details":{"reasoning_tokens":0}}`).
 		has("choices", `[{"index":0,"text":" reply 0","finish_reason":"stop","token_ids":[1000,0],"logprobs":{
 			"tokens":[" reply"," 0"],"token_logprobs":[-0.5,-0.5],"text_offset":[0,6],
 			"top_logprobs":[{" reply":-0.5,"bytes:\\xf0":-9999},{" 0":-0.5,"bytes:\\xf0":-9999}]}}]`)
@@ -205,8 +205,7 @@ func TestBadOpenAIRequestsNameTheField(t *testing.T) {
 		`"seed":9223372036854775808`: "seed", `"stream":"yes"`: "stream", `"stop":[1]`: "stop[0]", `"stop":1`: "stop",
 		`"n":0`: "n", `"n":129`: "n", `"best_of":129`: "best_of", `"n":2,"best_of":1`: "best_of",
 		`"logit_bias":{"hi":1}`: "logit_bias.hi", `"logit_bias":{"1":null}`: "logit_bias.1",
-		`"tools":[{}]`: "tools", `"tool_choice":"required"`: "tool_choice", `"response_format":{"type":"json_object"}`: "response_format",
-		`"guided_json":{"type":"object"}`: "guided_json", `"guided_grammar":" "`: "guided_grammar", `"tfs":0.9`: "tfs", `"echo":"yes"`: "echo",
+		`"guided_grammar":" "`: "guided_grammar", `"tfs":0.9`: "tfs", `"echo":"yes"`: "echo",
 		`"prompt_logprobs":true`: "prompt_logprobs", `"prompt_logprobs":1,"stream":true`: "prompt_logprobs", `"prune":{}`: "prune",
 		`"prune":[{"keep":1}]`: "prune[0].after_tokens", `"prune":[{"after_tokens":1,"keep":1,"drop":1}]`: "prune[0].drop",
 	} {
@@ -216,8 +215,8 @@ func TestBadOpenAIRequestsNameTheField(t *testing.T) {
 	for fields, field := range map[string]string{
 		`"prompt":"hi"`: "messages", `"messages":[]`: "messages", `"messages":"hi"`: "messages", `"messages":[null]`: "messages[0]",
 		`"messages":[{"role":"user"}]`:                                             "messages[0].content",
-		`"messages":[{"role":"tool","content":""}]`:                                "messages[0].role",
-		`"messages":[{"role":"assistant","tool_calls":[{}]}]`:                      "messages[0].tool_calls",
+		`"messages":[{"role":"function","content":""}]`:                            "messages[0].role",
+		`"messages":[{"role":"assistant","tool_calls":[{}]}]`:                      "messages[0].tool_calls[0].function",
 		`"messages":[{"role":"user","content":[{"type":"image_url"}]}]`:            "messages[0].content[0].type",
 		userSaysHi + `,"top_logprobs":2`:                                           "top_logprobs",
 		userSaysHi + `,"continue_final_message":true,"add_generation_prompt":true`: "add_generation_prompt",

@@ -53,9 +53,7 @@ func TestEveryProtocolTakesEverySetting(t *testing.T) {
 			got := h.only().Params
 			equal(t, setting.Field(&got), setting.Field(&want))
 		}
-		if setting.Kind != settings.Constraint {
-			check("/playground/chat", fmt.Sprintf(`{"text":"hi","generation_params":{%q:%s}}`, setting.Name, sample))
-		}
+		check("/playground/chat", fmt.Sprintf(`{"text":"hi","generation_params":{%q:%s}}`, setting.Name, sample))
 		for _, name := range append([]string{setting.Name}, setting.Aliases...) {
 			field := fmt.Sprintf("%q:%s", name, sample)
 			check(completions, `{"prompt":"hi",`+field+`}`)
@@ -97,7 +95,7 @@ func TestNothingOfSillyTavernsIsIgnored(t *testing.T) {
 	for _, field := range strings.Fields(`typical_p:0.9 typical:0.9 tfs:0.9 tfs_z:0.9 top_a:0.1 skew:1 num_beams:2 smoothing_factor:0.2
 		max_tokens_second:5 epsilon_cutoff:1 eta_cutoff:1 mirostat_mode:2 mirostat:2 min_keep:2 adaptive_target:0.5 rep_pen_slope:0.7
 		encoder_repetition_penalty:1.1 no_repeat_ngram_size:3 penalty_alpha:0.6 guidance_scale:2 grammar_string:"a" grammar:"a"
-		json_schema:{"a":1} dynamic_temperature:true dynatemp_range:0.5 rep_pen:1.3 dry_sequence_breakers:"[oops" custom_token_bans:"a"
+		dynamic_temperature:true dynatemp_range:0.5 rep_pen:1.3 dry_sequence_breakers:"[oops" custom_token_bans:"a"
 		samplers:["top_p","top_k"] samplers:["penalties","top_p","temperature"] sampler_order:[0,2,6]`) {
 		name, value, _ := strings.Cut(field, ":")
 		// Of two equal keys the later counts.

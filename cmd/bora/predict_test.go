@@ -26,7 +26,7 @@ func (echoService) Stats() predict.Stats { return predict.Stats{} }
 
 func (s echoService) Predict(_ context.Context, request *predict.Request, _ func(predict.Delta) error) (*predict.Reply, error) {
 	s.params <- request.Params
-	return &predict.Reply{Candidates: []predict.Candidate{{Text: *request.Text}}}, nil
+	return &predict.Reply{Candidates: []predict.Candidate{{Text: *request.Text, Reasoning: "\aHm"}}}, nil
 }
 
 func TestPredictCommand(t *testing.T) {
@@ -55,20 +55,22 @@ func TestPredictCommand(t *testing.T) {
 	t.Setenv("BORA_API_KEY", "key")
 	refused("still loading", "hi")
 	refused("such as 32:4", "--prune", "16", "hi")
+	refused("not valid JSON", "--json-schema", "{", "hi")
 	refused("not UTF-8", "\xff")
 
 	service := echoService{params: make(chan settings.Params, 1)}
 	time.AfterFunc(50*time.Millisecond, func() { ports.Ready(service) })
-	out, err := run("--wait", "1m", "--json", "--temperature", "0", "--best_of", "8", "--stop", "a,b", "--prune", "16:4", "-")
+	out, err := run("--wait", "1m", "--json", "--temperature", "0", "--best_of", "8", "--stop", "a,b", "--prune", "16:4", "--json-schema", `{"b":1,"a":2}`, "-")
 	var reply struct{ Text string }
 	if err != nil || json.Unmarshal([]byte(out), &reply) != nil || reply.Text != "piped\n" {
 		t.Fatalf("got %q, %v", out, err)
 	}
 	want := settings.Params{Temperature: new(0.0), BestOf: new(8), StoppingWords: []string{"a,b"}, Prune: []settings.Cut{{AfterTokens: 16, Keep: 4}}}
+	want.StructuredOutputs = &settings.Structured{JSON: json.RawMessage(`{"b":1,"a":2}`)}
 	if got := <-service.params; !reflect.DeepEqual(got, want) {
 		t.Errorf("the server got %+v, want %+v", got, want)
 	}
-	if out, err := run("\x1b[2Jhi"); err != nil || !strings.Contains(out, `"\x1b[2Jhi"`) {
-		t.Errorf("got %q, %v, want the text quoted", out, err)
+	if out, err := run("\x1b[2Jhi"); err != nil || !strings.Contains(out, `"\x1b[2Jhi"`) || !strings.Contains(out, `thought  "\aHm"`) {
+		t.Errorf("got %q, %v, want the text and the thought quoted", out, err)
 	}
 }

@@ -41,6 +41,8 @@ func addPredictParams(flags *pflag.FlagSet) func() *borav1.GenerationParams {
 				*field = append(*field, cut)
 				return err
 			})
+		case **settings.Structured:
+			readers = append(readers, addConstraintFlags(flags, field))
 		}
 		if setting.IsList() {
 			off := flags.Bool("no-"+name, false, "turn the server's "+setting.Name+" off")
@@ -56,6 +58,25 @@ func addPredictParams(flags *pflag.FlagSet) func() *borav1.GenerationParams {
 			read()
 		}
 		return predictpb.ParamsTo(given.Over(cleared))
+	}
+}
+
+// addConstraintFlags defines a flag for each kind of constraint, and returns a function
+// that sets field if one was given. The server refuses two kinds at once.
+func addConstraintFlags(flags *pflag.FlagSet, field **settings.Structured) func() {
+	var given settings.Structured
+	flags.Func("json-schema", "make the reply JSON that is valid under this `schema`", func(schema string) error {
+		given.JSON = []byte(schema)
+		return settings.CheckSchema("the schema", given.JSON)
+	})
+	flags.BoolVar(&given.JSONObject, "json-object", false, "make the reply a JSON object")
+	readRegex := whenGiven(flags, flags.String, &given.Regex, "regex", "make the whole reply match this `pattern`")
+	flags.StringArrayVar(&given.Choice, "choice", nil, "make the reply one of these (one `text` each time)")
+	off := flags.Bool("no-structured-outputs", false, "turn the server's structured_outputs off")
+	return func() {
+		if readRegex(); given.Constrains() || *off {
+			*field = &given
+		}
 	}
 }
 

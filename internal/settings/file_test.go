@@ -85,6 +85,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add(cleanJSON)
 	f.Add(cleanYAML)
+	f.Add("generation_params: {structured_outputs: {json: {a: &a {b: [2020-01-31]}, c: {<<: [*a, {b: [1, 2]}], d: *a}}}}")
 	f.Fuzz(func(t *testing.T, file string) {
 		var plain, marked File
 		if Decode([]byte(file), &plain) != nil || strings.HasPrefix(file, "\ufeff") || file != strings.ToValidUTF8(file, "") {

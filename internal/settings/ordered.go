@@ -79,10 +79,10 @@ func membersOf(node *yaml.Node) *object {
 		return members
 	}
 	for i := 0; i+1 < len(node.Content); i += 2 {
-		if key, value := resolved(node.Content[i]), node.Content[i+1]; key.ShortTag() == "!!merge" {
+		if key, value := node.Content[i], node.Content[i+1]; key.Value == "<<" && key.ShortTag() == "!!merge" {
 			merge(value)
-		} else if !members.add(key.Value, value) {
-			members.values[key.Value] = value
+		} else if name := resolved(key).Value; !members.add(name, value) {
+			members.values[name] = value
 		}
 	}
 	return members

@@ -28,6 +28,9 @@ type Structured struct {
 
 const structuredName = "structured_outputs"
 
+// NoChoices is why an empty Choice is refused. Taken for unset, it would leave the reply free.
+const NoChoices = "is empty: list the replies that are allowed"
+
 // kinds lists the ways that are set, by their keys.
 func (s *Structured) kinds() (keys []string) {
 	for key, set := range map[string]bool{"json": s.JSON != nil, "json_object": s.JSONObject, "regex": s.Regex != nil, "choice": len(s.Choice) > 0} {
@@ -58,7 +61,7 @@ func (s *Structured) validate() error {
 	case len(kinds) > 1:
 		return invalid.Field(structuredName, "has %s, but a reply can have only one constraint", strings.Join(kinds, " and "))
 	case len(kinds) == 0 && s.Choice != nil:
-		return invalid.Field(cmp.Or(s.Field, structuredName+".choice"), "is empty: list the replies that are allowed")
+		return invalid.Field(cmp.Or(s.Field, structuredName+".choice"), "%s", NoChoices)
 	case slices.ContainsFunc(s.Choice, func(text string) bool { return !utf8.ValidString(text) }):
 		return invalid.Field(s.Name(), "an entry is not valid UTF-8")
 	case s.JSON != nil:

@@ -1,6 +1,7 @@
 package predictpb
 
 import (
+	"cmp"
 	"strings"
 
 	"bora/internal/invalid"
@@ -22,9 +23,10 @@ func wellFormed(text string) string { return strings.ToValidUTF8(text, "\ufffd")
 
 func requestFromProto(message *borav1.PredictRequest) (request *predict.Request, err error) {
 	request = &predict.Request{
-		Params:    ParamsFrom(message.GetGenerationParams()),
-		Formatter: formatterFromProto(message.GetFormatter()),
-		CacheSalt: message.GetCacheSalt(),
+		Params:        ParamsFrom(message.GetGenerationParams()),
+		Formatter:     formatterFromProto(message.GetFormatter()),
+		CacheSalt:     message.GetCacheSalt(),
+		HideReasoning: message != nil && message.IncludeReasoning != nil && !message.GetIncludeReasoning(),
 	}
 	switch input := message.GetInput().(type) {
 	case *borav1.PredictRequest_Text:
@@ -34,7 +36,9 @@ func requestFromProto(message *borav1.PredictRequest) (request *predict.Request,
 	case *borav1.PredictRequest_Conversation:
 		request.Conversation = conversationFromProto(input.Conversation)
 	case *borav1.PredictRequest_Chat:
-		request.Chat, err = chatFromProto(input.Chat)
+		if request.Chat, err = chatFromProto(input.Chat); err == nil {
+			request.ToolChoice, err = toolChoiceFrom(input.Chat)
+		}
 	default:
 		err = &invalid.Error{Field: "input", Reason: "one of text, tokens, conversation and chat is required"}
 	}
@@ -51,7 +55,17 @@ func chatFromProto(message *borav1.Chat) (chat *prompt.Chat, err error) {
 		chat.AddGenerationPrompt = *message.AddGenerationPrompt
 	}
 	for _, m := range message.GetMessages() {
-		chat.Messages = append(chat.Messages, prompt.Message{Role: m.GetRole(), Content: m.GetContent(), Name: m.GetName(), Reasoning: m.GetReasoningContent()})
+		chat.Messages = append(chat.Messages, prompt.Message{
+			Role: m.GetRole(), Content: m.GetContent(), Name: m.GetName(), Reasoning: cmp.Or(m.GetReasoning(), m.GetReasoningContent()),
+			ToolCalls: callsFrom(m.GetToolCalls()), ToolCallID: m.GetToolCallId(),
+		})
+	}
+	for index, given := range message.GetTools() {
+		tool, err := toolFrom(index, given)
+		if err != nil {
+			return nil, err
+		}
+		chat.Tools = append(chat.Tools, tool)
 	}
 	if variables := message.GetChatTemplateKwargs(); variables != nil {
 		if chat.Variables, err = variables.MarshalJSON(); err != nil {
@@ -107,17 +121,22 @@ func replyToProto(reply *predict.Reply, withLogprobs bool) *borav1.PredictRespon
 	for i, candidate := range reply.Candidates {
 		ids, logprobs := tokensToProto(candidate.Tokens, withLogprobs)
 		candidates[i] = &borav1.Candidate{
-			Index:        int32(candidate.Index),
-			Text:         wellFormed(candidate.Text),
-			TokenIds:     ids,
-			Logprobs:     logprobs,
-			FinishReason: candidate.FinishReason,
-			Score:        candidate.Score,
-			Scores:       candidate.Scores,
+			Index:           int32(candidate.Index),
+			Text:            wellFormed(candidate.Text),
+			Reasoning:       wellFormed(candidate.Reasoning),
+			ReasoningTokens: int32(candidate.ReasoningTokens),
+			ToolCalls:       callsTo(candidate.ToolCalls),
+			TokenIds:        ids,
+			Logprobs:        logprobs,
+			FinishReason:    candidate.FinishReason,
+			Score:           candidate.Score,
+			Scores:          candidate.Scores,
 		}
 	}
 	return &borav1.PredictResponse{
 		Text:            candidates[0].Text,
+		Reasoning:       candidates[0].Reasoning,
+		ToolCalls:       candidates[0].ToolCalls,
 		Candidates:      candidates,
 		PromptTokens:    int32(reply.PromptTokens),
 		CachedTokens:    int32(reply.CachedTokens),
@@ -142,6 +161,8 @@ func deltaToProto(delta predict.Delta, withLogprobs bool) *borav1.Delta {
 	return &borav1.Delta{
 		Index:           int32(delta.Candidate),
 		Text:            delta.Text,
+		Reasoning:       wellFormed(delta.Reasoning),
+		ToolCalls:       callDeltasTo(delta.ToolCalls),
 		TokenIds:        ids,
 		Logprobs:        logprobs,
 		FinishReason:    delta.FinishReason,

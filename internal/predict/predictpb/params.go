@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"math"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"bora/internal/settings"
@@ -91,11 +90,10 @@ func ParamsTo(params settings.Params) *borav1.GenerationParams {
 }
 
 func structuredFrom(message *borav1.StructuredOutputs) *settings.Structured {
-	structured := &settings.Structured{JSONObject: message.GetJsonObject(), Regex: message.Regex}
+	structured := &settings.Structured{JSONObject: message.GetJsonObject(), Regex: message.Regex, Choice: message.GetChoice()}
 	if message.Json != nil {
 		structured.JSON = json.RawMessage(message.GetJson())
 	}
-	structured.Choice = append(structured.Choice, message.GetChoice()...)
 	return structured
 }
 
@@ -105,23 +103,4 @@ func structuredTo(structured *settings.Structured) *borav1.StructuredOutputs {
 		message.Json = new(string(structured.JSON))
 	}
 	return message
-}
-
-// ParseParams reads the message's JSON, in which an empty list is a value, as in the other JSON protocols.
-func ParseParams(data []byte) (settings.Params, error) {
-	message := &borav1.GenerationParams{}
-	if err := protojson.Unmarshal(data, message); err != nil {
-		return settings.Params{}, err
-	}
-	var written map[string]any
-	err := json.Unmarshal(data, &written)
-	params := ParamsFrom(message)
-	for _, setting := range settings.Table {
-		for _, key := range []string{setting.Name, fieldNamed(setting.Name).JSONName()} {
-			if list, ok := written[key].([]any); ok && len(list) == 0 && !setting.Adds {
-				setting.Clear(&params)
-			}
-		}
-	}
-	return params, err
 }

@@ -15,7 +15,9 @@ func Render(ctx context.Context, service predict.Service, message *borav1.Render
 	}
 	rendering := &predict.Rendering{Request: request, ForScorer: message.GetForScorer(), Scorer: message.GetScorer()}
 	for _, candidate := range message.GetCandidates() {
-		reply := predict.Candidate{Text: candidate.GetText(), FinishReason: candidate.GetFinishReason()}
+		reply := predict.Candidate{
+			Text: candidate.GetText(), Reasoning: candidate.GetReasoning(), ToolCalls: callsFrom(candidate.GetToolCalls()), FinishReason: candidate.GetFinishReason(),
+		}
 		for _, id := range candidate.GetTokenIds() {
 			reply.Tokens = append(reply.Tokens, predict.Token{ID: id})
 		}

@@ -20,7 +20,9 @@ func PrintReply(w io.Writer, reply *borav1.PredictResponse) error {
 	for _, candidate := range reply.GetCandidates() {
 		finishWidth = max(finishWidth, len(candidate.GetFinishReason()))
 	}
-	fmt.Fprintf(&out, "rank    score  tokens  %-*s  text\n", finishWidth, "finish")
+	const heading = "rank    score  tokens  "
+	textColumn := len(heading) + finishWidth
+	fmt.Fprintf(&out, "%s%-*s  text\n", heading, finishWidth, "finish")
 	for rank, candidate := range reply.GetCandidates() {
 		ids := candidate.GetTokenIds()
 		text := fmt.Sprintf("%q", candidate.GetText())
@@ -33,6 +35,12 @@ func PrintReply(w io.Writer, reply *borav1.PredictResponse) error {
 			fmt.Fprintf(&out, "  %s=%.3f", name, candidate.GetScores()[name])
 		}
 		out.WriteByte('\n')
+		if thought := candidate.GetReasoning(); thought != "" {
+			fmt.Fprintf(&out, "%*s  %q\n", textColumn, "thought", thought)
+		}
+		for _, call := range candidate.GetToolCalls() {
+			fmt.Fprintf(&out, "%*s  %q %q\n", textColumn, "calls", call.GetName(), call.GetArguments())
+		}
 	}
 
 	if reply.GetTruncated() {

@@ -37,9 +37,11 @@ type PredictRequest struct {
 	// Overrides the server's formatter, field by field.
 	Formatter *Formatter `protobuf:"bytes,6,opt,name=formatter,proto3" json:"formatter,omitempty"`
 	// Only requests with the same salt share the prefix cache. At most 256 bytes.
-	CacheSalt     string `protobuf:"bytes,8,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CacheSalt string `protobuf:"bytes,8,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
+	// False leaves a thought's text and tokens out of the reply. The model still thinks.
+	IncludeReasoning *bool `protobuf:"varint,9,opt,name=include_reasoning,json=includeReasoning,proto3,oneof" json:"include_reasoning,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PredictRequest) Reset() {
@@ -141,6 +143,13 @@ func (x *PredictRequest) GetCacheSalt() string {
 		return x.CacheSalt
 	}
 	return ""
+}
+
+func (x *PredictRequest) GetIncludeReasoning() bool {
+	if x != nil && x.IncludeReasoning != nil {
+		return *x.IncludeReasoning
+	}
+	return false
 }
 
 type isPredictRequest_Input interface {
@@ -363,8 +372,16 @@ type Chat struct {
 	AddSpecialTokens bool `protobuf:"varint,4,opt,name=add_special_tokens,json=addSpecialTokens,proto3" json:"add_special_tokens,omitempty"`
 	// Variables for the template, such as enable_thinking.
 	ChatTemplateKwargs *structpb.Struct `protobuf:"bytes,5,opt,name=chat_template_kwargs,json=chatTemplateKwargs,proto3" json:"chat_template_kwargs,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// What the model may call. A template without tools refuses them.
+	Tools []*Tool `protobuf:"bytes,6,rep,name=tools,proto3" json:"tools,omitempty"`
+	// "auto", which is the default, "none" or "required".
+	ToolChoice string `protobuf:"bytes,7,opt,name=tool_choice,json=toolChoice,proto3" json:"tool_choice,omitempty"`
+	// Asks for exactly one call, of the tool with this name.
+	RequiredTool string `protobuf:"bytes,8,opt,name=required_tool,json=requiredTool,proto3" json:"required_tool,omitempty"`
+	// False allows at most one call.
+	ParallelToolCalls *bool `protobuf:"varint,9,opt,name=parallel_tool_calls,json=parallelToolCalls,proto3,oneof" json:"parallel_tool_calls,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Chat) Reset() {
@@ -432,21 +449,176 @@ func (x *Chat) GetChatTemplateKwargs() *structpb.Struct {
 	return nil
 }
 
+func (x *Chat) GetTools() []*Tool {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *Chat) GetToolChoice() string {
+	if x != nil {
+		return x.ToolChoice
+	}
+	return ""
+}
+
+func (x *Chat) GetRequiredTool() string {
+	if x != nil {
+		return x.RequiredTool
+	}
+	return ""
+}
+
+func (x *Chat) GetParallelToolCalls() bool {
+	if x != nil && x.ParallelToolCalls != nil {
+		return *x.ParallelToolCalls
+	}
+	return false
+}
+
+type Tool struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// The JSON Schema of its arguments. It is text, since properties are generated in its order.
+	Parameters    string `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tool) Reset() {
+	*x = Tool{}
+	mi := &file_bora_v1_inference_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tool) ProtoMessage() {}
+
+func (x *Tool) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tool.ProtoReflect.Descriptor instead.
+func (*Tool) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Tool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tool) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Tool) GetParameters() string {
+	if x != nil {
+		return x.Parameters
+	}
+	return ""
+}
+
+type ToolCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// A JSON object.
+	Arguments     string `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCall) Reset() {
+	*x = ToolCall{}
+	mi := &file_bora_v1_inference_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCall) ProtoMessage() {}
+
+func (x *ToolCall) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
+func (*ToolCall) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ToolCall) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolCall) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "system", "developer", "user", "assistant" or "tool".
 	Role    string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
 	Content string `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
-	// These two reach the template unless they are empty.
-	Name             string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// These reach the template unless they are empty.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// An assistant's thought, under either name. Of the two, reasoning wins.
 	ReasoningContent string `protobuf:"bytes,4,opt,name=reasoning_content,json=reasoningContent,proto3" json:"reasoning_content,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	Reasoning        string `protobuf:"bytes,5,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// An assistant's calls, and the one that a tool's message answers.
+	ToolCalls     []*ToolCall `protobuf:"bytes,6,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	ToolCallId    string      `protobuf:"bytes,7,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_bora_v1_inference_proto_msgTypes[5]
+	mi := &file_bora_v1_inference_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +630,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[5]
+	mi := &file_bora_v1_inference_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +643,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{5}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Message) GetRole() string {
@@ -498,6 +670,27 @@ func (x *Message) GetName() string {
 func (x *Message) GetReasoningContent() string {
 	if x != nil {
 		return x.ReasoningContent
+	}
+	return ""
+}
+
+func (x *Message) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *Message) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *Message) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
 	}
 	return ""
 }
@@ -560,7 +753,7 @@ type GenerationParams struct {
 
 func (x *GenerationParams) Reset() {
 	*x = GenerationParams{}
-	mi := &file_bora_v1_inference_proto_msgTypes[6]
+	mi := &file_bora_v1_inference_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +765,7 @@ func (x *GenerationParams) String() string {
 func (*GenerationParams) ProtoMessage() {}
 
 func (x *GenerationParams) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[6]
+	mi := &file_bora_v1_inference_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +778,7 @@ func (x *GenerationParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerationParams.ProtoReflect.Descriptor instead.
 func (*GenerationParams) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{6}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GenerationParams) GetTemperature() float64 {
@@ -843,7 +1036,7 @@ type StructuredOutputs struct {
 	JsonObject bool `protobuf:"varint,2,opt,name=json_object,json=jsonObject,proto3" json:"json_object,omitempty"`
 	// A regular expression that the whole reply matches.
 	Regex *string `protobuf:"bytes,3,opt,name=regex,proto3,oneof" json:"regex,omitempty"`
-	// The texts of which the reply is one.
+	// The texts of which the reply is one. An empty list is unset.
 	Choice        []string `protobuf:"bytes,4,rep,name=choice,proto3" json:"choice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -851,7 +1044,7 @@ type StructuredOutputs struct {
 
 func (x *StructuredOutputs) Reset() {
 	*x = StructuredOutputs{}
-	mi := &file_bora_v1_inference_proto_msgTypes[7]
+	mi := &file_bora_v1_inference_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1056,7 @@ func (x *StructuredOutputs) String() string {
 func (*StructuredOutputs) ProtoMessage() {}
 
 func (x *StructuredOutputs) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[7]
+	mi := &file_bora_v1_inference_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1069,7 @@ func (x *StructuredOutputs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StructuredOutputs.ProtoReflect.Descriptor instead.
 func (*StructuredOutputs) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{7}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StructuredOutputs) GetJson() string {
@@ -918,7 +1111,7 @@ type Cut struct {
 
 func (x *Cut) Reset() {
 	*x = Cut{}
-	mi := &file_bora_v1_inference_proto_msgTypes[8]
+	mi := &file_bora_v1_inference_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1123,7 @@ func (x *Cut) String() string {
 func (*Cut) ProtoMessage() {}
 
 func (x *Cut) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[8]
+	mi := &file_bora_v1_inference_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1136,7 @@ func (x *Cut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cut.ProtoReflect.Descriptor instead.
 func (*Cut) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{8}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Cut) GetAfterTokens() int32 {
@@ -979,7 +1172,7 @@ type Formatter struct {
 
 func (x *Formatter) Reset() {
 	*x = Formatter{}
-	mi := &file_bora_v1_inference_proto_msgTypes[9]
+	mi := &file_bora_v1_inference_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1184,7 @@ func (x *Formatter) String() string {
 func (*Formatter) ProtoMessage() {}
 
 func (x *Formatter) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[9]
+	mi := &file_bora_v1_inference_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1197,7 @@ func (x *Formatter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Formatter.ProtoReflect.Descriptor instead.
 func (*Formatter) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{9}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Formatter) GetMemoryTemplate() string {
@@ -1082,15 +1275,18 @@ type PredictResponse struct {
 	Truncated bool `protobuf:"varint,12,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// As in DescribeResponse.
 	SystemFingerprint string `protobuf:"bytes,13,opt,name=system_fingerprint,json=systemFingerprint,proto3" json:"system_fingerprint,omitempty"`
-	// The tokens of all candidates, with those that a floor withheld.
+	// The tokens of all candidates, with those that a floor or include_reasoning withheld.
 	GeneratedTokens int32 `protobuf:"varint,14,opt,name=generated_tokens,json=generatedTokens,proto3" json:"generated_tokens,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The best candidate's thought and calls.
+	Reasoning     string      `protobuf:"bytes,15,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	ToolCalls     []*ToolCall `protobuf:"bytes,16,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PredictResponse) Reset() {
 	*x = PredictResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[10]
+	mi := &file_bora_v1_inference_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1298,7 @@ func (x *PredictResponse) String() string {
 func (*PredictResponse) ProtoMessage() {}
 
 func (x *PredictResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[10]
+	mi := &file_bora_v1_inference_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1311,7 @@ func (x *PredictResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PredictResponse.ProtoReflect.Descriptor instead.
 func (*PredictResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{10}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PredictResponse) GetText() string {
@@ -1216,13 +1412,28 @@ func (x *PredictResponse) GetGeneratedTokens() int32 {
 	return 0
 }
 
+func (x *PredictResponse) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *PredictResponse) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// The answer. In a chat, it leaves out the thought and the calls.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	// Includes the token that ended the reply, which text leaves out.
 	TokenIds []int32 `protobuf:"varint,2,rep,packed,name=token_ids,json=tokenIds,proto3" json:"token_ids,omitempty"`
-	// "stop", "length", "pruned" for one that generation_params.prune dropped, or
-	// "content_filter" for one under a scorer's floor, which has no text and no tokens.
+	// "stop", "tool_calls", "length", "pruned" for one that generation_params.prune dropped,
+	// or "content_filter" for one under a scorer's floor, which has no text and no tokens.
 	FinishReason string `protobuf:"bytes,3,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
 	// The scorers' weighted sum, or the mean log-probability; see ranked_by. A pruned
 	// candidate has the score that it was dropped for.
@@ -1232,14 +1443,20 @@ type Candidate struct {
 	// One for each of token_ids, when generation_params.logprobs is set.
 	Logprobs []*TokenLogprobs `protobuf:"bytes,6,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
 	// Each scorer's own value, by its name.
-	Scores        map[string]float64 `protobuf:"bytes,7,rep,name=scores,proto3" json:"scores,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Scores map[string]float64 `protobuf:"bytes,7,rep,name=scores,proto3" json:"scores,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Its thought.
+	Reasoning string `protobuf:"bytes,8,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// How many tokens the thought took, even if include_reasoning is false.
+	ReasoningTokens int32 `protobuf:"varint,9,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
+	// They are whole if finish_reason is "tool_calls".
+	ToolCalls     []*ToolCall `protobuf:"bytes,10,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_bora_v1_inference_proto_msgTypes[11]
+	mi := &file_bora_v1_inference_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1468,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[11]
+	mi := &file_bora_v1_inference_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1481,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{11}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Candidate) GetText() string {
@@ -1316,6 +1533,27 @@ func (x *Candidate) GetScores() map[string]float64 {
 	return nil
 }
 
+func (x *Candidate) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *Candidate) GetReasoningTokens() int32 {
+	if x != nil {
+		return x.ReasoningTokens
+	}
+	return 0
+}
+
+func (x *Candidate) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
 // Natural logarithms of the model's own probabilities: before temperature,
 // penalties and cuts.
 type TokenLogprobs struct {
@@ -1330,7 +1568,7 @@ type TokenLogprobs struct {
 
 func (x *TokenLogprobs) Reset() {
 	*x = TokenLogprobs{}
-	mi := &file_bora_v1_inference_proto_msgTypes[12]
+	mi := &file_bora_v1_inference_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1580,7 @@ func (x *TokenLogprobs) String() string {
 func (*TokenLogprobs) ProtoMessage() {}
 
 func (x *TokenLogprobs) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[12]
+	mi := &file_bora_v1_inference_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1593,7 @@ func (x *TokenLogprobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenLogprobs.ProtoReflect.Descriptor instead.
 func (*TokenLogprobs) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{12}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TokenLogprobs) GetTokenId() int32 {
@@ -1389,7 +1627,7 @@ type Alternative struct {
 
 func (x *Alternative) Reset() {
 	*x = Alternative{}
-	mi := &file_bora_v1_inference_proto_msgTypes[13]
+	mi := &file_bora_v1_inference_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1639,7 @@ func (x *Alternative) String() string {
 func (*Alternative) ProtoMessage() {}
 
 func (x *Alternative) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[13]
+	mi := &file_bora_v1_inference_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1652,7 @@ func (x *Alternative) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alternative.ProtoReflect.Descriptor instead.
 func (*Alternative) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{13}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Alternative) GetTokenId() int32 {
@@ -1444,7 +1682,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_bora_v1_inference_proto_msgTypes[14]
+	mi := &file_bora_v1_inference_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1694,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[14]
+	mi := &file_bora_v1_inference_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1707,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{14}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Timing) GetQueuedSeconds() float64 {
@@ -1506,7 +1744,7 @@ type PredictStreamResponse struct {
 
 func (x *PredictStreamResponse) Reset() {
 	*x = PredictStreamResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	mi := &file_bora_v1_inference_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1756,7 @@ func (x *PredictStreamResponse) String() string {
 func (*PredictStreamResponse) ProtoMessage() {}
 
 func (x *PredictStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[15]
+	mi := &file_bora_v1_inference_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1769,7 @@ func (x *PredictStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PredictStreamResponse.ProtoReflect.Descriptor instead.
 func (*PredictStreamResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{15}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PredictStreamResponse) GetEvent() isPredictStreamResponse_Event {
@@ -1576,7 +1814,8 @@ func (*PredictStreamResponse_Delta) isPredictStreamResponse_Event() {}
 
 func (*PredictStreamResponse_Reply) isPredictStreamResponse_Event() {}
 
-// What one candidate has gained. Its deltas add up to its final text and tokens.
+// What one candidate has gained. Its deltas add up to its final text, thought,
+// calls and tokens.
 type Delta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Which candidate, from 0 to best_of - 1.
@@ -1590,13 +1829,16 @@ type Delta struct {
 	Logprobs []*TokenLogprobs `protobuf:"bytes,5,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
 	// As in PredictResponse, once a scorer has failed at a cut.
 	RankingFallback string `protobuf:"bytes,6,opt,name=ranking_fallback,json=rankingFallback,proto3" json:"ranking_fallback,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The thought comes before any text, and the calls after all of it.
+	Reasoning     string           `protobuf:"bytes,7,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	ToolCalls     []*ToolCallDelta `protobuf:"bytes,8,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_bora_v1_inference_proto_msgTypes[16]
+	mi := &file_bora_v1_inference_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1850,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[16]
+	mi := &file_bora_v1_inference_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1863,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{16}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -1666,6 +1908,91 @@ func (x *Delta) GetRankingFallback() string {
 	return ""
 }
 
+func (x *Delta) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *Delta) GetToolCalls() []*ToolCallDelta {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+// What one of a candidate's calls has gained.
+type ToolCallDelta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Which call, from 0.
+	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// These two are set in a call's first delta.
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Arguments     string `protobuf:"bytes,4,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCallDelta) Reset() {
+	*x = ToolCallDelta{}
+	mi := &file_bora_v1_inference_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCallDelta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCallDelta) ProtoMessage() {}
+
+func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
+	mi := &file_bora_v1_inference_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
+func (*ToolCallDelta) Descriptor() ([]byte, []int) {
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ToolCallDelta) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ToolCallDelta) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
 type ScoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Texts []string               `protobuf:"bytes,1,rep,name=texts,proto3" json:"texts,omitempty"`
@@ -1679,7 +2006,7 @@ type ScoreRequest struct {
 
 func (x *ScoreRequest) Reset() {
 	*x = ScoreRequest{}
-	mi := &file_bora_v1_inference_proto_msgTypes[17]
+	mi := &file_bora_v1_inference_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +2018,7 @@ func (x *ScoreRequest) String() string {
 func (*ScoreRequest) ProtoMessage() {}
 
 func (x *ScoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[17]
+	mi := &file_bora_v1_inference_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +2031,7 @@ func (x *ScoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoreRequest.ProtoReflect.Descriptor instead.
 func (*ScoreRequest) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{17}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ScoreRequest) GetTexts() []string {
@@ -1741,7 +2068,7 @@ type ScoreResponse struct {
 
 func (x *ScoreResponse) Reset() {
 	*x = ScoreResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[18]
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1753,7 +2080,7 @@ func (x *ScoreResponse) String() string {
 func (*ScoreResponse) ProtoMessage() {}
 
 func (x *ScoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[18]
+	mi := &file_bora_v1_inference_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1766,7 +2093,7 @@ func (x *ScoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoreResponse.ProtoReflect.Descriptor instead.
 func (*ScoreResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{18}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ScoreResponse) GetScores() []float64 {
@@ -1793,7 +2120,7 @@ type ClassLogits struct {
 
 func (x *ClassLogits) Reset() {
 	*x = ClassLogits{}
-	mi := &file_bora_v1_inference_proto_msgTypes[19]
+	mi := &file_bora_v1_inference_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1805,7 +2132,7 @@ func (x *ClassLogits) String() string {
 func (*ClassLogits) ProtoMessage() {}
 
 func (x *ClassLogits) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[19]
+	mi := &file_bora_v1_inference_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1818,7 +2145,7 @@ func (x *ClassLogits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassLogits.ProtoReflect.Descriptor instead.
 func (*ClassLogits) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{19}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ClassLogits) GetValues() []float64 {
@@ -1844,7 +2171,7 @@ type RenderRequest struct {
 
 func (x *RenderRequest) Reset() {
 	*x = RenderRequest{}
-	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	mi := &file_bora_v1_inference_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +2183,7 @@ func (x *RenderRequest) String() string {
 func (*RenderRequest) ProtoMessage() {}
 
 func (x *RenderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[20]
+	mi := &file_bora_v1_inference_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +2196,7 @@ func (x *RenderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderRequest.ProtoReflect.Descriptor instead.
 func (*RenderRequest) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{20}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RenderRequest) GetRequest() *PredictRequest {
@@ -1915,7 +2242,7 @@ type RenderResponse struct {
 
 func (x *RenderResponse) Reset() {
 	*x = RenderResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	mi := &file_bora_v1_inference_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2254,7 @@ func (x *RenderResponse) String() string {
 func (*RenderResponse) ProtoMessage() {}
 
 func (x *RenderResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[21]
+	mi := &file_bora_v1_inference_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2267,7 @@ func (x *RenderResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderResponse.ProtoReflect.Descriptor instead.
 func (*RenderResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{21}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RenderResponse) GetPrompt() *Span {
@@ -1983,7 +2310,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_bora_v1_inference_proto_msgTypes[22]
+	mi := &file_bora_v1_inference_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1995,7 +2322,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[22]
+	mi := &file_bora_v1_inference_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2008,7 +2335,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{22}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Span) GetText() string {
@@ -2035,7 +2362,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_bora_v1_inference_proto_msgTypes[23]
+	mi := &file_bora_v1_inference_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2047,7 +2374,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[23]
+	mi := &file_bora_v1_inference_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2060,7 +2387,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{23}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DescribeRequest) GetModel() string {
@@ -2109,7 +2436,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_bora_v1_inference_proto_msgTypes[24]
+	mi := &file_bora_v1_inference_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2121,7 +2448,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[24]
+	mi := &file_bora_v1_inference_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2134,7 +2461,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{24}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DescribeResponse) GetModelNames() []string {
@@ -2262,7 +2589,7 @@ type Scorer struct {
 
 func (x *Scorer) Reset() {
 	*x = Scorer{}
-	mi := &file_bora_v1_inference_proto_msgTypes[25]
+	mi := &file_bora_v1_inference_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2274,7 +2601,7 @@ func (x *Scorer) String() string {
 func (*Scorer) ProtoMessage() {}
 
 func (x *Scorer) ProtoReflect() protoreflect.Message {
-	mi := &file_bora_v1_inference_proto_msgTypes[25]
+	mi := &file_bora_v1_inference_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2287,7 +2614,7 @@ func (x *Scorer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scorer.ProtoReflect.Descriptor instead.
 func (*Scorer) Descriptor() ([]byte, []int) {
-	return file_bora_v1_inference_proto_rawDescGZIP(), []int{25}
+	return file_bora_v1_inference_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Scorer) GetName() string {
@@ -2315,7 +2642,7 @@ var File_bora_v1_inference_proto protoreflect.FileDescriptor
 
 const file_bora_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x17bora/v1/inference.proto\x12\abora.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xeb\x02\n" +
+	"\x17bora/v1/inference.proto\x12\abora.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xb3\x03\n" +
 	"\x0ePredictRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x14\n" +
 	"\x04text\x18\x02 \x01(\tH\x00R\x04text\x12)\n" +
@@ -2325,8 +2652,10 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x11generation_params\x18\x05 \x01(\v2\x19.bora.v1.GenerationParamsR\x10generationParams\x120\n" +
 	"\tformatter\x18\x06 \x01(\v2\x12.bora.v1.FormatterR\tformatter\x12\x1d\n" +
 	"\n" +
-	"cache_salt\x18\b \x01(\tR\tcacheSaltB\a\n" +
-	"\x05input\"\x1a\n" +
+	"cache_salt\x18\b \x01(\tR\tcacheSalt\x120\n" +
+	"\x11include_reasoning\x18\t \x01(\bH\x01R\x10includeReasoning\x88\x01\x01B\a\n" +
+	"\x05inputB\x14\n" +
+	"\x12_include_reasoning\"\x1a\n" +
 	"\x06Tokens\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x05R\x03ids\"\xa8\x01\n" +
 	"\fConversation\x12\x16\n" +
@@ -2337,19 +2666,40 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\fchat_history\x18\x05 \x03(\v2\r.bora.v1.TurnR\vchatHistory\"8\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xb6\x02\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xee\x03\n" +
 	"\x04Chat\x12,\n" +
 	"\bmessages\x18\x01 \x03(\v2\x10.bora.v1.MessageR\bmessages\x127\n" +
 	"\x15add_generation_prompt\x18\x02 \x01(\bH\x00R\x13addGenerationPrompt\x88\x01\x01\x124\n" +
 	"\x16continue_final_message\x18\x03 \x01(\bR\x14continueFinalMessage\x12,\n" +
 	"\x12add_special_tokens\x18\x04 \x01(\bR\x10addSpecialTokens\x12I\n" +
-	"\x14chat_template_kwargs\x18\x05 \x01(\v2\x17.google.protobuf.StructR\x12chatTemplateKwargsB\x18\n" +
-	"\x16_add_generation_prompt\"x\n" +
+	"\x14chat_template_kwargs\x18\x05 \x01(\v2\x17.google.protobuf.StructR\x12chatTemplateKwargs\x12#\n" +
+	"\x05tools\x18\x06 \x03(\v2\r.bora.v1.ToolR\x05tools\x12\x1f\n" +
+	"\vtool_choice\x18\a \x01(\tR\n" +
+	"toolChoice\x12#\n" +
+	"\rrequired_tool\x18\b \x01(\tR\frequiredTool\x123\n" +
+	"\x13parallel_tool_calls\x18\t \x01(\bH\x01R\x11parallelToolCalls\x88\x01\x01B\x18\n" +
+	"\x16_add_generation_promptB\x16\n" +
+	"\x14_parallel_tool_calls\"\\\n" +
+	"\x04Tool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
+	"\n" +
+	"parameters\x18\x03 \x01(\tR\n" +
+	"parameters\"L\n" +
+	"\bToolCall\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x03 \x01(\tR\targuments\"\xea\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12+\n" +
-	"\x11reasoning_content\x18\x04 \x01(\tR\x10reasoningContent\"\xac\x0f\n" +
+	"\x11reasoning_content\x18\x04 \x01(\tR\x10reasoningContent\x12\x1c\n" +
+	"\treasoning\x18\x05 \x01(\tR\treasoning\x120\n" +
+	"\n" +
+	"tool_calls\x18\x06 \x03(\v2\x11.bora.v1.ToolCallR\ttoolCalls\x12 \n" +
+	"\ftool_call_id\x18\a \x01(\tR\n" +
+	"toolCallId\"\xac\x0f\n" +
 	"\x10GenerationParams\x12%\n" +
 	"\vtemperature\x18\x01 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12\x18\n" +
 	"\x05top_p\x18\x02 \x01(\x01H\x01R\x04topP\x88\x01\x01\x12\x18\n" +
@@ -2440,7 +2790,7 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x0e_user_templateB\x14\n" +
 	"\x12_response_templateB\x16\n" +
 	"\x14_truncate_by_messageB\x10\n" +
-	"\x0e_truncate_step\"\xa0\x04\n" +
+	"\x0e_truncate_step\"\xf0\x04\n" +
 	"\x0fPredictResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x122\n" +
 	"\n" +
@@ -2459,7 +2809,10 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x10dropped_messages\x18\v \x01(\x05R\x0fdroppedMessages\x12\x1c\n" +
 	"\ttruncated\x18\f \x01(\bR\ttruncated\x12-\n" +
 	"\x12system_fingerprint\x18\r \x01(\tR\x11systemFingerprint\x12)\n" +
-	"\x10generated_tokens\x18\x0e \x01(\x05R\x0fgeneratedTokens\"\xb4\x02\n" +
+	"\x10generated_tokens\x18\x0e \x01(\x05R\x0fgeneratedTokens\x12\x1c\n" +
+	"\treasoning\x18\x0f \x01(\tR\treasoning\x120\n" +
+	"\n" +
+	"tool_calls\x18\x10 \x03(\v2\x11.bora.v1.ToolCallR\ttoolCalls\"\xaf\x03\n" +
 	"\tCandidate\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x02 \x03(\x05R\btokenIds\x12#\n" +
@@ -2467,7 +2820,12 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x05score\x18\x04 \x01(\x01R\x05score\x12\x14\n" +
 	"\x05index\x18\x05 \x01(\x05R\x05index\x122\n" +
 	"\blogprobs\x18\x06 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\x126\n" +
-	"\x06scores\x18\a \x03(\v2\x1e.bora.v1.Candidate.ScoresEntryR\x06scores\x1a9\n" +
+	"\x06scores\x18\a \x03(\v2\x1e.bora.v1.Candidate.ScoresEntryR\x06scores\x12\x1c\n" +
+	"\treasoning\x18\b \x01(\tR\treasoning\x12)\n" +
+	"\x10reasoning_tokens\x18\t \x01(\x05R\x0freasoningTokens\x120\n" +
+	"\n" +
+	"tool_calls\x18\n" +
+	" \x03(\v2\x11.bora.v1.ToolCallR\ttoolCalls\x1a9\n" +
 	"\vScoresEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"l\n" +
@@ -2485,14 +2843,22 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x15PredictStreamResponse\x12&\n" +
 	"\x05delta\x18\x01 \x01(\v2\x0e.bora.v1.DeltaH\x00R\x05delta\x120\n" +
 	"\x05reply\x18\x02 \x01(\v2\x18.bora.v1.PredictResponseH\x00R\x05replyB\a\n" +
-	"\x05event\"\xd2\x01\n" +
+	"\x05event\"\xa7\x02\n" +
 	"\x05Delta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1b\n" +
 	"\ttoken_ids\x18\x03 \x03(\x05R\btokenIds\x12#\n" +
 	"\rfinish_reason\x18\x04 \x01(\tR\ffinishReason\x122\n" +
 	"\blogprobs\x18\x05 \x03(\v2\x16.bora.v1.TokenLogprobsR\blogprobs\x12)\n" +
-	"\x10ranking_fallback\x18\x06 \x01(\tR\x0frankingFallback\"[\n" +
+	"\x10ranking_fallback\x18\x06 \x01(\tR\x0frankingFallback\x12\x1c\n" +
+	"\treasoning\x18\a \x01(\tR\treasoning\x125\n" +
+	"\n" +
+	"tool_calls\x18\b \x03(\v2\x16.bora.v1.ToolCallDeltaR\ttoolCalls\"g\n" +
+	"\rToolCallDelta\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x04 \x01(\tR\targuments\"[\n" +
 	"\fScoreRequest\x12\x14\n" +
 	"\x05texts\x18\x01 \x03(\tR\x05texts\x12\x1d\n" +
 	"\n" +
@@ -2567,79 +2933,87 @@ func file_bora_v1_inference_proto_rawDescGZIP() []byte {
 	return file_bora_v1_inference_proto_rawDescData
 }
 
-var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_bora_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_bora_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),        // 0: bora.v1.PredictRequest
 	(*Tokens)(nil),                // 1: bora.v1.Tokens
 	(*Conversation)(nil),          // 2: bora.v1.Conversation
 	(*Turn)(nil),                  // 3: bora.v1.Turn
 	(*Chat)(nil),                  // 4: bora.v1.Chat
-	(*Message)(nil),               // 5: bora.v1.Message
-	(*GenerationParams)(nil),      // 6: bora.v1.GenerationParams
-	(*StructuredOutputs)(nil),     // 7: bora.v1.StructuredOutputs
-	(*Cut)(nil),                   // 8: bora.v1.Cut
-	(*Formatter)(nil),             // 9: bora.v1.Formatter
-	(*PredictResponse)(nil),       // 10: bora.v1.PredictResponse
-	(*Candidate)(nil),             // 11: bora.v1.Candidate
-	(*TokenLogprobs)(nil),         // 12: bora.v1.TokenLogprobs
-	(*Alternative)(nil),           // 13: bora.v1.Alternative
-	(*Timing)(nil),                // 14: bora.v1.Timing
-	(*PredictStreamResponse)(nil), // 15: bora.v1.PredictStreamResponse
-	(*Delta)(nil),                 // 16: bora.v1.Delta
-	(*ScoreRequest)(nil),          // 17: bora.v1.ScoreRequest
-	(*ScoreResponse)(nil),         // 18: bora.v1.ScoreResponse
-	(*ClassLogits)(nil),           // 19: bora.v1.ClassLogits
-	(*RenderRequest)(nil),         // 20: bora.v1.RenderRequest
-	(*RenderResponse)(nil),        // 21: bora.v1.RenderResponse
-	(*Span)(nil),                  // 22: bora.v1.Span
-	(*DescribeRequest)(nil),       // 23: bora.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 24: bora.v1.DescribeResponse
-	(*Scorer)(nil),                // 25: bora.v1.Scorer
-	nil,                           // 26: bora.v1.Candidate.ScoresEntry
-	(*structpb.Struct)(nil),       // 27: google.protobuf.Struct
+	(*Tool)(nil),                  // 5: bora.v1.Tool
+	(*ToolCall)(nil),              // 6: bora.v1.ToolCall
+	(*Message)(nil),               // 7: bora.v1.Message
+	(*GenerationParams)(nil),      // 8: bora.v1.GenerationParams
+	(*StructuredOutputs)(nil),     // 9: bora.v1.StructuredOutputs
+	(*Cut)(nil),                   // 10: bora.v1.Cut
+	(*Formatter)(nil),             // 11: bora.v1.Formatter
+	(*PredictResponse)(nil),       // 12: bora.v1.PredictResponse
+	(*Candidate)(nil),             // 13: bora.v1.Candidate
+	(*TokenLogprobs)(nil),         // 14: bora.v1.TokenLogprobs
+	(*Alternative)(nil),           // 15: bora.v1.Alternative
+	(*Timing)(nil),                // 16: bora.v1.Timing
+	(*PredictStreamResponse)(nil), // 17: bora.v1.PredictStreamResponse
+	(*Delta)(nil),                 // 18: bora.v1.Delta
+	(*ToolCallDelta)(nil),         // 19: bora.v1.ToolCallDelta
+	(*ScoreRequest)(nil),          // 20: bora.v1.ScoreRequest
+	(*ScoreResponse)(nil),         // 21: bora.v1.ScoreResponse
+	(*ClassLogits)(nil),           // 22: bora.v1.ClassLogits
+	(*RenderRequest)(nil),         // 23: bora.v1.RenderRequest
+	(*RenderResponse)(nil),        // 24: bora.v1.RenderResponse
+	(*Span)(nil),                  // 25: bora.v1.Span
+	(*DescribeRequest)(nil),       // 26: bora.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 27: bora.v1.DescribeResponse
+	(*Scorer)(nil),                // 28: bora.v1.Scorer
+	nil,                           // 29: bora.v1.Candidate.ScoresEntry
+	(*structpb.Struct)(nil),       // 30: google.protobuf.Struct
 }
 var file_bora_v1_inference_proto_depIdxs = []int32{
 	1,  // 0: bora.v1.PredictRequest.tokens:type_name -> bora.v1.Tokens
 	2,  // 1: bora.v1.PredictRequest.conversation:type_name -> bora.v1.Conversation
 	4,  // 2: bora.v1.PredictRequest.chat:type_name -> bora.v1.Chat
-	6,  // 3: bora.v1.PredictRequest.generation_params:type_name -> bora.v1.GenerationParams
-	9,  // 4: bora.v1.PredictRequest.formatter:type_name -> bora.v1.Formatter
+	8,  // 3: bora.v1.PredictRequest.generation_params:type_name -> bora.v1.GenerationParams
+	11, // 4: bora.v1.PredictRequest.formatter:type_name -> bora.v1.Formatter
 	3,  // 5: bora.v1.Conversation.chat_history:type_name -> bora.v1.Turn
-	5,  // 6: bora.v1.Chat.messages:type_name -> bora.v1.Message
-	27, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
-	8,  // 8: bora.v1.GenerationParams.prune:type_name -> bora.v1.Cut
-	7,  // 9: bora.v1.GenerationParams.structured_outputs:type_name -> bora.v1.StructuredOutputs
-	11, // 10: bora.v1.PredictResponse.candidates:type_name -> bora.v1.Candidate
-	14, // 11: bora.v1.PredictResponse.timing:type_name -> bora.v1.Timing
-	12, // 12: bora.v1.Candidate.logprobs:type_name -> bora.v1.TokenLogprobs
-	26, // 13: bora.v1.Candidate.scores:type_name -> bora.v1.Candidate.ScoresEntry
-	13, // 14: bora.v1.TokenLogprobs.top:type_name -> bora.v1.Alternative
-	16, // 15: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
-	10, // 16: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
-	12, // 17: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
-	19, // 18: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
-	0,  // 19: bora.v1.RenderRequest.request:type_name -> bora.v1.PredictRequest
-	11, // 20: bora.v1.RenderRequest.candidates:type_name -> bora.v1.Candidate
-	22, // 21: bora.v1.RenderResponse.prompt:type_name -> bora.v1.Span
-	22, // 22: bora.v1.RenderResponse.completions:type_name -> bora.v1.Span
-	6,  // 23: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
-	9,  // 24: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
-	25, // 25: bora.v1.DescribeResponse.scorers:type_name -> bora.v1.Scorer
-	0,  // 26: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
-	0,  // 27: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
-	17, // 28: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
-	20, // 29: bora.v1.Inference.Render:input_type -> bora.v1.RenderRequest
-	23, // 30: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
-	10, // 31: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
-	15, // 32: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
-	18, // 33: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
-	21, // 34: bora.v1.Inference.Render:output_type -> bora.v1.RenderResponse
-	24, // 35: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
-	31, // [31:36] is the sub-list for method output_type
-	26, // [26:31] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	7,  // 6: bora.v1.Chat.messages:type_name -> bora.v1.Message
+	30, // 7: bora.v1.Chat.chat_template_kwargs:type_name -> google.protobuf.Struct
+	5,  // 8: bora.v1.Chat.tools:type_name -> bora.v1.Tool
+	6,  // 9: bora.v1.Message.tool_calls:type_name -> bora.v1.ToolCall
+	10, // 10: bora.v1.GenerationParams.prune:type_name -> bora.v1.Cut
+	9,  // 11: bora.v1.GenerationParams.structured_outputs:type_name -> bora.v1.StructuredOutputs
+	13, // 12: bora.v1.PredictResponse.candidates:type_name -> bora.v1.Candidate
+	16, // 13: bora.v1.PredictResponse.timing:type_name -> bora.v1.Timing
+	6,  // 14: bora.v1.PredictResponse.tool_calls:type_name -> bora.v1.ToolCall
+	14, // 15: bora.v1.Candidate.logprobs:type_name -> bora.v1.TokenLogprobs
+	29, // 16: bora.v1.Candidate.scores:type_name -> bora.v1.Candidate.ScoresEntry
+	6,  // 17: bora.v1.Candidate.tool_calls:type_name -> bora.v1.ToolCall
+	15, // 18: bora.v1.TokenLogprobs.top:type_name -> bora.v1.Alternative
+	18, // 19: bora.v1.PredictStreamResponse.delta:type_name -> bora.v1.Delta
+	12, // 20: bora.v1.PredictStreamResponse.reply:type_name -> bora.v1.PredictResponse
+	14, // 21: bora.v1.Delta.logprobs:type_name -> bora.v1.TokenLogprobs
+	19, // 22: bora.v1.Delta.tool_calls:type_name -> bora.v1.ToolCallDelta
+	22, // 23: bora.v1.ScoreResponse.logits:type_name -> bora.v1.ClassLogits
+	0,  // 24: bora.v1.RenderRequest.request:type_name -> bora.v1.PredictRequest
+	13, // 25: bora.v1.RenderRequest.candidates:type_name -> bora.v1.Candidate
+	25, // 26: bora.v1.RenderResponse.prompt:type_name -> bora.v1.Span
+	25, // 27: bora.v1.RenderResponse.completions:type_name -> bora.v1.Span
+	8,  // 28: bora.v1.DescribeResponse.generation_params:type_name -> bora.v1.GenerationParams
+	11, // 29: bora.v1.DescribeResponse.formatter:type_name -> bora.v1.Formatter
+	28, // 30: bora.v1.DescribeResponse.scorers:type_name -> bora.v1.Scorer
+	0,  // 31: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
+	0,  // 32: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
+	20, // 33: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
+	23, // 34: bora.v1.Inference.Render:input_type -> bora.v1.RenderRequest
+	26, // 35: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
+	12, // 36: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
+	17, // 37: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
+	21, // 38: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
+	24, // 39: bora.v1.Inference.Render:output_type -> bora.v1.RenderResponse
+	27, // 40: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
+	36, // [36:41] is the sub-list for method output_type
+	31, // [31:36] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_bora_v1_inference_proto_init() }
@@ -2654,21 +3028,21 @@ func file_bora_v1_inference_proto_init() {
 		(*PredictRequest_Chat)(nil),
 	}
 	file_bora_v1_inference_proto_msgTypes[4].OneofWrappers = []any{}
-	file_bora_v1_inference_proto_msgTypes[6].OneofWrappers = []any{}
-	file_bora_v1_inference_proto_msgTypes[7].OneofWrappers = []any{}
+	file_bora_v1_inference_proto_msgTypes[8].OneofWrappers = []any{}
 	file_bora_v1_inference_proto_msgTypes[9].OneofWrappers = []any{}
-	file_bora_v1_inference_proto_msgTypes[15].OneofWrappers = []any{
+	file_bora_v1_inference_proto_msgTypes[11].OneofWrappers = []any{}
+	file_bora_v1_inference_proto_msgTypes[17].OneofWrappers = []any{
 		(*PredictStreamResponse_Delta)(nil),
 		(*PredictStreamResponse_Reply)(nil),
 	}
-	file_bora_v1_inference_proto_msgTypes[25].OneofWrappers = []any{}
+	file_bora_v1_inference_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bora_v1_inference_proto_rawDesc), len(file_bora_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

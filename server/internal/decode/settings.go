@@ -24,6 +24,10 @@ func clearName(setting settings.Setting) string { return "clear_" + setting.Name
 func GenerationParams(o *Object) (params settings.Params, spelling fault.Spelling) {
 	spelling = fault.Spelling{}
 	for _, setting := range settings.Table {
+		if field, ok := setting.Field(&params).(**settings.Structured); ok {
+			*field = constraint(o, spelling)
+			continue
+		}
 		if setting.IsList() && Or(o.Take(clearName(setting)).Bool(), false) {
 			setting.Clear(&params)
 		}
@@ -57,7 +61,12 @@ func TextParams(o *Object) (settings.Params, fault.Spelling) {
 }
 
 // IgnoreSettings is for a route whose answer none of them could change.
-func IgnoreSettings(o *Object) { o.Ignore(settingNames()...) }
+func IgnoreSettings(o *Object) {
+	o.Ignore(settingNames()...)
+	for _, field := range constraintFields {
+		o.Ignore(field.name)
+	}
+}
 
 func readSetting(setting settings.Setting, value Value, params *settings.Params) {
 	switch field := setting.Field(params).(type) {
@@ -82,8 +91,6 @@ func readSetting(setting settings.Setting, value Value, params *settings.Params)
 				o.RefuseRemaining()
 			})
 		})
-	case **settings.Structured:
-		*field = structuredOutputs(value)
 	}
 }
 
@@ -112,6 +119,11 @@ func UnquoteSettings(o *Object) {
 			o.unquote(name, accept)
 		}
 		o.unquote(clearName(setting), Value.IsBool)
+	}
+	for _, field := range constraintFields {
+		if field.quoted {
+			o.unquote(field.name, Value.IsSet)
+		}
 	}
 }
 

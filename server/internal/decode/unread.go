@@ -24,6 +24,7 @@ const (
 	lacking = "is not supported by this server"
 	// misplaced is for what Bora does read, but not at that place or under that spelling.
 	misplaced = "is not read here: settings go in snake_case at the top level of an OpenAI body, in KServe's parameters, or in Chaiverse's generation_params"
+	chatOnly  = "is not read here: it belongs to a chat, in /v1/chat/completions or gRPC's Chat"
 )
 
 // unreadFields follows the request schemas of OpenAI, vLLM, SGLang, llama.cpp and Mistral, and what
@@ -32,17 +33,18 @@ var unreadFields = []unread{
 	// Labels, and hints about speed or routing: the reply is the same with or without them.
 	{names: `user metadata safety_identifier session_id custom_labels annotations api_type api_server
 		prediction prompt_cache_key prompt_cache_retention prompt_cache_options cache_control cache_prompt n_cache_reuse id_slot
-		stream_interval backend_sampling speculative.n_min speculative.n_max speculative.p_min data_parallel_rank routed_dp_rank`},
-	// These only tune a feature that is refused below, or a reasoning parser, without which no server acts on them.
-	{names: `parallel_tool_calls length_penalty early_stopping spaces_between_special_tokens guided_decoding_backend
-		guided_whitespace_pattern mirostat_tau mirostat_eta dynatemp_exponent adaptive_decay smoothing_curve
-		separate_reasoning stream_reasoning`},
+		stream_interval backend_sampling speculative.n_min speculative.n_max speculative.p_min data_parallel_rank routed_dp_rank
+		stream_reasoning disable_fallback`},
+	// These only tune a feature that is refused below.
+	{names: `parallel_tool_calls length_penalty early_stopping spaces_between_special_tokens
+		mirostat_tau mirostat_eta dynatemp_exponent adaptive_decay smoothing_curve`},
 
-	{reason: lacking + ", which calls no tools", names: `tools tool_choice="none"="auto" functions function_call="none"="auto"
-		tool_calls tool_call_id parse_tool_calls web_search_options`},
-	{reason: lacking + ", which does not constrain replies", names: `response_format={"type":"text"} structural_tag
-		guided_json guided_regex guided_choice guided_grammar grammar grammar_string grammar_lazy grammar_triggers json_schema
-		regex ebnf allowed_token_ids`},
+	{reason: lacking + ": use tools and tool_choice in a chat", names: `functions function_call="none"="auto" web_search_options`},
+	{reason: lacking + ": constrain a reply with a JSON Schema, a regular expression or a choice", names: `structural_tag
+		guided_grammar grammar grammar_string grammar_lazy grammar_triggers ebnf allowed_token_ids`},
+	{reason: lacking + ", which has one way to apply a schema", names: `guided_whitespace_pattern whitespace_pattern
+		disable_any_whitespace disable_additional_properties
+		guided_decoding_backend="auto"="xgrammar"="guidance"="outlines"="lm-format-enforcer"`},
 	{reason: lacking + ", which reads and writes only text", names: `modalities=["text"] audio images image_data prompt_embeds
 		mm_processor_kwargs media_io_kwargs images_config video_config use_audio_in_video max_dynamic_patch min_dynamic_patch`},
 	{reason: lacking + ": write what the model should read into the prompt or a message's content", names: `suffix documents input_ids
@@ -50,8 +52,9 @@ var unreadFields = []unread{
 	{reason: lacking + ": its operator chooses the template, with --chat-template", names: `chat_template chat_format chat_parser`},
 	{reason: lacking + ": its operator can set a floor on a scorer", names: `moderation guardrails`},
 	{reason: lacking + ": use reasoning_effort or chat_template_kwargs in a chat", names: `reasoning thinking thinking_forced_open
-		reasoning_format="none"="auto" reasoning_control`},
-	{reason: lacking + ", which leaves a model's thoughts in its reply: use reasoning_effort", zeroThatAsks: "false", names: `include_reasoning=true`},
+		reasoning_control`},
+	{reason: lacking + ", which keeps a chat's thought and calls out of its content: use /v1/completions for the raw text", zeroThatAsks: "false",
+		names: `separate_reasoning=true parse_tool_calls=true reasoning_format="auto"="deepseek"`},
 	{reason: lacking + ", which has no such sampler", names: `use_beam_search num_beams=1 penalty_alpha guidance_scale=1
 		logits_processors custom_logit_processor custom_params vllm_xargs watermarking watermark={"enabled":false}
 		tfs=1 tfs_z=1 typical_p=1 typical=1 top_a epsilon_cutoff eta_cutoff min_keep=1 skew smoothing_factor mirostat_mode mirostat
@@ -73,7 +76,10 @@ var unreadFields = []unread{
 	{reason: lacking + ": use min_tokens", names: `min_new_tokens`},
 	{reason: lacking + ": set continue_final_message beside messages", names: `prefix`},
 
-	{reason: misplaced, names: `extra_body parameters generation_params generation_config sampling_params model_kwargs options cache_salt`},
+	{reason: misplaced, names: `extra_body parameters generation_params generation_config sampling_params model_kwargs options cache_salt
+		response_format={"type":"text"} guided_json guided_regex guided_choice json_schema regex`},
+	{reason: chatOnly, names: `tools tool_choice="none"="auto" tool_calls tool_call_id`},
+	{reason: chatOnly, zeroThatAsks: "false", names: `include_reasoning=true`},
 	{reason: "is not read here: docs/api.md says which routes take it", names: `prompt messages formatter n=1 stream echo lora_path
 		max_completion_tokens logit_bias stop_token_ids custom_token_bans ban_eos_token top_logprobs prompt_logprobs n_probs
 		truncate_prompt_tokens chat_template_kwargs reasoning_effort continue_final_message scorer scorers`},

@@ -102,9 +102,10 @@ func (s Spelling) Apply(err error) error {
 		field = own + field[len(head):]
 	}
 	for name, own := range s {
-		// In a sentence, only a name with an underscore is surely a field's.
+		// In a sentence, only a word with an underscore is surely a field's name. After a quote or in
+		// a path it is the client's own, such as a schema's property.
 		if strings.Contains(name, "_") {
-			reason = strings.ReplaceAll(reason, name, own)
+			reason = strings.ReplaceAll(" "+reason, " "+name, " "+own)[1:]
 		}
 	}
 	return Invalid(field, "%s", reason)

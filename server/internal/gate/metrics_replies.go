@@ -114,8 +114,9 @@ func (m *replyMetrics) list(base string, adapters []catalog.Entry) {
 		for _, vector := range m.byModel {
 			_, _ = vector.GetMetricWithLabelValues(model) // Those with a second label wait for its value.
 		}
-		m.ends.WithLabelValues(predict.FinishStop, model)
-		m.ends.WithLabelValues(predict.FinishLength, model)
+		for _, reason := range []string{predict.FinishStop, predict.FinishLength, predict.FinishToolCalls} {
+			m.ends.WithLabelValues(reason, model)
+		}
 	}
 	for model := range m.models.Range {
 		if !slices.Contains(served, model.(string)) {

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"bora/internal/predict/predictpb"
 	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/decode"
@@ -39,8 +40,8 @@ func (s *service) streamJSON(x *web.Exchange) error {
 	if err != nil {
 		return err
 	}
-	request := &borav1.PredictRequest{}
-	if err := protojson.Unmarshal(decode.TrimBOM(body), request); err != nil {
+	request, err := predictpb.ParseRequest(decode.TrimBOM(body))
+	if err != nil {
 		return fault.Invalid("body", "%v", err)
 	}
 	return s.stream(x.Context(), request, func(message *borav1.PredictStreamResponse) error {

@@ -37,7 +37,8 @@ func (p protocol) classify(x *web.Exchange) error {
 		case input.IsSet():
 			input.Fail("cannot be given together with messages")
 		default:
-			field, request.Inputs = "messages", []predict.Input{{Chat: readChat(body, messages, false)}}
+			chat, _ := readChat(body, messages, false)
+			field, request.Inputs = "messages", []predict.Input{{Chat: chat}}
 		}
 	})
 	if err != nil {

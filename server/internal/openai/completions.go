@@ -39,6 +39,8 @@ func (p protocol) completions(x *web.Exchange) error {
 			r.template.Params.Logprobs = new(0)
 		}
 		r.echoLogprobs()
+		// No server parses a completion's text.
+		body.Ignore("separate_reasoning", "reasoning_format")
 	})
 	if err != nil {
 		return err

@@ -15,10 +15,11 @@ import (
 
 // piece is a whole choice, or what it has gained in a stream.
 type piece struct {
-	index        int
-	text         string
-	tokens       []predict.Token
-	finishReason string
+	index           int
+	text, reasoning string
+	calls           []predict.ToolCallDelta
+	tokens          []predict.Token
+	finishReason    string
 	// scored is set on a choice's last piece, if scores were asked for.
 	scored
 	// echo and prompt are the reply's Echo and Prompt, which open a choice.
@@ -38,6 +39,8 @@ type dialect struct {
 	// choice gives a piece its JSON. It is called with each choice's pieces in order,
 	// and never concurrently.
 	choice func(piece, choiceBase) any
+	// chunks, unless nil, splits a streamed piece.
+	chunks func(piece) []piece
 	// opening, unless nil, gives a chunk that comes before a streamed choice's first piece.
 	opening func(choiceBase) any
 	// promptLogprobs, unless nil, gives the response's own field of that name.
@@ -60,6 +63,12 @@ type usage struct {
 	Details          struct {
 		CachedTokens int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
+	// CompletionDetails is known only once a prompt is answered.
+	CompletionDetails *completionDetails `json:"completion_tokens_details,omitempty"`
+}
+
+type completionDetails struct {
+	ReasoningTokens int `json:"reasoning_tokens"`
 }
 
 // response has the fields that stand before the choices.
@@ -93,8 +102,8 @@ type responder struct {
 	choices [][]piece
 	// prompt is the Prompt of the latest reply.
 	prompt []predict.Token
-	// opened has the indexes of those whose stream has begun.
-	opened map[int]bool
+	// opened counts the choices whose stream has begun.
+	opened int
 }
 
 // respond runs a request and writes its response or stream.
@@ -108,7 +117,7 @@ func respond(x *web.Exchange, model gate.Model, r *request, d dialect) error {
 			ID: d.idPrefix + cmp.Or(r.id, x.Call.ID), Object: d.object, Created: time.Now().Unix(),
 			Model: model.Name, Fingerprint: model.Info().Fingerprint,
 		},
-		choices: make([][]piece, len(r.inputs)), opened: map[int]bool{},
+		choices: make([][]piece, len(r.inputs)),
 	}
 	if r.stream {
 		out.head.Object = d.chunkObject
@@ -140,7 +149,7 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 				delta.FinishReason = ""
 			}
 			return out.emit(prompt, piece{
-				index: first + delta.Candidate, text: delta.Text, tokens: delta.Tokens,
+				index: first + delta.Candidate, text: delta.Text, reasoning: delta.Reasoning, calls: delta.ToolCalls, tokens: delta.Tokens,
 				finishReason: delta.FinishReason, echo: delta.Echo, prompt: delta.Prompt,
 			})
 		}
@@ -160,6 +169,7 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 		last := piece{index: first + rank, finishReason: candidate.FinishReason}
 		if onDelta == nil {
 			last.text, last.tokens, last.echo, last.prompt = candidate.Text, candidate.Tokens, reply.Echo, reply.Prompt
+			last.reasoning, last.calls = candidate.Reasoning, wholeCalls(candidate.ToolCalls)
 		}
 		if out.withScores {
 			last.scored = scored{&candidate.Score, candidate.Scores}
@@ -175,6 +185,10 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 func (out *responder) note(counted *usage, reply *predict.Reply) {
 	out.count(counted, reply.PromptTokens, reply.GeneratedTokens())
 	out.usage.Details.CachedTokens += reply.CachedTokens
+	out.usage.CompletionDetails = cmp.Or(out.usage.CompletionDetails, &completionDetails{})
+	for _, candidate := range reply.Candidates {
+		out.usage.CompletionDetails.ReasoningTokens += candidate.ReasoningTokens
+	}
 	head := &out.head
 	// One prompt that fell back speaks for all.
 	if out.withScores && (head.RankedBy == "" || reply.RankingFallback != "") {
@@ -212,13 +226,22 @@ func (out *responder) emit(prompt int, p piece) error {
 		out.choices[prompt] = append(out.choices[prompt], p)
 		return nil
 	}
-	if out.opening != nil && !out.opened[p.index] {
-		out.opened[p.index] = true
-		if err := out.send(out.opening(choiceBase{Index: p.index})); err != nil {
+	// The openai package needs the choices to begin in order.
+	for ; out.opening != nil && out.opened <= p.index; out.opened++ {
+		if err := out.send(out.opening(choiceBase{Index: out.opened})); err != nil {
 			return err
 		}
 	}
-	return out.send(out.describe(p))
+	parts := []piece{p}
+	if out.chunks != nil {
+		parts = out.chunks(p)
+	}
+	for _, part := range parts {
+		if err := out.send(out.describe(part)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (out *responder) send(choice any) error {

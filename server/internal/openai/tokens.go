@@ -50,7 +50,7 @@ func (p protocol) tokenize(x *web.Exchange) error {
 	err := x.Decode(func(body *decode.Object) {
 		// A client may count the tokens of the very body that it is about to send.
 		decode.IgnoreSettings(body)
-		body.Ignore("n", "stream", "stream_options", "max_completion_tokens", "logit_bias", "stop_token_ids", "top_logprobs", "cache_salt")
+		body.Ignore("n", "stream", "stream_options", "max_completion_tokens", "logit_bias", "stop_token_ids", "top_logprobs", "cache_salt", "include_reasoning")
 		named = readTarget(body)
 		withTexts = flag(body, "return_token_strs", false)
 		text, messages := body.Take("prompt"), body.Take("messages")
@@ -61,7 +61,8 @@ func (p protocol) tokenize(x *web.Exchange) error {
 		case text.IsSet():
 			text.Fail("cannot be given together with messages")
 		default:
-			field, input.Chat = "messages", readChat(body, messages, true)
+			field = "messages"
+			input.Chat, _ = readChat(body, messages, true)
 		}
 	})
 	if err != nil {

@@ -1,0 +1,84 @@
+package predictpb
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+
+	"bora/internal/invalid"
+	"bora/internal/predict"
+	"bora/internal/prompt"
+	"bora/internal/settings"
+	borav1 "bora/proto/bora/v1"
+)
+
+// ToolMode reads a word of tool_choice. "any" is Mistral's word for required.
+func ToolMode(word string) (predict.ToolMode, error) {
+	switch word {
+	case "", "auto":
+		return predict.ToolsAuto, nil
+	case "none":
+		return predict.ToolsNone, nil
+	case "required", "any":
+		return predict.ToolsRequired, nil
+	}
+	return 0, invalid.Field("tool_choice", "must be auto, none or required; required_tool names one tool")
+}
+
+func toolChoiceFrom(chat *borav1.Chat) (choice predict.ToolChoice, err error) {
+	choice.Name, choice.Single = chat.GetRequiredTool(), chat != nil && chat.ParallelToolCalls != nil && !chat.GetParallelToolCalls()
+	if choice.Mode, err = ToolMode(chat.GetToolChoice()); err != nil || choice.Name == "" {
+		return choice, err
+	}
+	if chat.GetToolChoice() != "" && choice.Mode != predict.ToolsRequired {
+		return choice, invalid.Field("required_tool", "cannot be given while tool_choice is %s", chat.GetToolChoice())
+	}
+	choice.Mode = predict.ToolsRequired
+	return choice, nil
+}
+
+// toolFrom gives the template the object that an OpenAI client would have sent.
+func toolFrom(index int, message *borav1.Tool) (prompt.Tool, error) {
+	tool := prompt.Tool{Name: message.GetName()}
+	if message.GetParameters() != "" {
+		tool.Parameters = json.RawMessage(message.GetParameters())
+		if err := settings.CheckSchema(fmt.Sprintf("tools[%d].parameters", index), tool.Parameters); err != nil {
+			return tool, err
+		}
+	}
+	type function struct {
+		Name        string          `json:"name"`
+		Description string          `json:"description,omitempty"`
+		Parameters  json.RawMessage `json:"parameters,omitempty"`
+	}
+	var whole bytes.Buffer
+	encoder := json.NewEncoder(&whole)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(struct {
+		Type     string   `json:"type"`
+		Function function `json:"function"`
+	}{"function", function{tool.Name, message.GetDescription(), tool.Parameters}})
+	tool.JSON = bytes.TrimSpace(whole.Bytes())
+	return tool, err
+}
+
+func callsFrom(messages []*borav1.ToolCall) (calls []prompt.ToolCall) {
+	for _, call := range messages {
+		calls = append(calls, prompt.ToolCall{ID: call.GetId(), Name: call.GetName(), Arguments: call.GetArguments()})
+	}
+	return calls
+}
+
+func callsTo(calls []prompt.ToolCall) (messages []*borav1.ToolCall) {
+	for _, call := range calls {
+		messages = append(messages, &borav1.ToolCall{Id: call.ID, Name: wellFormed(call.Name), Arguments: wellFormed(call.Arguments)})
+	}
+	return messages
+}
+
+func callDeltasTo(calls []predict.ToolCallDelta) (messages []*borav1.ToolCallDelta) {
+	for _, call := range calls {
+		messages = append(messages, &borav1.ToolCallDelta{Index: int32(call.Index), Id: call.ID, Name: wellFormed(call.Name), Arguments: wellFormed(call.Arguments)})
+	}
+	return messages
+}
