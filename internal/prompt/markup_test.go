@@ -1,8 +1,6 @@
 package prompt
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,21 +13,8 @@ import (
 func withTags(t *testing.T, special bool) *tokenizer.Tokenizer {
 	t.Helper()
 	flag := map[bool]string{true: "true", false: "false"}[special]
-	folder := t.TempDir()
-	for name, contents := range map[string]string{
-		"tokenizer.json": read(t, "../../tokenizer/testdata/qwen/tokenizer.json"),
-		"tokenizer_config.json": `{"added_tokens_decoder": {"480": {"content": "<think>", "special": ` + flag + `},
-			"481": {"content": "</think>", "special": ` + flag + `}, "482": {"content": "<passage>"}, "483": {"content": "<|user|>"}, "484": {"content": "<tool>"}}}`,
-	} {
-		if err := os.WriteFile(filepath.Join(folder, name), []byte(contents), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	tok, err := tokenizer.Load(folder)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return tok
+	return withAddedTokens(t, `"480": {"content": "<think>", "special": `+flag+`}, "481": {"content": "</think>", "special": `+flag+`},
+		"482": {"content": "<passage>"}, "483": {"content": "<|user|>"}, "484": {"content": "<tool>"}`)
 }
 
 // wantTags checks which of ids are tokens in angle brackets.

@@ -69,19 +69,27 @@ type chatReference struct {
 	Kwargs                   json.RawMessage
 	Messages                 []struct {
 		Message
-		Reasoning string `json:"reasoning_content"`
+		Reasoning  string     `json:"reasoning_content"`
+		ToolCalls  []ToolCall `json:"tool_calls"`
+		ToolCallID string     `json:"tool_call_id"`
 	}
-	Text string
-	IDs  []int32
+	Tools []json.RawMessage
+	Text  string
+	IDs   []int32
 	// Words stand in place of Text and IDs where transformers raises or loses one.
 	Words []string
+	// Refusable says that the template may be unable to show the chat's tools or calls.
+	Refusable bool
 }
 
 func (c *chatReference) chat() *Chat {
 	chat := &Chat{AddGenerationPrompt: c.End == "prompt", ContinueFinalMessage: c.End == "open", Variables: c.Kwargs, Time: referenceTime}
 	for _, m := range c.Messages {
-		m.Message.Reasoning = m.Reasoning
+		m.Message.Reasoning, m.Message.ToolCalls, m.Message.ToolCallID = m.Reasoning, m.ToolCalls, m.ToolCallID
 		chat.Messages = append(chat.Messages, m.Message)
+	}
+	for _, tool := range c.Tools {
+		chat.Tools = append(chat.Tools, Tool{JSON: tool})
 	}
 	return chat
 }
@@ -106,6 +114,7 @@ func TestChatsAgainstTransformers(t *testing.T) {
 				checkAgainstTransformers(t, template, &c)
 			}
 			checkControlTokensStayPlain(t, template)
+			checkToolsStayText(t, template)
 		})
 	}
 }
@@ -114,9 +123,9 @@ func checkAgainstTransformers(t *testing.T, template *ChatTemplate, want *chatRe
 	got, err := template.Format(t.Context(), want.chat(), 1<<20)
 	bos, _ := template.tokenizer.Encode("", true)
 	switch {
-	case errors.As(err, new(*Error)) && want.Words != nil && want.Kwargs != nil: // a template may refuse a variable's value
+	case errors.As(err, new(*Error)) && want.Words != nil && (want.Kwargs != nil || want.Refusable): // a template may refuse a variable's value
 	case err != nil:
-		t.Errorf("%q: %v", want.Messages, err)
+		t.Errorf("%v: %v", want.Messages, err)
 	case slices.ContainsFunc(want.Words, func(word string) bool { return !strings.Contains(got.Text, word) }):
 		t.Errorf("%q lost a message: %q", want.Messages, got.Text)
 	case want.Words != nil:

@@ -54,6 +54,7 @@ func TestChatsAgainstMistralCommon(t *testing.T) {
 			}
 		}
 		checkControlTokensStayPlain(t, template)
+		checkToolsStayText(t, template)
 	}
 }
 

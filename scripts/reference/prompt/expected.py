@@ -19,6 +19,7 @@ from typing import Any
 from unittest import mock
 
 from jinja2 import TemplateError
+from tool_chats import as_openai, tool_chats
 from transformers import PreTrainedTokenizerFast
 
 Messages = list[dict[str, Any]]
@@ -31,6 +32,7 @@ FAMILIES = {
     "mistral-v3": ("metaspace", "<s>", "</s>"),
     "thinking": ("qwen", "<|endoftext|>", "<|im_end|>"),
 }
+FAMILIES |= {"qwen-tools": FAMILIES["thinking"], "llama-tools": FAMILIES["llama3"]}
 TEKKEN = ("tekken", "<s>", "</s>")
 NOW = datetime(2025, 3, 7, 15, 4, 5, tzinfo=UTC)
 ROLES = {"s": "system", "u": "user", "a": "assistant"}
@@ -43,7 +45,8 @@ CONTENTS = [
     "{{ x }} \U000f0000",
 ]
 SHAPES = ["u", "su", "uau", "suauau", "ua", "sua", "suu", "au", "sau", "uasu", "s"]
-PRINTED_LIST = re.compile(".type.: .text., .text.: ")
+PRINTED_LIST = re.compile(".type.: .(text|thinking)., .(text|thinking).: ")
+LASTING_WORD = re.compile("tide|wind_now|Rabat|noon|Late")
 VARIABLES = [
     {"enable_thinking": False, "date_string": "1 May 2026", "reasoning_effort": "high"},
     {
@@ -111,49 +114,88 @@ def chats() -> Iterator[dict[str, Any]]:
         yield {"messages": messages, "end": end}
     for variables in VARIABLES:
         yield {"messages": chat("su"), "end": "prompt", "kwargs": variables}
+    yield from tool_chats()
 
 
-def in_form(message: dict[str, Any], form: str) -> dict[str, Any]:
-    result = {key: value for key, value in message.items() if key != "parts"}
-    if form != "string":
-        texts = message["parts"] if form == "parts" else [message["content"]]
-        result["content"] = [{"type": "text", "text": text} for text in texts]
+def in_form(message: dict[str, Any], form: str, thought_part: bool) -> dict[str, Any]:
+    """The message as vLLM passes it, with its content in that form."""
+    result = as_openai(message)
+    result.pop("parts", None)
+    for call in result.get("tool_calls", []):
+        function = call["function"]
+        function["arguments"] = json.loads(function["arguments"] or "{}")
+    texts = message["parts"] if form == "parts" else [message["content"]]
+    parts = [{"type": "text", "text": text} for text in texts]
+    if thought_part and "reasoning_content" in message:
+        thought = {"type": "thinking", "thinking": result.pop("reasoning_content")}
+        result["content"] = [thought, *parts] if message["content"] else [thought]
+    elif form == "none":
+        result["content"] = message["content"] or None
+    elif form != "string":
+        result["content"] = parts
     return result
 
 
-def forms(messages: Messages) -> Iterator[Messages]:
+def forms(messages: Messages, thought_part: bool) -> Iterator[Messages]:
     """The ways to hand over each role's contents, from the nearest to what was sent."""
     choices = ["parts", "string", "one part"][0 if "parts" in messages[0] else 1 :]
     roles = sorted({message["role"] for message in messages})
-    for chosen in product(choices, repeat=len(roles)):
-        yield [in_form(m, chosen[roles.index(m["role"])]) for m in messages]
+    has_calls = any("tool_calls" in message for message in messages)
+    for chosen in product(
+        *(choices + ["none"] * (has_calls and role == "assistant") for role in roles)
+    ):
+        yield [
+            in_form(m, chosen[roles.index(m["role"])], thought_part) for m in messages
+        ]
 
 
-def words(messages: Messages) -> list[str]:
-    """What no template may lose."""
-    texts = [text for m in messages for text in m.get("parts", [m["content"]])]
+def words(case: dict[str, Any], rounds_from: int) -> list[str]:
+    """What no template may lose. Calls and results count from that message on."""
+    texts = [tool["function"]["name"] for tool in case.get("tools", [])]
+    for place, m in enumerate(case["messages"]):
+        if "tool_calls" not in m and m["role"] != "tool":
+            texts += m.get("parts", [m["content"]])
+        elif place >= rounds_from:
+            # A template may respell JSON, and leave out the words beside a call.
+            calls = [c["name"] + " " + c["arguments"] for c in m.get("tool_calls", [])]
+            texts += LASTING_WORD.findall(" ".join(calls) or m["content"])
     return [text.split("</think>")[-1].strip() for text in texts]
 
 
 def template_cases(path: Path) -> Iterator[dict[str, Any]]:
     family, bos, eos = FAMILIES.get(path.stem, TEKKEN)
-    tokenizer = load(family, bos, eos)
+    tokenizer, source = load(family, bos, eos), path.read_text()
+
+    def text_of(case: dict[str, Any], needed: list[str], thought_part: bool) -> str:
+        flags = {"tools": case.get("tools") or None} | case.get("kwargs", {})
+        flags["add_generation_prompt"] = case["end"] == "prompt"
+        flags["continue_final_message"] = case["end"] == "open"
+        for messages in forms(case["messages"], thought_part):
+            text = render(tokenizer, source, messages, **flags) or ""
+            if all(word in text for word in needed) and not PRINTED_LIST.search(text):
+                return text
+        return ""
+
+    thinking: dict[str, Any] = {"messages": chat("ua"), "end": "closed"}
+    thinking["messages"][1]["reasoning_content"] = "A plan."
+    in_part, in_field = (text_of(thinking, ["A plan."], p) for p in (True, False))
+    one_round = next(tool_chats())
+    shows_calls = bool(text_of(one_round, words(one_round, 0), False))
     for case in chats():
         case |= {"template": path.stem, "tokenizer": family}
         case |= {"named": {"bos_token": bos, "eos_token": eos}}
-        flags = case.get("kwargs", {}) | {
-            "add_generation_prompt": case["end"] == "prompt",
-            "continue_final_message": case["end"] == "open",
-        }
-        needed = words(case["messages"])
-        for messages in forms(case["messages"]):
-            text = render(tokenizer, path.read_text(), messages, **flags) or ""
-            if all(word in text for word in needed) and not PRINTED_LIST.search(text):
-                ids = tokenizer.encode(text, add_special_tokens=False)
-                yield case | {"text": text, "ids": ids}
-                break
-        else:
+        # Some formats show only the latest turn's calls.
+        users = [i for i, m in enumerate(case["messages"]) if m["role"] == "user"]
+        needed = words(case, max(users, default=0) if shows_calls else 0)
+        if text := text_of(case, needed, bool(in_part and not in_field)):
+            ids = tokenizer.encode(text, add_special_tokens=False)
+            yield case | {"text": text, "ids": ids}
+        elif "tools" not in case:
             yield case | {"words": needed}
+        else:
+            parallel = any(len(m.get("tool_calls", [])) > 1 for m in case["messages"])
+            refusable = bool(case["tools"]) or parallel or not shows_calls
+            yield case | {"words": needed, "refusable": refusable}
 
 
 def write_lines(path: Path, records: list[dict[str, Any]]) -> None:

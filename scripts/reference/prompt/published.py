@@ -20,6 +20,7 @@ from mistral_common.tokens.tokenizers.base import TokenizerVersion
 # Tokenizer version, and whether it is SentencePiece.
 MISTRAL = {
     "mistral-v1": (TokenizerVersion.v1, True),
+    "mistral-v2": (TokenizerVersion.v2, True),
     "mistral-v3": (TokenizerVersion.v3, True),
     "nemo": (TokenizerVersion.v3, False),
     "small3": (TokenizerVersion.v7, False),

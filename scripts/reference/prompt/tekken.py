@@ -11,14 +11,17 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import mistral_common
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import ValidationMode
+from mistral_common.tokens.tokenizers.base import TokenizerVersion
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+from tool_chats import as_openai, tool_chats
 
 ROOT = Path(__file__).resolve().parents[3]
 PUBLISHED = Path(mistral_common.__file__).parent / "data/tekken_240911.json"
@@ -53,7 +56,7 @@ def chat(shape: str, *contents: str) -> list[dict[str, Any]]:
     return [{"role": ROLES[role], "content": content} for role, content in pairs]
 
 
-def chats(thinks: bool, has_effort: bool) -> Iterator[dict[str, Any]]:
+def chats(version: str, thinks: bool, has_effort: bool) -> Iterator[dict[str, Any]]:
     """Each has messages, and an end: a "prompt" for the reply, "open" or "closed"."""
     for shape in SHAPES:
         for end in ["closed", "open"] if shape.endswith("a") else ["prompt"]:
@@ -71,14 +74,31 @@ def chats(thinks: bool, has_effort: bool) -> Iterator[dict[str, Any]]:
     if has_effort:
         effort = {"reasoning_effort": "high"}
         yield {"messages": chat("suau"), "end": "prompt", "kwargs": effort}
+    for case in tool_chats():
+        if is_written(case, version, thinks):
+            yield case
+
+
+def is_written(case: dict[str, Any], version: str, thinks: bool) -> bool:
+    """Whether mistral-common neither refuses a chat nor loses its tools."""
+    messages = case["messages"]
+    calling = [(a, b) for a, b in pairwise(messages) if "tool_calls" in b]
+    beside_words = any(b["content"] or a["role"] == "assistant" for a, b in calling)
+    parallel = any(len(b["tool_calls"]) > 1 for _, b in calling)
+    if not thinks and any("reasoning_content" in m for m in messages):
+        return False
+    if version in ("v2", "v3"):
+        return not beside_words and not (parallel and version == "v2")
+    return any(m["role"] == "user" for m in messages)
 
 
 def encode(tokenizer: Any, case: dict[str, Any]) -> list[int]:
-    messages = [dict(message) for message in case["messages"]]
+    messages = [as_openai(message) for message in case["messages"]]
     for message in messages:
         if parts := message.pop("parts", None):
             message["content"] = [{"type": "text", "text": text} for text in parts]
-    request: Any = ChatCompletionRequest.from_openai(messages, **case.get("kwargs", {}))
+    options = {"tools": case.get("tools") or None} | case.get("kwargs", {})
+    request: Any = ChatCompletionRequest.from_openai(messages, **options)
     if case["end"] == "open":
         request.messages[-1].prefix = True
     ids: list[int] = tokenizer.encode_chat_completion(request).tokens
@@ -104,7 +124,7 @@ def versions(path: Path) -> Iterator[dict[str, Any]]:
             file.write_text(json.dumps(base | changes))
             tokenizer = MistralTokenizer.from_file(file, ValidationMode.agnostic)
         has_effort = bool(settings and settings["reasoning_effort"])
-        cases = chats(THOUGHTS[0] in further, has_effort)
+        cases = chats(version, THOUGHTS[0] in further, has_effort)
         yield {
             "file": str(path.relative_to(ROOT) if path != PUBLISHED else path),
             "changes": changes,
@@ -113,6 +133,8 @@ def versions(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def main(folder: Path, path: Path) -> None:
+    if unknown := {v.value for v in TokenizerVersion} - {"v1", *(v[0] for v in VERSIONS)}:
+        sys.exit(f"mistral-common knows versions that are not checked: {unknown}")
     with (folder / "tekken.jsonl").open("w") as file:
         for line in versions(path):
             print(json.dumps(line, separators=(",", ":")), file=file)
