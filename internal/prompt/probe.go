@@ -121,6 +121,7 @@ func (r *renderer) probe(namesDeveloper bool) error {
 	s.systemThenResult = s.system
 	if s.calls && s.results {
 		s.systemThenResult = takes(roleSystem, roleUser, roleCalling, roleTool)
+		s.partsWordsFromCalls = !takes(roleUser, roleAssistant, roleCalling)
 		_, err := r.keepsAll(r.outline(append(opening, roleUser, roleCalling, roleTool, roleUser)...))
 		s.alternatesAroundCalls = err != nil
 	}

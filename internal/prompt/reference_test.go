@@ -106,7 +106,11 @@ func TestChatsAgainstTransformers(t *testing.T) {
 			if cases[0].Words != nil && cases[1].Words != nil {
 				t.Skip("transformers cannot render a plain chat with this template")
 			}
-			template, err := newChatTemplate(templateSources{main: read(t, *references, "templates", name+".jinja")}, cases[0].Named, family(t, cases[0].Tokenizer))
+			sources := templateSources{main: read(t, *references, "templates", name+".jinja")}
+			if strings.HasSuffix(name, "tool_use") {
+				sources = templateSources{main: closingTemplate, toolUse: sources.main}
+			}
+			template, err := newChatTemplate(sources, cases[0].Named, family(t, cases[0].Tokenizer))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -125,7 +129,7 @@ func checkAgainstTransformers(t *testing.T, template *ChatTemplate, want *chatRe
 	switch {
 	case errors.As(err, new(*Error)) && want.Words != nil && (want.Kwargs != nil || want.Refusable): // a template may refuse a variable's value
 	case err != nil:
-		t.Errorf("%v: %v", want.Messages, err)
+		t.Errorf("%q: %v", want.Messages, err)
 	case slices.ContainsFunc(want.Words, func(word string) bool { return !strings.Contains(got.Text, word) }):
 		t.Errorf("%q lost a message: %q", want.Messages, got.Text)
 	case want.Words != nil:

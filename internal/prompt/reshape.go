@@ -31,6 +31,8 @@ type shapes struct {
 	thoughts            thoughtForm
 	// tools says that it shows those that a chat offers.
 	tools bool
+	// partsWordsFromCalls says that calls cannot follow right after an assistant's message.
+	partsWordsFromCalls bool
 	// alternatesAroundCalls says that the user and the assistant must take turns as if
 	// the calls and results were not there.
 	alternatesAroundCalls bool
@@ -87,6 +89,9 @@ func (s shapes) reshape(messages []Message) []Message {
 	if lacksUser {
 		turns = slices.Concat([]Message{{Role: roleUser}}, turns)
 	}
+	if s.partsWordsFromCalls {
+		turns = withUserBeforeCalls(turns)
+	}
 	if s.alternatesAroundCalls && slices.ContainsFunc(turns, isToolTurn) {
 		turns = alternating(turns)
 	}
@@ -117,6 +122,17 @@ func (s shapes) reshape(messages []Message) []Message {
 	}
 	turns[host] = joined(turns[host], slices.Concat(system, turns[host:host+1]))
 	return turns
+}
+
+// withUserBeforeCalls puts an empty user message between an assistant's words and its calls.
+func withUserBeforeCalls(turns []Message) (result []Message) {
+	for i, m := range turns {
+		if i > 0 && hasCalls(m) && turns[i-1].Role == roleAssistant && !hasCalls(turns[i-1]) {
+			result = append(result, Message{Role: roleUser})
+		}
+		result = append(result, m)
+	}
+	return result
 }
 
 // alternating gives the other speaker an empty message wherever only calls and results

@@ -126,6 +126,55 @@ func TestChatScoringDropsWholeTurnsThenTheSystemPrompt(t *testing.T) {
 	wantError(t, err, "reward_max_input_tokens", "fills by itself")
 }
 
+func TestAScorerSeesATurnAsItsTemplateShowsIt(t *testing.T) {
+	call := ToolCall{ID: "random123", Name: "g", Arguments: `{"b":"<think>"}`}
+	whole := Reply{Text: "So.", Reasoning: "Hm.", ToolCalls: []ToolCall{call}}
+	unfinished := Reply{ToolCalls: []ToolCall{{Name: "g", Arguments: `{"b": "x`}}}
+	const plain = `[INST]u:1</s>[INST]a:f({"a":1})</s>[INST]u:Result of f: R</s>[INST]a:`
+	for _, c := range []struct {
+		template string
+		reply    Reply
+		want     string
+	}{
+		{"mistral-thoughts", whole, `[AVAILABLE_TOOLS][{"function": {"name": "f"}}][/AVAILABLE_TOOLS][INST]1[/INST][TOOL_CALLS]f[ARGS]{"a": 1}</s>` +
+			`[TOOL_RESULTS]R[/TOOL_RESULTS][THINK]Hm.[/THINK]So.[TOOL_CALLS]g[ARGS]{"b": "<think>"}</s>`},
+		{letters, whole, "Tf u:1 a:x=f{'a': 1} t:Rx a:So.call_3_0=g{'b': '<think>'}"},
+		{letters, unfinished, `Tf u:1 a:x=f{'a': 1} t:Rx a:call_3_0=g{"b": "x`},
+		{strings.Replace(letters, "arguments", "arguments.items()|list", 1), unfinished, `u:1 a:f({"a":1}) u:Result of f: R a:g({"b": "x)`},
+		{"{{ tools[0].function.description + '' if tools }}" + letters, Reply{Text: "So."}, "u:1 a:x=f{'a': 1} t:Rx a:So."},
+		{closingTemplate, whole, plain + "So.\n" + `g({"b":"< think>"})</s>`},
+		{closingTemplate, Reply{Reasoning: "Hm."}, plain + "</s>"},
+	} {
+		got, err := chatTemplate(t, c.template).Scoring(t.Context(), agentChat("u:1", "c:x", "r:x"), []Reply{c.reply}, 1000)
+		if err != nil || strings.TrimSpace(got.Texts[0]) != c.want {
+			t.Errorf("%.30s:\n got %q, %v\nwant %q", c.template, got.Texts, err, c.want)
+		}
+	}
+	// All candidates are words if the template cannot show one's calls.
+	got, err := chatTemplate(t, "llama-tools").Scoring(t.Context(), agentChat("u:1"), []Reply{whole, {ToolCalls: []ToolCall{call, call}}}, 1000)
+	if err != nil || strings.Count(got.Texts[0], "g({") != 1 || strings.Count(got.Texts[1], "g({") != 2 {
+		t.Errorf("got %q, %v", got.Texts, err)
+	}
+}
+
+func TestChatScoringDropsTheToolsAndThenTheThoughts(t *testing.T) {
+	template, long := chatTemplate(t, "mistral-thoughts"), strings.Repeat(" the", 300)
+	chat := agentChat("s:S", "u:1")
+	chat.Tools[0].JSON = []byte(`{"function": {"name": "` + long + `"}}`)
+	const context = "[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]1[/INST]"
+	for thought, want := range map[string]string{"Hm.": context + "[THINK]Hm.[/THINK]So.</s>", long: context + "So.</s>"} {
+		if got, err := template.Scoring(t.Context(), chat, []Reply{{Text: "So.", Reasoning: thought}}, 100); err != nil || got.Texts[0] != want {
+			t.Errorf("got %q, %v; want %q", got.Texts, err, want)
+		}
+	}
+	chat = agentChat("u:1", "c:x", "r:x")
+	chat.Messages[2].Content = long + " end"
+	got, err := template.Scoring(t.Context(), chat, []Reply{{ToolCalls: []ToolCall{{Name: "g"}}}}, 100)
+	if err != nil || !strings.HasSuffix(got.Texts[0], " the end[/INST]g({})</s>") || len(got.IDs[0]) > 100 {
+		t.Errorf("after a long result, got %q, %v", got.Texts, err)
+	}
+}
+
 func FuzzScoring(f *testing.F) {
 	f.Add("the rain é😀 ▁\x04 [INST]", uint8(30), true)
 	f.Add("aaaaaaaaaaaaaaaaaaaaaa😀😀😀😀", uint8(0), false)

@@ -144,10 +144,15 @@ func (c *ChatTemplate) fitReplies(ctx context.Context, chat scoredChat, maxToken
 	inputs, kept, err := c.fit(ctx, &chat.Chat, chat.replies, maxTokens, chat.reader)
 	if fault, ok := errors.AsType[*Error](err); ok && fault.TooLong {
 		return nil, nil
-	} else if ok && (chat.dropTools() || len(withCalls) > 0 && chat.reader != forPlainScorer) {
-		// The template has refused these very tools or calls, such as unfinished arguments.
-		chat.reader = forPlainScorer
-		return c.fitReplies(ctx, chat, maxTokens)
+	} else if ok {
+		// The template may have refused these very tools, or these calls, such as unfinished ones.
+		if chat.dropTools() {
+			return c.fitReplies(ctx, chat, maxTokens)
+		}
+		if len(withCalls) > 0 && chat.reader != forPlainScorer {
+			chat.reader = forPlainScorer
+			return c.fitReplies(ctx, chat, maxTokens)
+		}
 	}
 	if err != nil || slices.ContainsFunc(inputs, func(input Input) bool { return len(input.IDs) > maxTokens }) {
 		return nil, err

@@ -222,6 +222,10 @@ func TestReshapingKeepsCallsAndResults(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", chat, got, want)
 		}
 	}
+	apart := chatTemplate(t, strings.Replace(letters, letter, `{{ raise_exception('no') if m.tool_calls and (m.content or loop.previtem.role == m.role) }}`+letter, 1))
+	if got := mustFormat(t, apart, agentChat("u:1", "a:2", "c:x"), 1000).Text; got != "Tf u:1 a:2 u: a:x=f{'a': 1}" {
+		t.Errorf("for a template that takes no words before calls, got %q", got)
+	}
 	// This template would take the calls for the user's message, and lose them.
 	if got := mustFormat(t, chatTemplate(t, "llama-tools"), agentChat("c:x", "r:x"), 1000).Text; !strings.Contains(got, `"parameters": {"a": 1}`) {
 		t.Errorf("the call is not in %q", got)

@@ -178,13 +178,14 @@ var tests = func() map[string]func(call, any) bool {
 		},
 	}
 	for name, holds := range map[string]func(any) bool{
-		"boolean": is[bool], "integer": is[int], "float": is[float64], "string": is[Text], "mapping": is[*Dict],
+		"boolean": is[bool], "float": is[float64], "string": is[Text], "mapping": is[*Dict],
 		"undefined": is[undefined], "sequence": isSequence,
 		"defined":  func(v any) bool { return !is[undefined](v) },
 		"none":     func(v any) bool { return v == nil },
 		"true":     func(v any) bool { return is[bool](v) && v.(bool) },
 		"false":    func(v any) bool { return is[bool](v) && !v.(bool) },
-		"number":   func(v any) bool { return is[bool](v) || is[int](v) || is[float64](v) },
+		"integer":  func(v any) bool { return is[int](v) || is[longInteger](v) },
+		"number":   func(v any) bool { return is[bool](v) || is[int](v) || is[longInteger](v) || is[float64](v) },
 		"iterable": func(v any) bool { return isSequence(v) || is[generator](v) },
 		"callable": func(v any) bool { return is[function](v) || is[undefined](v) },
 	} {

@@ -2,6 +2,7 @@ package jinja
 
 import (
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,12 +29,7 @@ func init() {
 			}
 			return c.optional(0, "default", 0.0)
 		},
-		"int": func(c call, v any) any {
-			if n, ok := parseNumber(v); ok {
-				return toInteger(n)
-			}
-			return c.optional(0, "default", 0)
-		},
+		"int":   asInteger,
 		"round": round,
 
 		"string":     func(c call, v any) any { return c.str(v) },
@@ -114,6 +110,24 @@ func parseNumber(v any) (float64, bool) {
 	}
 	return number(v)
 }
+
+// asInteger takes any size, since templates try it on a tool's result.
+func asInteger(c call, v any) any {
+	var digits string
+	if is[Text](v) || is[int](v) || is[longInteger](v) {
+		digits = strings.TrimFunc(c.str(v).s, IsSpace)
+	}
+	if !plainInteger.MatchString(digits) {
+		n, ok := parseNumber(v)
+		if !ok || math.IsInf(n, 0) {
+			return c.optional(0, "default", 0)
+		}
+		digits = strconv.FormatFloat(math.Trunc(n), 'f', 0, 64)
+	}
+	return integerOf(digits)
+}
+
+var plainInteger = regexp.MustCompile(`^-?[1-9]\d*$`)
 
 func round(c call, v any) any {
 	n, ok := number(v)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 )
 
@@ -42,9 +41,6 @@ func ReadJSON(source string, text func(string) Text) (any, error) {
 	return value, nil
 }
 
-// longInteger holds the digits of an integer that an int cannot. It can only be written.
-type longInteger string
-
 func readJSON(decoder *json.Decoder, text func(string) Text, depth int) (any, error) {
 	if depth > maxDepth {
 		return nil, fmt.Errorf("nests deeper than %d", maxDepth)
@@ -58,10 +54,7 @@ func readJSON(decoder *json.Decoder, text func(string) Text, depth int) (any, er
 			n, _ := t.Float64() // past its range it is infinite, as in Python
 			return n, nil
 		}
-		if n, err := strconv.Atoi(t.String()); err == nil {
-			return n, nil
-		}
-		return longInteger(t), nil
+		return integerOf(t.String()), nil
 	case json.Delim:
 		items := []any{}
 		for decoder.More() {

@@ -82,6 +82,8 @@ func sizeOf(value any) int {
 	switch v := value.(type) {
 	case Text:
 		return len(v.s) + len(v.marks)
+	case longInteger:
+		return len(v)
 	case *Dict:
 		return 2 * itemBytes * len(v.keys)
 	}

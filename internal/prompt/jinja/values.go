@@ -3,6 +3,7 @@ package jinja
 import (
 	"math"
 	"slices"
+	"strconv"
 	"unicode/utf8"
 )
 
@@ -17,6 +18,9 @@ type (
 	generator []any
 	namespace struct{ *Dict }
 	function  func(call) any
+	// longInteger holds the digits of an integer that an int cannot. It is written
+	// exactly, and otherwise counts as the nearest float.
+	longInteger string
 )
 
 func is[T any](value any) bool {
@@ -31,10 +35,8 @@ func kindOf(value any) string {
 		return "none"
 	case undefined:
 		return "the undefined " + string(v[:min(len(v), 80)])
-	case bool, int, float64:
+	case bool, int, longInteger, float64:
 		return "a number"
-	case longInteger:
-		return "an integer past 64 bits"
 	case Text:
 		return "a string"
 	case []any, generator:
@@ -167,7 +169,20 @@ func integer(value any) (int, bool) {
 	return n, ok
 }
 
+func integerOf(digits string) any {
+	if n, err := strconv.Atoi(digits); err == nil {
+		return n
+	}
+	return longInteger(digits)
+}
+
 func number(value any) (float64, bool) {
+	if digits, ok := value.(longInteger); ok {
+		// More digits would take time, and be infinite all the same.
+		const mostDigits = 400
+		n, _ := strconv.ParseFloat(string(digits[:min(len(digits), mostDigits)]), 64)
+		return n, true
+	}
 	if n, ok := integer(value); ok {
 		return float64(n), true
 	}

@@ -19,7 +19,7 @@ from typing import Any
 from unittest import mock
 
 from jinja2 import TemplateError
-from tool_chats import as_openai, tool_chats
+from tool_chats import as_openai, tool_chats, with_named_results
 from transformers import PreTrainedTokenizerFast
 
 Messages = list[dict[str, Any]]
@@ -133,6 +133,8 @@ def in_form(message: dict[str, Any], form: str, thought_part: bool) -> dict[str,
         result["content"] = message["content"] or None
     elif form != "string":
         result["content"] = parts
+    if "reasoning_content" in result:
+        result["reasoning"] = result["reasoning_content"]
     return result
 
 
@@ -165,12 +167,17 @@ def words(case: dict[str, Any], rounds_from: int) -> list[str]:
 def template_cases(path: Path) -> Iterator[dict[str, Any]]:
     family, bos, eos = FAMILIES.get(path.stem, TEKKEN)
     tokenizer, source = load(family, bos, eos), path.read_text()
+    # A checkpoint's separate template for tools gets no other chats, and always a list.
+    for_tools = path.stem.endswith("tool_use")
+    named = False  # whether a result must name its tool
 
     def text_of(case: dict[str, Any], needed: list[str], thought_part: bool) -> str:
-        flags = {"tools": case.get("tools") or None} | case.get("kwargs", {})
+        flags = {"tools": case.get("tools") or ([] if for_tools else None)}
+        flags |= case.get("kwargs", {})
         flags["add_generation_prompt"] = case["end"] == "prompt"
         flags["continue_final_message"] = case["end"] == "open"
-        for messages in forms(case["messages"], thought_part):
+        given = with_named_results(case["messages"]) if named else case["messages"]
+        for messages in forms(given, thought_part):
             text = render(tokenizer, source, messages, **flags) or ""
             if all(word in text for word in needed) and not PRINTED_LIST.search(text):
                 return text
@@ -180,8 +187,10 @@ def template_cases(path: Path) -> Iterator[dict[str, Any]]:
     thinking["messages"][1]["reasoning_content"] = "A plan."
     in_part, in_field = (text_of(thinking, ["A plan."], p) for p in (True, False))
     one_round = next(tool_chats())
+    named = not text_of(one_round, words(one_round, 0), False)
     shows_calls = bool(text_of(one_round, words(one_round, 0), False))
-    for case in chats():
+    named = named and shows_calls
+    for case in tool_chats() if for_tools else chats():
         case |= {"template": path.stem, "tokenizer": family}
         case |= {"named": {"bos_token": bos, "eos_token": eos}}
         # Some formats show only the latest turn's calls.

@@ -133,7 +133,10 @@ def versions(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def main(folder: Path, path: Path) -> None:
-    if unknown := {v.value for v in TokenizerVersion} - {"v1", *(v[0] for v in VERSIONS)}:
+    if unknown := {v.value for v in TokenizerVersion} - {
+        "v1",
+        *(v[0] for v in VERSIONS),
+    }:
         sys.exit(f"mistral-common knows versions that are not checked: {unknown}")
     with (folder / "tekken.jsonl").open("w") as file:
         for line in versions(path):

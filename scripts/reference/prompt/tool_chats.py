@@ -17,7 +17,7 @@ TIDE = {
             "required": ["port"],
         },
         "description": 'The "tide", in <m>',
-        "name": "tide",
+        "name": "tides",
         "strict": True,
     },
     "type": "function",
@@ -35,9 +35,7 @@ def says(role: str, content: str, **more: Any) -> Message:
 
 
 def calls(*ids: str, content: str = "", **more: Any) -> Message:
-    made = [
-{"id": key} | CALLS[key] for key in ids
-    ]
+    made = [{"id": key} | CALLS[key] for key in ids]
     return says("assistant", content, tool_calls=made, **more)
 
 
@@ -61,6 +59,7 @@ def tool_chats() -> Iterator[dict[str, Any]]:
         ([asked, says("assistant", "Wait."), calls(FIRST), high, answer, thanks], []),
         ([asked, calls(FIRST), high, thanks], []),
         ([asked, calls(SECOND), late | {"content": ""}], []),
+        ([asked, calls(SECOND), late | {"content": "1767225600123456789"}], []),
         ([asked, thought, high], []),
         ([asked, calls(FIRST)], []),
     ]:
@@ -81,3 +80,11 @@ def as_openai(message: Message) -> Message:
         for call in message["tool_calls"]
     ]
     return message | {"tool_calls": made}
+
+
+def with_named_results(messages: list[Message]) -> list[Message]:
+    """The messages for a template that wants a result to name its tool."""
+    return [
+        m | {"name": CALLS[m["tool_call_id"]]["name"]} if m["role"] == "tool" else m
+        for m in messages
+    ]
