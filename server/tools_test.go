@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
+	"bora/internal/invalid"
 	"bora/internal/predict"
 	"bora/internal/prompt"
 	borav1 "bora/proto/bora/v1"
@@ -62,7 +63,7 @@ func TestToolsReachTheServiceAsWritten(t *testing.T) {
 
 	for _, parameters := range []string{awkwardSchema, strconv.Quote(awkwardSchema)} {
 		h.post("/playground/chat", `{"chat":{`+userSaysHi+`,"tools":[{"name":"weather","description":"<b>","parameters":`+parameters+`}],
-			"required_tool":"weather","parallel_tool_calls":false},"include_reasoning":false}`).is(200)
+			"required_tool":"weather","parallel_tool_calls":false,"include_reasoning":false}}`).is(200)
 		got = h.only()
 		equal(t, got.Chat.Tools, []prompt.Tool{weather})
 		equal(t, []any{got.ToolChoice, got.HideReasoning}, []any{predict.ToolChoice{Mode: predict.ToolsRequired, Name: "weather", Single: true}, true})
@@ -126,6 +127,11 @@ func TestBadToolsNameTheField(t *testing.T) {
 	failsWith(t, err, codes.InvalidArgument, "tool_choice: must be")
 	_, err = h.bora.Predict(t.Context(), chatRequest(&borav1.Chat{ToolChoice: "none", RequiredTool: "clock"}))
 	failsWith(t, err, codes.InvalidArgument, "required_tool: cannot")
+
+	h.model.failWith(&invalid.Error{Field: "tools[0].function.parameters", Reason: "is too deep"})
+	h.post(chat, `{`+userSaysHi+`,`+twoTools+allowed+`}`).has("error.param", `"tools[1].function.parameters"`)
+	_, err = h.bora.Predict(t.Context(), chatRequest(&borav1.Chat{}))
+	failsWith(t, err, codes.InvalidArgument, "tools[0].parameters: is too deep")
 }
 
 func TestAReplyWithCalls(t *testing.T) {

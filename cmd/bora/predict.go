@@ -23,8 +23,8 @@ func newPredictCommand() *cobra.Command {
 		Use:   "predict TEXT",
 		Short: "Send a prompt to a server over gRPC and print the ranked candidates",
 		Long: "Send a prompt to a server over gRPC and print the ranked candidates.\n\n" +
-			"TEXT is taken as written; - reads it from standard input. A setting that is not\n" +
-			"given takes the server's default. The API key comes from " + client.APIKeyVariable + ".",
+			"Without --chat, TEXT is taken as written; - reads it from standard input. A setting\n" +
+			"that is not given takes the server's default.\nThe API key comes from " + client.APIKeyVariable + ".",
 		Example: `  bora predict --best-of 8 --stop $'\n' "Once upon a time"`,
 		Args:    cobra.ExactArgs(1),
 	}
@@ -32,6 +32,7 @@ func newPredictCommand() *cobra.Command {
 	addr := flags.String("addr", "127.0.0.1:8081", "the server's gRPC `address`")
 	model := flags.String("model", "", "the model's `name`; none is needed")
 	asJSON := flags.Bool("json", false, "print the whole reply as JSON")
+	asChat := flags.Bool("chat", false, "send TEXT as a user's message, through the chat template")
 	wait := flags.Duration("wait", 0, "wait this long for the server to become ready")
 	connection := addConnectionFlags(flags)
 	generationParams := addPredictParams(flags)
@@ -42,6 +43,9 @@ func newPredictCommand() *cobra.Command {
 			return err
 		}
 		request := &borav1.PredictRequest{Model: *model, Input: &borav1.PredictRequest_Text{Text: text}, GenerationParams: generationParams()}
+		if *asChat {
+			request.Input = &borav1.PredictRequest_Chat{Chat: &borav1.Chat{Messages: []*borav1.Message{{Role: "user", Content: text}}}}
+		}
 		reply, err := callPredict(command.Context(), *addr, *connection, *wait, request)
 		if err != nil {
 			return err

@@ -26,7 +26,10 @@ func (echoService) Stats() predict.Stats { return predict.Stats{} }
 
 func (s echoService) Predict(_ context.Context, request *predict.Request, _ func(predict.Delta) error) (*predict.Reply, error) {
 	s.params <- request.Params
-	return &predict.Reply{Candidates: []predict.Candidate{{Text: *request.Text, Reasoning: "\aHm"}}}, nil
+	if request.Chat != nil {
+		return &predict.Reply{Candidates: []predict.Candidate{{Text: request.Chat.Messages[0].Content, Reasoning: "\aHm"}}}, nil
+	}
+	return &predict.Reply{Candidates: []predict.Candidate{{Text: *request.Text}}}, nil
 }
 
 func TestPredictCommand(t *testing.T) {
@@ -70,7 +73,7 @@ func TestPredictCommand(t *testing.T) {
 	if got := <-service.params; !reflect.DeepEqual(got, want) {
 		t.Errorf("the server got %+v, want %+v", got, want)
 	}
-	if out, err := run("\x1b[2Jhi"); err != nil || !strings.Contains(out, `"\x1b[2Jhi"`) || !strings.Contains(out, `thought  "\aHm"`) {
+	if out, err := run("--chat", "\x1b[2Jhi"); err != nil || !strings.Contains(out, `"\x1b[2Jhi"`) || !strings.Contains(out, `thought  "\aHm"`) {
 		t.Errorf("got %q, %v, want the text and the thought quoted", out, err)
 	}
 }

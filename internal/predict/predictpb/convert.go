@@ -18,15 +18,16 @@ func resized[To, From int | int32](value *From) *To {
 	return new(To(*value))
 }
 
+func isFalse(value *bool) bool { return value != nil && !*value }
+
 // wellFormed mends text that was cut inside a character, which protobuf refuses.
 func wellFormed(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
 
 func requestFromProto(message *borav1.PredictRequest) (request *predict.Request, err error) {
 	request = &predict.Request{
-		Params:        ParamsFrom(message.GetGenerationParams()),
-		Formatter:     formatterFromProto(message.GetFormatter()),
-		CacheSalt:     message.GetCacheSalt(),
-		HideReasoning: message != nil && message.IncludeReasoning != nil && !message.GetIncludeReasoning(),
+		Params:    ParamsFrom(message.GetGenerationParams()),
+		Formatter: formatterFromProto(message.GetFormatter()),
+		CacheSalt: message.GetCacheSalt(),
 	}
 	switch input := message.GetInput().(type) {
 	case *borav1.PredictRequest_Text:
@@ -36,6 +37,7 @@ func requestFromProto(message *borav1.PredictRequest) (request *predict.Request,
 	case *borav1.PredictRequest_Conversation:
 		request.Conversation = conversationFromProto(input.Conversation)
 	case *borav1.PredictRequest_Chat:
+		request.HideReasoning = input.Chat != nil && isFalse(input.Chat.IncludeReasoning)
 		if request.Chat, err = chatFromProto(input.Chat); err == nil {
 			request.ToolChoice, err = toolChoiceFrom(input.Chat)
 		}

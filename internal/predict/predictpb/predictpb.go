@@ -22,7 +22,7 @@ func Predict(ctx context.Context, service predict.Service, message *borav1.Predi
 	}
 	reply, err := service.Predict(ctx, request, convert)
 	if err != nil {
-		return nil, err
+		return nil, respell(err, message.GetChat())
 	}
 	response := replyToProto(reply, withLogprobs)
 	response.SystemFingerprint = service.Info().Fingerprint

@@ -3,7 +3,9 @@ package predictpb
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"strings"
 
 	"bora/internal/invalid"
 	"bora/internal/predict"
@@ -26,7 +28,7 @@ func ToolMode(word string) (predict.ToolMode, error) {
 }
 
 func toolChoiceFrom(chat *borav1.Chat) (choice predict.ToolChoice, err error) {
-	choice.Name, choice.Single = chat.GetRequiredTool(), chat != nil && chat.ParallelToolCalls != nil && !chat.GetParallelToolCalls()
+	choice.Name, choice.Single = chat.GetRequiredTool(), chat != nil && isFalse(chat.ParallelToolCalls)
 	if choice.Mode, err = ToolMode(chat.GetToolChoice()); err != nil || choice.Name == "" {
 		return choice, err
 	}
@@ -35,6 +37,19 @@ func toolChoiceFrom(chat *borav1.Chat) (choice predict.ToolChoice, err error) {
 	}
 	choice.Mode = predict.ToolsRequired
 	return choice, nil
+}
+
+// respell names a tool's or a call's field as the .proto file does, where the service has OpenAI's name.
+func respell(err error, chat *borav1.Chat) error {
+	fault, ok := errors.AsType[*invalid.Error](err)
+	switch {
+	case !ok:
+		return err
+	case fault.Field == "tool_choice" && chat.GetRequiredTool() != "":
+		return &invalid.Error{Field: "required_tool", Reason: fault.Reason}
+	default:
+		return &invalid.Error{Field: strings.Replace(fault.Field, "].function.", "].", 1), Reason: fault.Reason}
+	}
 }
 
 // toolFrom gives the template the object that an OpenAI client would have sent.

@@ -11,9 +11,9 @@ import (
 	borav1 "bora/proto/bora/v1"
 )
 
-// PrintReply writes a reply for a person to read: its candidates, best first and with
-// each scorer's value, then how they were ranked and how long they took. Texts are quoted, which shows their
-// white space and keeps a model's control characters from the terminal.
+// PrintReply writes a reply for a person to read: its candidates, best first and with each scorer's
+// value and any thought, then how they were ranked and how long they took. Texts are quoted, which
+// shows their white space and keeps a model's control characters from the terminal.
 func PrintReply(w io.Writer, reply *borav1.PredictResponse) error {
 	var out strings.Builder
 	finishWidth := len("finish")
@@ -37,9 +37,6 @@ func PrintReply(w io.Writer, reply *borav1.PredictResponse) error {
 		out.WriteByte('\n')
 		if thought := candidate.GetReasoning(); thought != "" {
 			fmt.Fprintf(&out, "%*s  %q\n", textColumn, "thought", thought)
-		}
-		for _, call := range candidate.GetToolCalls() {
-			fmt.Fprintf(&out, "%*s  %q %q\n", textColumn, "calls", call.GetName(), call.GetArguments())
 		}
 	}
 

@@ -37,11 +37,9 @@ type PredictRequest struct {
 	// Overrides the server's formatter, field by field.
 	Formatter *Formatter `protobuf:"bytes,6,opt,name=formatter,proto3" json:"formatter,omitempty"`
 	// Only requests with the same salt share the prefix cache. At most 256 bytes.
-	CacheSalt string `protobuf:"bytes,8,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
-	// False leaves a thought's text and tokens out of the reply. The model still thinks.
-	IncludeReasoning *bool `protobuf:"varint,9,opt,name=include_reasoning,json=includeReasoning,proto3,oneof" json:"include_reasoning,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	CacheSalt     string `protobuf:"bytes,8,opt,name=cache_salt,json=cacheSalt,proto3" json:"cache_salt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PredictRequest) Reset() {
@@ -143,13 +141,6 @@ func (x *PredictRequest) GetCacheSalt() string {
 		return x.CacheSalt
 	}
 	return ""
-}
-
-func (x *PredictRequest) GetIncludeReasoning() bool {
-	if x != nil && x.IncludeReasoning != nil {
-		return *x.IncludeReasoning
-	}
-	return false
 }
 
 type isPredictRequest_Input interface {
@@ -380,8 +371,10 @@ type Chat struct {
 	RequiredTool string `protobuf:"bytes,8,opt,name=required_tool,json=requiredTool,proto3" json:"required_tool,omitempty"`
 	// False allows at most one call.
 	ParallelToolCalls *bool `protobuf:"varint,9,opt,name=parallel_tool_calls,json=parallelToolCalls,proto3,oneof" json:"parallel_tool_calls,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// False leaves a thought's text and tokens out of the reply. The model still thinks.
+	IncludeReasoning *bool `protobuf:"varint,10,opt,name=include_reasoning,json=includeReasoning,proto3,oneof" json:"include_reasoning,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Chat) Reset() {
@@ -473,6 +466,13 @@ func (x *Chat) GetRequiredTool() string {
 func (x *Chat) GetParallelToolCalls() bool {
 	if x != nil && x.ParallelToolCalls != nil {
 		return *x.ParallelToolCalls
+	}
+	return false
+}
+
+func (x *Chat) GetIncludeReasoning() bool {
+	if x != nil && x.IncludeReasoning != nil {
+		return *x.IncludeReasoning
 	}
 	return false
 }
@@ -2642,7 +2642,7 @@ var File_bora_v1_inference_proto protoreflect.FileDescriptor
 
 const file_bora_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x17bora/v1/inference.proto\x12\abora.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xb3\x03\n" +
+	"\x17bora/v1/inference.proto\x12\abora.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xeb\x02\n" +
 	"\x0ePredictRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x14\n" +
 	"\x04text\x18\x02 \x01(\tH\x00R\x04text\x12)\n" +
@@ -2652,10 +2652,8 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x11generation_params\x18\x05 \x01(\v2\x19.bora.v1.GenerationParamsR\x10generationParams\x120\n" +
 	"\tformatter\x18\x06 \x01(\v2\x12.bora.v1.FormatterR\tformatter\x12\x1d\n" +
 	"\n" +
-	"cache_salt\x18\b \x01(\tR\tcacheSalt\x120\n" +
-	"\x11include_reasoning\x18\t \x01(\bH\x01R\x10includeReasoning\x88\x01\x01B\a\n" +
-	"\x05inputB\x14\n" +
-	"\x12_include_reasoning\"\x1a\n" +
+	"cache_salt\x18\b \x01(\tR\tcacheSaltB\a\n" +
+	"\x05input\"\x1a\n" +
 	"\x06Tokens\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x05R\x03ids\"\xa8\x01\n" +
 	"\fConversation\x12\x16\n" +
@@ -2666,7 +2664,7 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\fchat_history\x18\x05 \x03(\v2\r.bora.v1.TurnR\vchatHistory\"8\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xee\x03\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xb6\x04\n" +
 	"\x04Chat\x12,\n" +
 	"\bmessages\x18\x01 \x03(\v2\x10.bora.v1.MessageR\bmessages\x127\n" +
 	"\x15add_generation_prompt\x18\x02 \x01(\bH\x00R\x13addGenerationPrompt\x88\x01\x01\x124\n" +
@@ -2677,9 +2675,12 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\vtool_choice\x18\a \x01(\tR\n" +
 	"toolChoice\x12#\n" +
 	"\rrequired_tool\x18\b \x01(\tR\frequiredTool\x123\n" +
-	"\x13parallel_tool_calls\x18\t \x01(\bH\x01R\x11parallelToolCalls\x88\x01\x01B\x18\n" +
+	"\x13parallel_tool_calls\x18\t \x01(\bH\x01R\x11parallelToolCalls\x88\x01\x01\x120\n" +
+	"\x11include_reasoning\x18\n" +
+	" \x01(\bH\x02R\x10includeReasoning\x88\x01\x01B\x18\n" +
 	"\x16_add_generation_promptB\x16\n" +
-	"\x14_parallel_tool_calls\"\\\n" +
+	"\x14_parallel_tool_callsB\x14\n" +
+	"\x12_include_reasoning\"\\\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +

@@ -92,14 +92,12 @@ func (s Spelling) Apply(err error) error {
 		return err
 	}
 	field, reason := invalid.Field, invalid.Reason
-	head := field
-	if end := strings.IndexAny(field, ".["); end >= 0 {
-		head = field[:end]
-	}
-	if own, ok := s[field]; ok {
-		field = own
-	} else if own, ok := s[head]; ok {
-		field = own + field[len(head):]
+	// The longest start of the path that has a spelling decides.
+	for end := len(field); end > 0; end = strings.LastIndexAny(field[:end], ".[") {
+		if own, ok := s[field[:end]]; ok {
+			field = own + field[end:]
+			break
+		}
 	}
 	for name, own := range s {
 		// In a sentence, only a word with an underscore is surely a field's name. After a quote or in

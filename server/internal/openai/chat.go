@@ -1,8 +1,9 @@
 package openai
 
 import (
+	"maps"
+
 	"bora/internal/predict"
-	"bora/internal/prompt"
 	"bora/server/internal/decode"
 	"bora/server/internal/web"
 )
@@ -15,12 +16,12 @@ type chatChoice struct {
 
 func (p protocol) chat(x *web.Exchange) error {
 	var r request
-	var chat *prompt.Chat
 	err := x.Decode(func(body *decode.Object) {
 		withLogprobs := flag(body, "logprobs", false)
 		r.read(body, "messages")
-		chat, r.template.ToolChoice = readChat(body, body.Require("messages"), true)
-		r.inputs = []predict.Input{{Chat: chat}}
+		chat, choice := readChat(body, body.Require("messages"), true)
+		r.inputs, r.template.ToolChoice = []predict.Input{{Chat: chat}}, choice.ToolChoice
+		maps.Copy(r.spelling, choice.places)
 		r.template.FillContext, r.template.HideReasoning = true, !flag(body, "include_reasoning", true)
 		r.spelling["logprobs"] = "top_logprobs"
 		if top := body.Take("top_logprobs"); withLogprobs {
@@ -45,7 +46,7 @@ func (p protocol) chat(x *web.Exchange) error {
 		}
 		return web.Object{Head: choice, Rest: map[string]any{"logprobs": logprobs}}
 	}
-	writer := chatWriter{stream: r.stream, offersTools: len(chat.Tools) > 0, echoed: map[int]bool{}, called: map[int]bool{}}
+	writer := chatWriter{stream: r.stream, offersTools: len(r.inputs[0].Chat.Tools) > 0, echoed: map[int]bool{}, called: map[int]bool{}}
 	choice := func(p piece, base choiceBase) any {
 		// So OpenAI and vLLM end a call of the tool that the request named.
 		if p.finishReason == predict.FinishToolCalls && r.template.ToolChoice.Name != "" {

@@ -14,7 +14,7 @@ import (
 
 // readChat reads messages, and the fields of body that say how to render them and which tools to offer.
 // forReply makes add_generation_prompt the default.
-func readChat(body *decode.Object, messages decode.Value, forReply bool) (chat *prompt.Chat, choice predict.ToolChoice) {
+func readChat(body *decode.Object, messages decode.Value, forReply bool) (chat *prompt.Chat, choice toolChoice) {
 	chat = &prompt.Chat{
 		ContinueFinalMessage: flag(body, "continue_final_message", false),
 		AddSpecialTokens:     flag(body, "add_special_tokens", false),

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"fmt"
 	"slices"
 
 	"bora/internal/predict"
@@ -23,8 +24,14 @@ func readFunction(o *decode.Object, read func(function *decode.Object)) {
 
 func readName(function *decode.Object) string { return decode.Or(function.Require("name").Text(), "") }
 
+// toolChoice is the service's, with the place that each offered tool had in the body, for errors.
+type toolChoice struct {
+	predict.ToolChoice
+	places fault.Spelling
+}
+
 // readTools takes tools, tool_choice and parallel_tool_calls.
-func readTools(body *decode.Object) (tools []prompt.Tool, choice predict.ToolChoice) {
+func readTools(body *decode.Object) (tools []prompt.Tool, choice toolChoice) {
 	if list := body.Take("tools"); !list.IsZero() {
 		list.Each(maxListed, func(value decode.Value) { tools = append(tools, readTool(value)) })
 	}
@@ -44,7 +51,8 @@ func readTools(body *decode.Object) (tools []prompt.Tool, choice predict.ToolCho
 			}
 			o.Ignore("type")
 			o.Require("allowed_tools").Object(func(o *decode.Object) {
-				choice.Mode, tools = readMode(o.Require("mode")), allowedOf(tools, o.Require("tools"))
+				choice.Mode = readMode(o.Require("mode"))
+				tools, choice.places = allowedOf(tools, o.Require("tools"))
 			})
 		})
 	}
@@ -77,7 +85,7 @@ func readMode(value decode.Value) predict.ToolMode {
 }
 
 // allowedOf keeps the tools that list names. The model is not shown the others.
-func allowedOf(tools []prompt.Tool, list decode.Value) []prompt.Tool {
+func allowedOf(tools []prompt.Tool, list decode.Value) (kept []prompt.Tool, places fault.Spelling) {
 	allowed := make(map[string]bool, len(tools))
 	for _, tool := range tools {
 		allowed[tool.Name] = false
@@ -89,7 +97,14 @@ func allowedOf(tools []prompt.Tool, list decode.Value) []prompt.Tool {
 		}
 		allowed[name] = true
 	})
-	return slices.DeleteFunc(tools, func(tool prompt.Tool) bool { return !allowed[tool.Name] })
+	places = fault.Spelling{}
+	for place, tool := range tools {
+		if allowed[tool.Name] {
+			places[fmt.Sprintf("tools[%d]", len(kept))] = fmt.Sprintf("tools[%d]", place)
+			kept = append(kept, tool)
+		}
+	}
+	return kept, places
 }
 
 // readCall reads a call of the history, as a reply or a client's helper wrote it.

@@ -155,14 +155,16 @@ export function changes() {
 // whole returns the same with all that the server was configured with, as a --config file has them.
 export function whole() {
   const { generation_params: params, formatter } = changes();
-  const configured = served.configured_settings.map((name) => [name, served.generation_params[name]]);
+  const configured = Object.fromEntries(served.configured_settings.map((name) => [name, served.generation_params[name]]));
+  // Protobuf shows an unset list as empty, and a file refuses a choice of nothing.
+  if (configured.structured_outputs?.choice?.length === 0) configured.structured_outputs = { ...configured.structured_outputs, choice: undefined };
   // A file has one list, which is all that its server bans.
   for (const { name, clears } of fields.filter((field) => field.clears && field.name in params)) {
     params[clears] = [...(params[name] ? [] : served.generation_params[clears]), ...(params[clears] ?? [])];
     delete params[name];
   }
   return {
-    generation_params: { ...Object.fromEntries(configured), ...params },
+    generation_params: { ...configured, ...params },
     formatter: { ...served.formatter, ...formatter },
   };
 }
