@@ -39,9 +39,9 @@ func newBattlesImport() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "import FILE...",
 		Short: "Add battles from JSON Lines or CSV, and rate every submission anew",
-		Long: `Add battles from JSON Lines or CSV (id, winner, loser and perhaps tie; - is
-standard input), and rate every submission anew. A battle that is already known
-counts once. The flags are remembered, also by the arena, and may be given
+		Long: `Add battles from JSON Lines or CSV (id, winner, loser and perhaps tie or draw;
+- is standard input), and rate every submission anew. A battle that is already
+known counts once. The flags are remembered, also by the arena, and may be given
 without a file.`,
 	}
 	flags := command.Flags()

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,83 +66,105 @@ var roundedNumber = regexp.MustCompile(`^\d[.,]\d+[eE]\+\d+$`)
 // A spreadsheet or a data frame writes a whole number so. Three zeros may be a thousand.
 var floatedNumber = regexp.MustCompile(`^(-?\d+)[.,]00?$`)
 
+func wholeNumber(text string) string {
+	if !strings.HasSuffix(text, "0") || !strings.ContainsAny(text, ".,") {
+		return text // It saves most of the time that reading a row takes.
+	}
+	return floatedNumber.ReplaceAllString(text, "$1")
+}
+
+// required is in the order of requiredColumns.
+func (b *Battle) required() [3]*string { return [3]*string{&b.ID, &b.Winner, &b.Loser} }
+
 func (b *Battle) tidy() error {
-	for i, field := range []*string{&b.ID, &b.Winner, &b.Loser} {
+	for i, field := range b.required() {
 		if *field = strings.TrimSpace(*field); *field == "" {
-			return fmt.Errorf("line %d: %s is missing", b.Line, columnNames[i])
+			return fmt.Errorf("%s is missing", requiredColumns[i])
 		}
 	}
 	if b.Winner == b.Loser {
-		return fmt.Errorf("line %d: %q is both winner and loser", b.Line, b.Winner)
+		return fmt.Errorf("%q is both winner and loser", b.Winner)
 	}
 	if roundedNumber.MatchString(b.ID) {
-		return fmt.Errorf("line %d: the id %s looks like a rounded number: export ids as text", b.Line, b.ID)
+		return fmt.Errorf("the id %s looks like a rounded number: export ids as text", b.ID)
 	}
-	b.ID = floatedNumber.ReplaceAllString(b.ID, "$1")
+	b.ID = wholeNumber(b.ID)
 	return nil
 }
 
-// newBattle takes its fields as a file spells them.
-func newBattle(id, winner, loser, tie string, line int) (Battle, error) {
-	battle := Battle{ID: id, Winner: winner, Loser: loser, Line: line}
-	switch floatedNumber.ReplaceAllString(strings.ToLower(strings.TrimSpace(tie)), "$1") {
-	case "true", "yes", "1":
-		battle.Tie = true
-	case "false", "no", "0", "":
-	default:
-		return battle, fmt.Errorf("line %d: tie is %q; it must be true or false", line, tie)
-	}
-	return battle, battle.tidy()
-}
-
-// number is a JSON string or number, so that 7 and "7" are one value, as in CSV.
-type number string
-
-func (n *number) UnmarshalJSON(data []byte) error {
-	if data[0] == '-' || (data[0] >= '0' && data[0] <= '9') {
-		*n = number(data)
-		return nil
-	}
-	return json.Unmarshal(data, (*string)(n))
-}
-
 func readJSONLines(text io.Reader) iter.Seq2[Battle, error] {
-	type object struct {
-		ID     number `json:"id"`
-		Winner string `json:"winner"`
-		Loser  string `json:"loser"`
-		Tie    any    `json:"tie"`
-	}
 	return func(yield func(Battle, error) bool) {
-		for line, err := range textfile.JSONLines[object](text) {
+		rows := jsonRows{columns: map[string]column{}}
+		for line, err := range textfile.JSONLines[map[string]json.RawMessage](text) {
 			if err != nil {
 				yield(Battle{}, err)
 				return
 			}
-			o, tie := line.Value, ""
-			if o.Tie != nil {
-				tie = fmt.Sprint(o.Tie)
+			rows.cells = rows.cells[:0]
+			if err := rows.add(line.Value, 0); err != nil {
+				yield(Battle{}, fmt.Errorf("line %d: %w", line.Number, err))
+				return
 			}
-			if !yield(newBattle(string(o.ID), o.Winner, o.Loser, tie, line.Number)) {
+			if !yield(newBattle(rows.cells, line.Number)) {
 				return
 			}
 		}
 	}
 }
 
-// columnNames are all required but the last.
-var columnNames = [4]string{"id", "winner", "loser", "tie"}
-
-// findColumns reports whether a row is the header, and where it has each column.
-func findColumns(row []string) (columns [4]int, isHeader bool) {
-	for i, name := range columnNames {
-		columns[i] = slices.IndexFunc(row, func(cell string) bool { return named(cell, name) })
-	}
-	return columns, !slices.Contains(columns[:3], -1)
+// jsonRows makes cells of objects' values, so that 7 and "7" are one value, as in CSV.
+type jsonRows struct {
+	columns map[string]column
+	cells   []cell
 }
 
-func named(cell, name string) bool {
-	return strings.EqualFold(strings.Trim(cell, " \t\"\u00a0\ufeff"), name)
+// maxDepth is how deep within an object an outcome is looked for.
+const maxDepth = 3
+
+// add takes valid JSON.
+func (r *jsonRows) add(object map[string]json.RawMessage, depth int) error {
+	for key, value := range object {
+		named, known := r.columns[key]
+		if !known {
+			named = newColumn(key)
+			r.columns[key] = named
+		}
+		// The id of a user or a chat within it is not the battle's.
+		if depth > 0 && named.role <= loserColumn {
+			named.role = otherColumn
+		}
+		c, isText := cell{named, string(value)}, value[0] == '"'
+		switch {
+		case c.value == "null":
+			continue
+		case isText && !strings.Contains(c.value, `\`):
+			c.value = c.value[1 : len(value)-1]
+		case isText:
+			var text string
+			_ = json.Unmarshal(value, &text)
+			c.value = text
+		case c.role <= loserColumn && (c.role != idColumn || math.IsNaN(asNumber(c.value))):
+			return fmt.Errorf("%s is %.40s; it must be text", c.name, c.value)
+		case value[0] == '{' && depth < maxDepth:
+			var inner map[string]json.RawMessage
+			_ = json.Unmarshal(value, &inner)
+			_ = r.add(inner, depth+1) // Only the required keys can be at fault.
+		}
+		if c.role <= loserColumn && slices.ContainsFunc(r.cells, func(other cell) bool { return other.role == c.role }) {
+			return fmt.Errorf("two keys are named %s", c.name)
+		}
+		r.cells = append(r.cells, c)
+	}
+	return nil
+}
+
+func isHeader(row []string) bool {
+	for required := range role(len(requiredColumns)) {
+		if !slices.ContainsFunc(row, func(name string) bool { return requiredRole(name) == required }) {
+			return false
+		}
+	}
+	return true
 }
 
 // findHeader returns the separator with which a line of start is the header, and
@@ -149,7 +172,7 @@ func named(cell, name string) bool {
 func findHeader(start []byte) (separator rune, offset int, found bool) {
 	for line := range bytes.Lines(start) {
 		for _, separator := range ",;\t|" {
-			if _, found := findColumns(strings.Split(strings.TrimSuffix(string(line), "\n"), string(separator))); found {
+			if isHeader(strings.Split(strings.TrimSuffix(string(line), "\n"), string(separator))) {
 				return separator, offset, true
 			}
 		}
@@ -170,7 +193,9 @@ func readCSV(text *bufio.Reader, start []byte) iter.Seq2[Battle, error] {
 		_, _ = text.Discard(offset) // it is all in the buffer
 		rows := csv.NewReader(io.MultiReader(bytes.NewReader(title), text))
 		rows.Comma, rows.FieldsPerRecord, rows.TrimLeadingSpace = separator, -1, separator != '\t'
-		var columns [4]int
+		rows.ReuseRecord = true
+		var columns []column
+		var cells []cell
 		for {
 			row, err := rows.Read()
 			if err != nil {
@@ -181,19 +206,20 @@ func readCSV(text *bufio.Reader, start []byte) iter.Seq2[Battle, error] {
 			}
 			line, _ := rows.FieldPos(0)
 			// Files joined with cat repeat their header.
-			if header, isHeader := findColumns(row); isHeader {
-				if columns, err = header, checkHeader(row, line); err != nil {
+			if isHeader(row) {
+				if columns, err = readHeader(row, line); err != nil {
 					yield(Battle{}, err)
 					return
 				}
-			} else if strings.TrimSpace(strings.Join(row, "")) != "" {
-				var cells [4]string
-				for i, column := range columns {
-					if 0 <= column && column < len(row) {
-						cells[i] = row[column]
-					}
+			} else if slices.ContainsFunc(row, func(value string) bool { return strings.TrimSpace(value) != "" }) {
+				for len(columns) < len(row) {
+					columns = append(columns, newColumn(""))
 				}
-				if !yield(newBattle(cells[0], cells[1], cells[2], cells[3], line)) {
+				cells = cells[:0]
+				for i, value := range row {
+					cells = append(cells, cell{columns[i], value})
+				}
+				if !yield(newBattle(cells, line)) {
 					return
 				}
 			}
@@ -201,11 +227,13 @@ func readCSV(text *bufio.Reader, start []byte) iter.Seq2[Battle, error] {
 	}
 }
 
-func checkHeader(row []string, line int) error {
-	for _, name := range columnNames {
-		if len(slices.DeleteFunc(slices.Clone(row), func(cell string) bool { return !named(cell, name) })) > 1 {
-			return fmt.Errorf("line %d: two columns are named %s", line, name)
+func readHeader(row []string, line int) (columns []column, err error) {
+	for _, name := range row {
+		c := newColumn(name)
+		if c.role <= loserColumn && slices.Contains(columns, c) {
+			return nil, fmt.Errorf("line %d: two columns are named %s", line, c.name)
 		}
+		columns = append(columns, c)
 	}
-	return nil
+	return columns, nil
 }

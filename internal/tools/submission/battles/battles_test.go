@@ -1,6 +1,7 @@
 package battles
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -51,11 +52,43 @@ func TestTies(t *testing.T) {
 	for _, text := range []string{
 		`{"id": 1, "winner": "a", "loser": "b", "tie": true}`,
 		`{"id": 1, "winner": "a", "loser": "b", "tie": 1.0}`,
+		`{"ID": "1", "Winner": "\u0061", "loser": "b", "meta": {"id": 7, "draw": true}}`,
 		"Tie,id,winner,loser\nTRUE,1,a,b",
 		"id,winner,loser,tie\n1.0,a,b,1.0",
 	} {
 		if got, err := readAll(text); err != nil || !slices.Equal(got, []Battle{{ID: "1", Winner: "a", Loser: "b", Tie: true}}) {
 			t.Errorf("%s: got %v, error %v", text, got, err)
+		}
+	}
+}
+
+func TestNoColumnWithTheOutcomeIsIgnored(t *testing.T) {
+	const tie, win = "a tied with b", "a beat b"
+	for _, c := range []struct{ columns, values, want string }{
+		{"draw", "true", tie}, {"draw", "false", win}, {"is_tie", "1", tie}, {"tied", "yes", tie}, {"tied", "", win},
+		{"isDraw", "TRUE", tie}, {"Is a tie?", "true", tie}, {"winner_tie", "1", tie}, {"istie", "1", tie}, {"draw", "draw", tie},
+		{"tie,both_bad", "false,true", tie}, {"tie,draw", "true,true", tie},
+		{"result", "Draw", tie}, {"outcome", "tie (bothbad)", tie}, {"result", "win", win}, {"verdict", "a", win}, {"score", "0.5", tie}, {"score", "1.0", win},
+		{"winner_score,loser_score", "2,1", win}, {"count", "1", win}, {"prompt,tier,drawing", "draw a cat,2,x", win},
+		{"topic,tie", "draw,false", win}, {"tie_reason,tie", "same,true", tie},
+		{"draw", "maybe", `draw is "maybe"`},
+		{"tie,draw", "false,true", "draw says that it is a tie, and tie that it is not"},
+		{"result", "loss", `result is "loss"`},
+		{"no_tie", "false", `"no_tie" is "false", which may mean a tie`},
+		{"kind", "tie", `"kind" is "tie", which may mean a tie`},
+		{"winner_score,loser_score", "1,1", "no more points"},
+		{"count", "7", "a row is one battle"},
+	} {
+		object := map[string]string{"id": "1", "winner": "a", "loser": "b"}
+		for i, name := range strings.Split(c.columns, ",") {
+			object[name] = strings.Split(c.values, ",")[i]
+		}
+		line, _ := json.Marshal(object)
+		for _, text := range []string{"id,winner,loser," + c.columns + "\n1,a,b," + c.values, string(line)} {
+			all, err := readAll(text)
+			if err == nil && all[0].Result() != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
+				t.Errorf("%s: got %v, error %v; want %s", text, all, err, c.want)
+			}
 		}
 	}
 }
@@ -69,11 +102,13 @@ func TestFaultsAreNamed(t *testing.T) {
 		plainCSV + "\"3,a,b\n":                "line 4",
 		plainCSV + "caf\xe9,a,b\n":            "UTF-8",
 		"id,winner,loser,tie\n1,a,b,maybe":    `line 2: tie is "maybe"`,
+		"id,winner,loser\n1,a,b,draw":         "may mean a tie",
+		`{"id": 1, "ID": 2}`:                  "two keys are named id",
 		"id,winner,loser,ID\n":                "two columns are named id",
 		"[" + plainJSON + "]":                 "line 1: expected JSON Lines",
 		plainJSON + "\n{\"id\": 3":            "line 3: not one whole JSON object",
 		`{"winner": "a", "loser": "b"}`:       "line 1: id is missing",
-		`{"id": 1, "winner": 5}`:              "winner cannot be a JSON number",
+		`{"id": 1, "winner": 5}`:              "winner is 5; it must be text",
 		"{" + strings.Repeat(" ", 17<<20)[1:]: "longer than 16 MiB",
 	} {
 		if _, err := readAll(text); err == nil || !strings.Contains(err.Error(), want) {
