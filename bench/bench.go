@@ -43,6 +43,8 @@ type Target struct {
 	CAFile string
 	// Timeout, unless 0, fails a request that takes longer.
 	Timeout time.Duration
+	// Ranked has a Bora at URL score the candidates, as one at Addr always does.
+	Ranked bool
 }
 
 // Workload is the shape of every request. All of it is sent, so that no default
@@ -119,7 +121,7 @@ func (t Target) connect() (target.Server, error) {
 	case t.Addr != "":
 		return target.GRPC(t.Addr, options)
 	default:
-		return target.OpenAI(t.URL, options)
+		return target.OpenAI(t.URL, options, t.Ranked)
 	}
 }
 

@@ -41,8 +41,8 @@ func (s *grpcServer) Predict(ctx context.Context, request *borav1.PredictRequest
 			return Reply{}, fmt.Errorf("a candidate ended after %d of %d tokens", got, want)
 		}
 	}
-	if response.RankingFallback != "" {
-		return Reply{}, fmt.Errorf("the reward model did not rank the reply: %s", response.RankingFallback)
+	if err := checkRanking(response.RankingFallback); err != nil {
+		return Reply{}, err
 	}
 	reply := Reply{
 		Text:         response.Reasoning + response.Text,

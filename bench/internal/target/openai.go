@@ -13,14 +13,14 @@ import (
 
 type openAIServer struct {
 	*client.OpenAI
-	isBora bool
+	isBora, ranked bool
 }
 
 // OpenAI is the server below root. It takes token ids at /v1/completions, and a
-// chat at /v1/chat/completions.
-func OpenAI(root string, options client.Options) (Server, error) {
+// chat at /v1/chat/completions. With ranked, a Bora is asked to score the choices.
+func OpenAI(root string, options client.Options, ranked bool) (Server, error) {
 	connection, err := client.NewOpenAI(root, options)
-	return &openAIServer{OpenAI: connection}, err
+	return &openAIServer{OpenAI: connection, ranked: ranked}, err
 }
 
 func (s *openAIServer) Describe(ctx context.Context) (*borav1.DescribeResponse, error) {
@@ -62,7 +62,8 @@ type completion struct {
 			ReasoningContent string `json:"reasoning_content"`
 		} `json:"message"`
 	} `json:"choices"`
-	Usage *struct {
+	Fallback string `json:"ranking_fallback"`
+	Usage    *struct {
 		PromptTokens     int `json:"prompt_tokens"`
 		CompletionTokens int `json:"completion_tokens"`
 		Details          struct {
@@ -80,6 +81,9 @@ func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictReque
 	if err := checkCandidates(request, len(answer.Choices)); err != nil {
 		return Reply{}, err
 	}
+	if err := checkRanking(answer.Fallback); err != nil {
+		return Reply{}, err
+	}
 	for _, choice := range answer.Choices {
 		// Another server's filter may have cut the work short.
 		if withheld := s.isBora && choice.FinishReason == finishFiltered; choice.FinishReason != "length" && !withheld {
@@ -87,7 +91,7 @@ func (s *openAIServer) Predict(ctx context.Context, request *borav1.PredictReque
 				"the server must honour ignore_eos", choice.FinishReason)
 		}
 	}
-	// Nothing has ranked the choices, so the first is as good as any.
+	// The choices are in the order sampled, so the first is as good as any.
 	message := answer.Choices[0].Message
 	reply := Reply{Text: cmp.Or(message.Reasoning, message.ReasoningContent) + message.Content, PromptTokens: len(request.GetTokens().GetIds())}
 	if answer.Usage == nil {
@@ -129,6 +133,9 @@ func (s *openAIServer) encode(request *borav1.PredictRequest) (route string, bod
 	if s.isBora {
 		body["best_of"] = params.GetBestOf()
 		body["response_format"] = map[string]string{"type": "text"} // lifts the server's structured_outputs
+	}
+	if s.ranked {
+		body["return_scores"] = true
 	}
 	if request.GetChat() == nil {
 		body["prompt"], body["truncate_prompt_tokens"] = request.GetTokens().GetIds(), params.GetMaxInputTokens()

@@ -42,3 +42,10 @@ func checkPrompt(request *borav1.PredictRequest, promptTokens int) error {
 	}
 	return nil
 }
+
+func checkRanking(fallback string) error {
+	if fallback != "" {
+		return fmt.Errorf("the reward model did not rank the reply: %s", fallback)
+	}
+	return nil
+}
