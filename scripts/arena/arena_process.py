@@ -24,8 +24,8 @@ def call(url: str, body: object = None) -> Any:
 class Arena:
     """`bora arena` on a loopback port, which it keeps when it is started again."""
 
-    def __init__(self, *flags: str) -> None:
-        self.command = [BORA, "arena", "--log-level=warn", *flags]
+    def __init__(self, *flags: str, binary: str = BORA) -> None:
+        self.command = [binary, "arena", "--log-level=warn", *flags]
         self.start("127.0.0.1:0")
 
     def start(self, address: str) -> None:

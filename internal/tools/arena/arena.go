@@ -16,7 +16,7 @@ type Service interface {
 	Battle(ctx context.Context, input Input) (Offer, error)
 	// Vote returns once the choice is on the disk.
 	Vote(battle string, choice Choice) (Receipt, error)
-	// Leaderboard counts every vote that has been acknowledged.
+	// Leaderboard counts every vote that has been acknowledged. In a large field its ratings may be seconds behind.
 	Leaderboard() (Leaderboard, error)
 }
 
@@ -88,6 +88,8 @@ type Receipt struct {
 // Leaderboard has the best rating first.
 type Leaderboard struct {
 	Anchor string `json:"anchor"`
+	// StandIn keeps its rating, and so the scale, until a new anchor has enough battles.
+	StandIn string `json:"anchor_stand_in,omitempty"`
 	// BattlesToRate is the fewest for which a rating is shown.
 	BattlesToRate int     `json:"battles_to_rate"`
 	Submissions   []Place `json:"submissions"`
@@ -95,8 +97,10 @@ type Leaderboard struct {
 
 // Place has those fields of a submission's record that a voter may see.
 type Place struct {
-	ID       string      `json:"submission_id"`
-	Status   string      `json:"status"`
+	ID     string `json:"submission_id"`
+	Status string `json:"status"`
+	// Health, for one that is deployed, is what the arena's last call found.
+	Health   string      `json:"health,omitempty"`
 	Battles  int         `json:"num_battles"`
 	WinRatio *float64    `json:"win_ratio"`
 	Rating   *float64    `json:"celo_rating"`

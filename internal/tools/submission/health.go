@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
+	"bora/internal/rank"
 	"bora/internal/tools/submission/deployer"
 	"bora/internal/tools/submission/pipeline"
 	"bora/internal/tools/submission/records"
@@ -14,11 +16,13 @@ import (
 // Health is whether a deployment answers at this moment. It is never stored.
 type Health string
 
-// It is Unknown where we lack the key with which to ask.
+// It is Unknown where we lack the key with which to ask. With ScorerDown the
+// server answers, but cannot rank its replies as submitted.
 const (
-	Up      Health = "up"
-	Down    Health = "down"
-	Unknown Health = "unknown"
+	Up         Health = "up"
+	Down       Health = "down"
+	ScorerDown Health = "scorer_down"
+	Unknown    Health = "unknown"
 )
 
 // Observed is a record with its server's health, if it should have a server.
@@ -41,10 +45,12 @@ func Observe(ctx context.Context, all ...*records.Record) []Observed {
 			continue
 		}
 		probes.Go(func() {
-			switch err := deployer.Probe(ctx, record.ID, record.Deployment); {
+			switch err := probe(ctx, record); {
 			case err == nil:
 				o.Health = Up
-			case errors.Is(err, deployer.ErrNoKey):
+			case errors.Is(err, deployer.ErrScorerDown):
+				o.Health, o.HealthReason = ScorerDown, err.Error()
+			case errors.Is(err, deployer.ErrNoKey), errors.Is(err, errBusy):
 				o.Health, o.HealthReason = Unknown, err.Error()
 			default:
 				o.Health, o.HealthReason = Down, err.Error()
@@ -53,6 +59,35 @@ func Observe(ctx context.Context, all ...*records.Record) []Observed {
 	}
 	probes.Wait()
 	return observed
+}
+
+// rankingTimeout outlasts the time that a server by default gives a scoring service.
+const rankingTimeout = 10 * time.Second
+
+var errBusy = errors.New("it answers, but is too busy to show whether its scorers do")
+
+// probe also has a server that may have scorers rank one token.
+func probe(ctx context.Context, record *records.Record) error {
+	place := record.Deployment
+	unscored := place.Kind == spec.Outside || record.RankedBy == rank.ByLogprob && len(record.Scorers) == 0 && !spec.IsURL(place.Base)
+	if err := deployer.Probe(ctx, record.ID, place); err != nil || unscored {
+		return err
+	}
+	server, err := deployer.Connect(record.ID, place)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	ctx, cancel := context.WithTimeout(ctx, rankingTimeout)
+	defer cancel()
+	switch _, err = server.RankedBy(ctx); {
+	case errors.Is(err, deployer.ErrScorerDown):
+		return err
+	case errors.Is(err, context.DeadlineExceeded):
+		return errBusy
+	}
+	// A full queue, or a refusal of this one token, is no fault of a server that has just answered.
+	return nil
 }
 
 // Restart starts what is down of a submission's server and the adapters in it.

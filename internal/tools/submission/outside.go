@@ -43,17 +43,16 @@ func AddOutside(ctx context.Context, store *records.Store, name string, place re
 		GPUCounts:  map[string]int{},
 		Latencies:  []bench.Latency{},
 	}
-	return record, store.Write(func(tx *records.Tx) error {
+	err = store.Write(func(tx *records.Tx) error {
 		if err := tx.Add("", record); err != nil || !asAnchor {
 			return err
 		}
-		var rated Rated
-		if rated.Rules, err = tx.Rules(); err != nil {
-			return err
-		}
-		rated.Rules.Anchor = record.ID
-		return rated.rate(tx)
+		return changeRules(tx, func(rules *records.Rules) { rules.Anchor = record.ID })
 	})
+	if err == nil && asAnchor {
+		_, err = NewRater(store).Rate()
+	}
+	return record, err
 }
 
 // greet returns the name of the model that answered.
@@ -66,7 +65,7 @@ func greet(ctx context.Context, place records.Deployment) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	if place.Model != "" {
-		_, err = server.Chat(ctx, []arena.Message{{Role: "user", Content: "Hello."}})
+		_, err = server.Answer(ctx, arena.Input{Messages: []arena.Message{{Role: "user", Content: "Hello."}}})
 		return place.Model, err
 	}
 	models, err := server.Models(ctx)

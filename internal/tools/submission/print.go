@@ -18,15 +18,15 @@ import (
 // Leaderboard returns the submissions by rating, then the unrated, newest first.
 func Leaderboard(store *records.Store) ([]*records.Record, error) {
 	all, err := store.All()
-	return byRating(all), err
+	SortByRating(all, func(r *records.Record) *float64 { return r.Rating })
+	return all, err
 }
 
-// byRating rearranges records that are in order of age.
-func byRating(all []*records.Record) []*records.Record {
+// SortByRating rearranges submissions that are in order of age as Leaderboard does.
+func SortByRating[T any](all []T, rating func(T) *float64) {
 	slices.Reverse(all)
-	rating := func(r *records.Record) float64 { return *cmp.Or(r.Rating, new(math.Inf(-1))) }
-	slices.SortStableFunc(all, func(a, b *records.Record) int { return cmp.Compare(rating(b), rating(a)) })
-	return all
+	unrated := new(math.Inf(-1))
+	slices.SortStableFunc(all, func(a, b T) int { return cmp.Compare(*cmp.Or(rating(b), unrated), *cmp.Or(rating(a), unrated)) })
 }
 
 // figure prints a dash for what has not been measured.
@@ -43,8 +43,8 @@ func (r Observed) StatusText() string {
 	if r.Protected {
 		remarks = append(remarks, "protected")
 	}
-	if r.Health == Down {
-		remarks = append(remarks, "down")
+	if r.Health == Down || r.Health == ScorerDown {
+		remarks = append(remarks, strings.ReplaceAll(string(r.Health), "_", " "))
 	}
 	if remarks == nil {
 		return string(r.Status)
@@ -54,6 +54,9 @@ func (r Observed) StatusText() string {
 
 // advice says what to do about a server that is down.
 func (r Observed) advice() string {
+	if r.Health == ScorerDown {
+		return "it is in no battle until its scorer answers again; the server's log has the cause"
+	}
 	if !r.Restartable() {
 		return ""
 	}
@@ -104,7 +107,7 @@ func WriteLeaderboard(w io.Writer, all []Observed) error {
 	}
 	for _, r := range all {
 		if advice := r.advice(); advice != "" {
-			fmt.Fprintf(table, "%s is down: %s\n", r.ID, advice)
+			fmt.Fprintf(table, "%s %s: %s\n", r.ID, map[Health]string{Down: "is down", ScorerDown: "cannot rank"}[r.Health], advice)
 		}
 	}
 	return table.Flush()
@@ -112,9 +115,12 @@ func WriteLeaderboard(w io.Writer, all []Observed) error {
 
 // WriteRecord prints one submission for a person to read.
 func WriteRecord(w io.Writer, r Observed) error {
-	var stages []string
+	var stages, warnings []string
 	for _, stage := range r.Stages {
 		stages = append(stages, fmt.Sprintf("%s %.1f s", stage.Name, stage.Seconds))
+	}
+	for _, warning := range r.Warnings {
+		warnings = append(warnings, warning.Stage+": "+strings.Join(strings.Fields(warning.Message), " "))
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, row := range [][2]string{
@@ -123,6 +129,7 @@ func WriteRecord(w io.Writer, r Observed) error {
 		{"health_reason", r.HealthReason},
 		{"remedy", r.advice()},
 		{"failure", r.Failure},
+		{"warnings", strings.Join(warnings, "\n\t")},
 		{"timestamp", r.Timestamp.Format(time.RFC3339)},
 		{"model_repo", r.ModelRepo},
 		{"lora", r.LoRA},
@@ -161,7 +168,9 @@ func WriteRecord(w io.Writer, r Observed) error {
 func (i Imported) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%d new battles, %d already known\n", i.Added, i.Repeated)
-	if i.Rules.Anchor != "" {
+	if standIn := i.Rules.StandIn(); standIn != "" {
+		fmt.Fprintf(&text, "the anchor %s has too few battles, so for now ratings are anchored to %s at %v\n", i.Rules.Anchor, standIn, i.Rules.PinnedRating)
+	} else if i.Rules.Anchor != "" {
 		fmt.Fprintf(&text, "ratings are anchored to %s at %v\n", i.Rules.Anchor, i.Rules.AnchorRating)
 	}
 	for _, id := range i.Unlinked {

@@ -1,14 +1,11 @@
 package submission
 
 import (
-	"cmp"
-	"context"
-	"fmt"
-	"io"
 	"math"
+	"reflect"
 	"slices"
+	"sync"
 
-	"bora/internal/tools/submission/battles"
 	"bora/internal/tools/submission/ratings"
 	"bora/internal/tools/submission/records"
 )
@@ -18,134 +15,186 @@ const (
 	BattlesToRate = 1000
 	// battlesToDeactivate is the fewest on which a rating is acted upon.
 	battlesToDeactivate = 5000
+	// marginToAnchor, in points, is the widest at which an anchor with fewer battles fixes the
+	// scale. Its own uncertainty enters every other rating's interval.
+	marginToAnchor = 50
 )
 
-// BattleFile is JSON Lines or CSV, with the name to call it by.
-type BattleFile struct {
-	Name string
-	io.Reader
+// Rater follows the records and rates the submissions. It reads only what has changed,
+// and fits outside any transaction, so that votes do not wait for it.
+type Rater struct {
+	store *records.Store
+
+	following sync.Mutex
+	state     State
+	table     ratings.Table
+
+	fitter ratings.Fitter
 }
 
-func (f BattleFile) refused(err error) error {
-	return fmt.Errorf("%s: %w (nothing was imported)", f.Name, err)
-}
-
-// Imported is what an import did.
-type Imported struct {
-	Added, Repeated int
-	Rated
+// State is the records at one moment. Nothing in it may be changed.
+type State struct {
+	records.Revisions
+	Rules records.Rules
+	// All is oldest first. Its standings may be out of date.
+	All    []*records.Record
+	Scores map[string]ratings.Score
 }
 
 // Rated is the outcome of rating every submission anew.
 type Rated struct {
-	Rules       records.Rules
-	Tallies     []ratings.Tally
-	Leaderboard []*records.Record
+	// State has what was rated, with the rules that this led to.
+	State
+	Results ratings.Results
+	// Standings has those of the submissions that have battled.
+	Standings map[string]records.Standing
 	// Deactivated are the submissions that fell under the floor.
 	Deactivated []string
 	// Unlinked have enough battles for a rating, but none that lead to the anchor.
 	Unlinked []string
 }
 
-// Import adds battles, lets choose change the stored rules, and rates every
-// submission anew. After an error nothing has changed.
-func Import(ctx context.Context, store *records.Store, files []BattleFile, choose func(*records.Rules)) (result Imported, err error) {
-	// The transaction stops every other bora, so it must not wait for a pipe,
-	// whose writer may be slow, or a bora itself.
-	read := make([][]battles.Battle, len(files))
-	for i, file := range files {
-		for battle, err := range battles.Read(file) {
-			if err = cmp.Or(err, context.Cause(ctx)); err != nil {
-				return result, file.refused(err)
-			}
-			read[i] = append(read[i], battle)
-		}
-	}
-	err = store.Write(func(tx *records.Tx) error {
-		if result.Rules, err = tx.Rules(); err != nil {
-			return err
-		}
-		choose(&result.Rules)
-		if result.Rules.Anchor != "" {
-			if _, err := tx.Get(result.Rules.Anchor); err != nil {
-				return fmt.Errorf("the anchor: %w", err)
-			}
-		}
-		for i, file := range files {
-			added, repeated, err := tx.AddBattles(read[i])
-			if err != nil {
-				return file.refused(err)
-			}
-			result.Added += added
-			result.Repeated += repeated
-		}
-		return cmp.Or(result.rate(tx), context.Cause(ctx))
-	})
-	return result, err
+// NewRater has read nothing yet.
+func NewRater(store *records.Store) *Rater {
+	return &Rater{store: store, state: State{Revisions: records.Revisions{Records: -1}}}
 }
 
-// Rate brings the ratings up to date with the battles.
-func Rate(store *records.Store) (result Rated, err error) {
-	err = store.Write(func(tx *records.Tx) error {
-		if result.Rules, err = tx.Rules(); err != nil {
-			return err
-		}
-		return result.rate(tx)
-	})
-	return result, err
+// Follow returns the present state. It takes no write lock, and any goroutine may call it.
+func (r *Rater) Follow() (State, error) {
+	r.following.Lock()
+	defer r.following.Unlock()
+	return r.follow()
 }
 
-func (result *Rated) rate(tx *records.Tx) error {
-	tallies, err := tx.Tallies()
-	if err != nil {
-		return err
+func (r *Rater) follow() (next State, err error) {
+	next = r.state
+	if next.Revisions, err = r.store.Revisions(); err != nil {
+		return next, err
 	}
-	all, err := tx.All()
-	if err != nil {
-		return err
-	}
-	wins, ties, fought := map[string]int{}, map[string]int{}, map[string]int{}
-	for _, t := range tallies {
-		if t.Tie {
-			ties[t.Winner] += t.Count
-			ties[t.Loser] += t.Count
-		} else {
-			wins[t.Winner] += t.Count
+	if next.Tallies != r.state.Tallies {
+		if next.Tallies, err = r.store.TalliesSince(r.state.Tallies, r.table.Set); err != nil {
+			return next, err
 		}
-		fought[t.Winner] += t.Count
-		fought[t.Loser] += t.Count
+		next.Scores = r.table.Scores()
 	}
-	rules := &result.Rules
-	if rules.Anchor == "" && len(tallies) > 0 {
+	if next.Records != r.state.Records {
+		if next.Rules, err = r.store.Rules(); err != nil {
+			return next, err
+		}
+		if next.All, err = r.store.All(); err != nil {
+			return next, err
+		}
+	}
+	r.state = next
+	return next, nil
+}
+
+// Rate brings the stored ratings up to date, and applies the floor. It writes only if
+// that changes something. Calls must not overlap.
+func (r *Rater) Rate() (rated Rated, err error) {
+	r.following.Lock()
+	rated.State, err = r.follow()
+	rated.Results = r.table.Results()
+	r.following.Unlock()
+	if err != nil {
+		return rated, err
+	}
+	given := rated.Rules
+	fit := r.fit(&rated)
+	rated.Standings = make(map[string]records.Standing, len(rated.Scores))
+	for id, score := range rated.Scores {
+		standing := records.NewStanding(score.Wins, score.Ties, score.Battles)
+		if rating, linked := fit[id]; linked && score.Battles >= BattlesToRate {
+			elo := rated.Rules.PinnedRating + rating.Elo
+			standing.Rating = new(hundredths(elo))
+			standing.Interval = &[2]float64{hundredths(elo - rating.Margin), hundredths(elo + rating.Margin)}
+		} else if score.Battles >= BattlesToRate {
+			rated.Unlinked = append(rated.Unlinked, id)
+		}
+		rated.Standings[id] = standing
+	}
+	slices.Sort(rated.Unlinked)
+	err = r.save(&rated, given)
+	return rated, err
+}
+
+// fit settles the scale in rated.Rules, and returns the ratings relative to the pinned submission.
+func (r *Rater) fit(rated *Rated) map[string]ratings.Rating {
+	rules, busiest := &rated.Rules, ""
+	for _, record := range rated.All {
+		if rated.Scores[record.ID].Battles > rated.Scores[busiest].Battles {
+			busiest = record.ID
+		}
+	}
+	if rules.Anchor == "" {
 		// It is stored like a chosen one, so that the scale holds still from now on.
-		rules.Anchor = slices.MaxFunc(all, func(a, b *records.Record) int { return fought[a.ID] - fought[b.ID] }).ID
+		rules.Anchor = busiest
 	}
+	if rated.Scores[busiest].Battles < BattlesToRate {
+		return nil
+	}
+	if rules.Pinned == "" {
+		rules.Pinned, rules.PinnedRating = busiest, rules.AnchorRating
+	}
+	if rules.Pinned != rules.Anchor && rated.Scores[rules.Anchor].Battles < BattlesToRate {
+		fit := r.fitter.Fit(rated.Results, rules.Pinned)
+		if anchor, linked := fit[rules.Anchor]; !linked || anchor.Margin > marginToAnchor {
+			return fit
+		}
+	}
+	rules.Pinned, rules.PinnedRating = rules.Anchor, rules.AnchorRating
+	return r.fitter.Fit(rated.Results, rules.Anchor)
+}
 
-	fit := ratings.Fit(tallies, rules.Anchor)
-	for _, record := range all {
-		record.Standing = records.NewStanding(wins[record.ID], ties[record.ID], fought[record.ID])
-		if rating, linked := fit[record.ID]; linked && record.Battles >= BattlesToRate {
-			elo := rules.AnchorRating + rating.Elo
-			record.Rating = new(hundredths(elo))
-			record.Interval = &[2]float64{hundredths(elo - rating.Margin), hundredths(elo + rating.Margin)}
-		} else if record.Battles >= BattlesToRate {
-			result.Unlinked = append(result.Unlinked, record.ID)
+// save stores what was rated under the given rules.
+func (r *Rater) save(rated *Rated, given records.Rules) error {
+	anchorBattles := rated.Scores[rated.Rules.Anchor].Battles
+	var falling []string
+	for _, record := range rated.All {
+		trial := *record
+		if trial.Standing = rated.Standings[record.ID]; applyFloor(&trial, rated.Rules.Floor, anchorBattles) {
+			falling = append(falling, record.ID)
 		}
-		if applyFloor(record, rules.Floor, fought[rules.Anchor]) {
-			result.Deactivated = append(result.Deactivated, record.ID)
-		}
-		if err := tx.Put(record); err != nil {
+	}
+	if rated.Rated == rated.Tallies && falling == nil {
+		return nil
+	}
+	standings, err := records.NewStandings(rated.Standings, rated.Tallies)
+	if err != nil {
+		return err
+	}
+	return r.store.Write(func(tx *records.Tx) error {
+		// Whoever has changed the rules rates after that.
+		if rules, err := tx.Rules(); err != nil || !reflect.DeepEqual(rules, given) && !reflect.DeepEqual(rules, rated.Rules) {
 			return err
 		}
-	}
-	result.Tallies, result.Leaderboard = tallies, byRating(all)
-	return tx.SetRules(*rules)
+		if now, err := tx.Revisions(); err != nil || now.Rated > rated.Tallies {
+			return err
+		}
+		if err := tx.SetRules(rated.Rules); err != nil {
+			return err
+		}
+		if err := tx.SetStandings(standings); err != nil {
+			return err
+		}
+		for _, id := range falling {
+			// It may have been protected or torn down during the fit.
+			record, err := tx.Get(id)
+			if err == nil && applyFloor(record, rated.Rules.Floor, anchorBattles) {
+				rated.Deactivated, err = append(rated.Deactivated, id), tx.Put(record)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func hundredths(value float64) float64 { return math.Round(value*100) / 100 }
 
 // applyFloor deactivates a submission if its rating calls for it, and says whether
-// it did. A new anchor's first battles swing every rating by hundreds of points.
+// it did. The floor is on the anchor's scale, so it waits until a new anchor is well measured.
 func applyFloor(record *records.Record, floor *float64, anchorBattles int) bool {
 	falls := record.Status == records.Deployed && !record.Protected && record.Battles >= battlesToDeactivate &&
 		anchorBattles >= BattlesToRate && floor != nil && record.Rating != nil && *record.Rating < *floor

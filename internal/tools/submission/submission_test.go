@@ -3,6 +3,9 @@ package submission
 import (
 	"fmt"
 	"io"
+	"math"
+	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +14,7 @@ import (
 	"bora/internal/tools/submission/records"
 )
 
-func newStore(t *testing.T, ids ...string) *records.Store {
+func newStore(t testing.TB, ids ...string) *records.Store {
 	store, err := records.Open(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
@@ -34,7 +37,7 @@ func won(winner, loser string, count int) string {
 	return rows.String()
 }
 
-func importRows(t *testing.T, store *records.Store, rows string, choose func(*records.Rules)) (Imported, error) {
+func importRows(t testing.TB, store *records.Store, rows string, choose func(*records.Rules)) (Imported, error) {
 	if choose == nil {
 		choose = func(*records.Rules) {}
 	}
@@ -102,8 +105,9 @@ func TestAFaultyImportChangesNothing(t *testing.T) {
 	store := newStore(t, "a", "b")
 	must(importRows(t, store, "1,a,b\n", nil))
 	for rows, want := range map[string]string{
-		"2,a,b\n3,a,c\n": `line 3: there is no submission "c"`,
-		"2,a,b\n1,b,a\n": `line 3: battle "1" is already known with another result`,
+		"2,a,b\n3,a,c\n":                      `line 3: there is no submission "c"`,
+		"2,a,b\n1,b,a\n":                      `line 3: battle "1" is already known with another result`,
+		"2,a,b\n2,b,a\n" + won("a", "b", 100): `line 3: battle "2" is already known with another result`,
 	} {
 		_, err := importRows(t, store, rows, func(r *records.Rules) { r.AnchorRating = 5 })
 		if err == nil || !strings.Contains(err.Error(), want) {
@@ -137,11 +141,45 @@ func TestTheFloorWaitsForANewAnchor(t *testing.T) {
 	store := newStore(t, "a", "b", "live")
 	rows := won("a", "b", 2500) + won("b", "a", 2500) + won("live", "a", 1)
 	first := must(importRows(t, store, rows, func(r *records.Rules) { r.Anchor, r.Floor = "live", new(950.0) }))
-	if a := must(Protect(store, "a", false)); first.Deactivated != nil || *a.Rating > 950 || a.Status != records.Deployed {
+	if a := must(Protect(store, "a", false)); first.Deactivated != nil || a.Status != records.Deployed {
 		t.Errorf("one battle deactivated %v: %+v", first.Deactivated, a)
 	}
 	if later := must(importRows(t, store, won("live", "a", 1000), nil)); len(later.Deactivated) != 2 {
 		t.Errorf("deactivated %v", later.Deactivated)
+	}
+}
+
+func TestANewAnchorLeavesTheRatingsOnShow(t *testing.T) {
+	store := newStore(t, "a", "b", "live")
+	must(importRows(t, store, won("a", "b", 750)+won("b", "a", 250), func(r *records.Rules) { r.Anchor, r.AnchorRating = "b", 1200 }))
+	want := func(step, rows, standIn string, ofB, margin float64) {
+		t.Helper()
+		imported := must(importRows(t, store, rows, func(r *records.Rules) { r.Anchor, r.AnchorRating = "live", 1000 }))
+		a, b := must(store.Get("a")), must(store.Get("b"))
+		// Odds of 3 to 1 are 190.85 points.
+		if a.Rating == nil || math.Abs(*b.Rating-ofB) > 0.02 || math.Abs(*a.Rating-*b.Rating-190.85) > 0.02 || a.Interval[1]-*a.Rating > margin ||
+			imported.Rules.StandIn() != standIn || strings.Contains(imported.String(), "for now") != (standIn != "") {
+			t.Fatalf("%s: a has %+v, b has %+v, and the import says %s", step, a.Standing, b.Standing, imported)
+		}
+	}
+	want("no battle", "", "b", 1200, 25)
+	want("one battle", won("live", "b", 1), "b", 1200, 25)
+	want("a few", won("live", "b", 20)+won("b", "live", 20), "b", 1200, 25)
+	want("enough to place it", won("live", "b", 150)+won("b", "live", 150), "", 1000, 50)
+}
+
+func TestARaterDoesNotUndoALaterOne(t *testing.T) {
+	for rows, later := range map[string]func(*records.Rules){"more,b,a": nil, "": func(r *records.Rules) { r.AnchorRating = 5 }} {
+		store := newStore(t, "a", "b")
+		slow := NewRater(store)
+		must(importRows(t, store, won("a", "b", 1000), nil))
+		stale := must(slow.Rate())
+		stale.Rated = -1
+		must(importRows(t, store, rows, later))
+		want := must(store.All())
+		if err := slow.save(&stale, stale.Rules); err != nil || !reflect.DeepEqual(must(store.All()), want) {
+			t.Errorf("after %q: error %v, and a has %+v", rows, err, must(store.Get("a")).Standing)
+		}
 	}
 }
 
@@ -176,5 +214,24 @@ func TestLifeCycle(t *testing.T) {
 	expect("torn down", records.TornDown)
 	if _, err := Teardown(t.Context(), store, "../unknown"); err == nil {
 		t.Error("an unknown submission was torn down")
+	}
+}
+
+// BenchmarkImport has 1,000 submissions, any two of which may have met, and a million battles with random ids.
+func BenchmarkImport(b *testing.B) {
+	random, ids := rand.New(rand.NewPCG(1, 2)), make([]string, 1000)
+	for i := range ids {
+		ids[i] = fmt.Sprintf("mistral-small-tune-s0-%06x", i)
+	}
+	var rows strings.Builder
+	for range 1_000_000 {
+		winner := random.IntN(len(ids))
+		fmt.Fprintf(&rows, "%x%x,%s,%s\n", random.Uint64(), random.Uint64(), ids[winner], ids[(winner+1+random.IntN(len(ids)-1))%len(ids)])
+	}
+	for b.Loop() {
+		b.StopTimer()
+		store := newStore(b, ids...)
+		b.StartTimer()
+		must(importRows(b, store, rows.String(), nil))
 	}
 }

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"bora/internal/predict"
-	"bora/internal/prompt"
 	"bora/internal/tools/arena"
 	"bora/internal/tools/client"
 	"bora/internal/tools/submission/records"
@@ -43,63 +43,91 @@ func Connect(id string, place records.Deployment) (*Server, error) {
 // ErrNoKey is a fault of the caller's environment, which says nothing of the server.
 var ErrNoKey = errors.New("its API key is missing or wrong")
 
-// Converse has the server's own settings format, sample and rank. An outside one gets a chat.
-// A reply that a floor withheld is empty.
-func (s *Server) Converse(ctx context.Context, conversation *prompt.Conversation) (reply arena.Reply, _ error) {
-	if s.place.Kind == spec.Outside {
-		return s.Chat(ctx, arena.Input{Conversation: conversation}.Chat())
+// These come with a reply where the server lets log-probability stand in for its scorer.
+var (
+	ErrScorerDown    = errors.New("its scorer is down")
+	ErrScorerRefused = errors.New("its scorer cannot take this input")
+)
+
+// scorerFault finds the words of a rank.Failure, also inside a JSON string.
+var scorerFault = regexp.MustCompile(`the scorer \\?"[\w.-]+\\?" (?:failed|(cannot take this input))`)
+
+// ranking is what any of a Bora's answers says of its scorers.
+type ranking struct {
+	RankedBy string `json:"ranked_by"`
+	Fallback string `json:"ranking_fallback"`
+}
+
+// fault adds to the error of a call, which may be nil, what a scorer has to do with it.
+func (r ranking) fault(err error) error {
+	said := r.Fallback
+	if status, ok := errors.AsType[*client.StatusError](err); ok && status.Code == http.StatusServiceUnavailable {
+		said = status.Body
+	} else if err == nil && said != "" {
+		err = fmt.Errorf("log-probability ranked its reply: %s", said)
+	}
+	switch match := scorerFault.FindStringSubmatch(said); {
+	case match != nil && match[1] != "":
+		return fmt.Errorf("%w: %w", ErrScorerRefused, err)
+	case match != nil || r.Fallback != "":
+		return fmt.Errorf("%w: %w", ErrScorerDown, err)
+	}
+	return err
+}
+
+// Answer has the server's own settings format, sample and rank. An outside one gets a conversation
+// as a chat. A reply is empty if a filter withheld any of it, or if it is all thought.
+func (s *Server) Answer(ctx context.Context, input arena.Input) (reply arena.Reply, _ error) {
+	if input.Conversation == nil || s.place.Kind == spec.Outside {
+		return s.chat(ctx, input.Chat())
 	}
 	var answer struct {
+		ranking
 		Predictions []string
 		Details     [1]struct {
 			FinishReason string `json:"finish_reason"`
 		}
 	}
-	if err := s.Call(ctx, "models/"+s.id+":predict", map[string]any{"instances": []any{conversation}}, &answer); err != nil {
-		return reply, err
+	if err := s.Call(ctx, "models/"+s.id+":predict", map[string]any{"instances": []any{input.Conversation}}, &answer); err != nil {
+		return reply, answer.fault(err)
 	}
 	if len(answer.Predictions) != 1 {
 		return reply, fmt.Errorf("the deployment gave %d replies, not 1", len(answer.Predictions))
 	}
-	return arena.Reply{Text: answer.Predictions[0], Unfinished: answer.Details[0].FinishReason == predict.FinishLength}, nil
+	return arena.Reply{Text: answer.Predictions[0], Unfinished: answer.Details[0].FinishReason == predict.FinishLength}, answer.fault(nil)
 }
 
-// Chat returns the reply to messages, which is empty if a filter withheld any of it.
-func (s *Server) Chat(ctx context.Context, messages []arena.Message) (reply arena.Reply, _ error) {
+func (s *Server) chat(ctx context.Context, messages []arena.Message) (reply arena.Reply, _ error) {
 	request := map[string]any{"model": cmp.Or(s.place.Model, s.id), "messages": messages}
 	for name, value := range s.place.Params {
 		request[name] = value
 	}
 	var answer struct {
+		ranking
 		Choices []struct {
-			Message      struct{ Content *string }
+			// Content is null beside a refusal, a thought or calls.
+			Message      *struct{ Content string }
 			FinishReason string `json:"finish_reason"`
 		}
 	}
 	if err := s.Call(ctx, "chat/completions", request, &answer); err != nil {
-		return reply, err
+		return reply, answer.fault(err)
 	}
 	if len(answer.Choices) > 0 && answer.Choices[0].FinishReason == predict.FinishFiltered {
-		return reply, nil
+		return reply, answer.fault(nil)
 	}
-	if len(answer.Choices) == 0 || answer.Choices[0].Message.Content == nil {
+	if len(answer.Choices) == 0 || answer.Choices[0].Message == nil {
 		return reply, errors.New("the answer holds no message")
 	}
-	return arena.Reply{Text: *answer.Choices[0].Message.Content, Unfinished: answer.Choices[0].FinishReason == predict.FinishLength}, nil
+	return arena.Reply{Text: answer.Choices[0].Message.Content, Unfinished: answer.Choices[0].FinishReason == predict.FinishLength}, answer.fault(nil)
 }
 
 // RankedBy has a Bora score one token, and returns what it scored with.
 func (s *Server) RankedBy(ctx context.Context) (string, error) {
-	var answer struct {
-		RankedBy string `json:"ranked_by"`
-		Fallback string `json:"ranking_fallback"`
-	}
+	var answer ranking
 	request := map[string]any{"model": s.id, "prompt": []int{1}, "min_tokens": 0, "max_tokens": 1, "return_scores": true}
 	err := s.Call(ctx, "completions", request, &answer)
-	if err == nil && answer.Fallback != "" {
-		err = fmt.Errorf("log-probability ranked its reply: %s", answer.Fallback)
-	}
-	return answer.RankedBy, err
+	return answer.RankedBy, answer.fault(err)
 }
 
 // Model is an entry of /v1/models. Only a Bora gives the profile.

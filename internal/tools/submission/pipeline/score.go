@@ -15,6 +15,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"bora/internal/tools/arena"
 	"bora/internal/tools/client"
 	"bora/internal/tools/progress"
 	"bora/internal/tools/submission/deployer"
@@ -111,7 +112,7 @@ func (r *run) judgeOne(ctx context.Context, server *deployer.Server, arbiter jud
 	conversation := r.conversations[sample]
 	var reply string
 	err := retry(ctx, func(ctx context.Context) error {
-		answer, err := server.Converse(ctx, &conversation)
+		answer, err := server.Answer(ctx, arena.Input{Conversation: &conversation})
 		reply = answer.Text
 		return err
 	})
@@ -152,5 +153,5 @@ func mayPass(err error) bool {
 		return status.Code == http.StatusTooManyRequests || status.Code >= http.StatusInternalServerError
 	}
 	_, network := errors.AsType[net.Error](err)
-	return network || errors.Is(err, io.ErrUnexpectedEOF)
+	return network || errors.Is(err, deployer.ErrScorerDown) || errors.Is(err, io.ErrUnexpectedEOF)
 }

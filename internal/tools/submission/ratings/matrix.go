@@ -1,6 +1,10 @@
 package ratings
 
-import "math"
+import (
+	"math"
+
+	"gonum.org/v1/gonum/floats"
+)
 
 // matrix is the lower triangle of a positive definite matrix, by rows.
 type matrix [][]float64
@@ -14,13 +18,7 @@ func newMatrix(size int) matrix {
 }
 
 // dot runs over the length of a.
-func dot(a, b []float64) float64 {
-	sum := 0.0
-	for i, value := range a {
-		sum += value * b[i]
-	}
-	return sum
-}
+func dot(a, b []float64) float64 { return floats.Dot(a, b[:len(a)]) }
 
 // factor replaces the matrix by its Cholesky factor, which the other methods need.
 func (m matrix) factor() {
@@ -32,16 +30,17 @@ func (m matrix) factor() {
 	}
 }
 
-// forward solves L·x = b in place, for a b that is zero before index first.
-func (m matrix) forward(b []float64, first int) {
-	for i := first; i < len(m); i++ {
-		b[i] = (b[i] - dot(m[i][first:i], b[first:])) / m[i][i]
+// forward solves L·x = b in place. b holds the last entries of a vector whose others are zero.
+func (m matrix) forward(b []float64) {
+	first := len(m) - len(b)
+	for i, row := range m[first:] {
+		b[i] = (b[i] - dot(b[:i], row[first:])) / row[first+i]
 	}
 }
 
 // solve multiplies b by the inverse of the original matrix, in place.
 func (m matrix) solve(b []float64) {
-	m.forward(b, 0)
+	m.forward(b)
 	for i := len(m) - 1; i >= 0; i-- {
 		b[i] /= m[i][i]
 		for j := range i {
@@ -50,10 +49,21 @@ func (m matrix) solve(b []float64) {
 	}
 }
 
-// inverseDiagonal is entry (i, i) of the original matrix's inverse.
-func (m matrix) inverseDiagonal(i int) float64 {
-	column := make([]float64, len(m))
-	column[i] = 1
-	m.forward(column, i)
-	return dot(column, column)
+// roots are the columns of the factor's inverse, each from the diagonal down.
+type roots [][]float64
+
+func (m matrix) inverseRoots() roots {
+	columns := make(roots, len(m))
+	for i := range columns {
+		columns[i] = make([]float64, len(m)-i)
+		columns[i][0] = 1
+		m.forward(columns[i])
+	}
+	return columns
+}
+
+// inverse is entry (i, j) of the original matrix's inverse.
+func (r roots) inverse(i, j int) float64 {
+	early, late := min(i, j), max(i, j)
+	return dot(r[late], r[early][late-early:])
 }

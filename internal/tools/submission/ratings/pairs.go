@@ -5,38 +5,35 @@ import (
 	"slices"
 )
 
-// Pair is a battle that could be held.
-type Pair struct {
-	One, Other string
-	// Worth is in proportion to the information that its outcome is expected to give.
-	Worth float64
-}
-
-// Pairs returns every pair of contestants. One is worth much if the difference of
-// its ratings is uncertain and its outcome open.
-func Pairs(tallies []Tally, contestants []string) []Pair {
+// Worths has, for each two contestants, the information that their battle is expected to
+// give. That is much if the difference of their ratings is uncertain and the outcome open.
+func (f *Fitter) Worths(results Results, contestants []string) [][]float32 {
 	// Each is given one tie with an imagined player. That links newcomers and
 	// islands, and keeps a short run of wins from looking like a certainty.
 	const imagined = ""
-	tallies = slices.Clone(tallies)
+	linked := Results{append(slices.Clone(results.players), imagined), make([]pairing, 0, len(results.pairings)+len(contestants))}
+	linked.pairings = append(linked.pairings, results.pairings...)
 	for _, contestant := range contestants {
-		tallies = append(tallies, Tally{Winner: contestant, Loser: imagined, Count: 1, Tie: true})
+		number := slices.Index(results.players, contestant)
+		if number < 0 {
+			number, linked.players = len(linked.players), append(linked.players, contestant)
+		}
+		linked.pairings = append(linked.pairings, pairing{int32(number), int32(len(results.players)), 0.5, 0.5})
 	}
-	players, p := newProblem(tallies, imagined)
-	strengths, curvature := p.solve(len(players))
+	p := linked.linkedTo(imagined)
+	strengths, curvature := f.solve(p)
+	roots := curvature.inverseRoots()
 
-	numbers, covariances := make([]int, len(contestants)), make([][]float64, len(contestants))
-	var pairs []Pair
+	numbers, variances, worths := make([]int, len(contestants)), make([]float64, len(contestants)), make([][]float32, len(contestants))
 	for i, contestant := range contestants {
-		one := slices.Index(players, contestant)
-		numbers[i], covariances[i] = one, make([]float64, len(players))
-		covariances[i][one] = 1
-		curvature.solve(covariances[i])
+		one := slices.Index(p.players, contestant)
+		numbers[i], variances[i], worths[i] = one, roots.inverse(one, one), make([]float32, len(contestants))
 		for j, other := range numbers[:i] {
-			variance := covariances[i][one] + covariances[j][other] - 2*covariances[i][other]
+			variance := variances[i] + variances[j] - 2*roots.inverse(one, other)
 			chance := 1 / (1 + math.Exp(strengths[other]-strengths[one]))
-			pairs = append(pairs, Pair{contestants[j], contestant, math.Log1p(variance * chance * (1 - chance))})
+			worths[i][j] = float32(math.Log1p(variance * chance * (1 - chance)))
+			worths[j][i] = worths[i][j]
 		}
 	}
-	return pairs
+	return worths
 }

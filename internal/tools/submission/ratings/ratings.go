@@ -1,10 +1,12 @@
-// Package ratings fits Bradley-Terry strengths to the outcomes of battles and
-// gives them on the Elo scale. It keeps no state.
+// Package ratings fits Bradley-Terry strengths to the outcomes of battles, gives
+// them on the Elo scale, and says which battles would teach the most.
 package ratings
 
 import (
 	"math"
 	"slices"
+
+	"gonum.org/v1/gonum/floats"
 )
 
 const (
@@ -16,15 +18,12 @@ const (
 	priorPrecision = (eloPerLogit / 20000) * (eloPerLogit / 20000)
 	// z95 standard errors each way hold 95% of a normal distribution.
 	z95 = 1.959963984540054
-)
 
-// Tally is how often one player has beaten another.
-type Tally struct {
-	Winner, Loser string
-	Count         int
-	// Tie says that these battles were half a win for each.
-	Tie bool
-}
+	// Both are the longest move of a Newton step, in logits. Over safeStep the curvature
+	// changes by at most a factor of e^0.5, so the step is sure to be a gain. After
+	// lastStep, about its square is left.
+	safeStep, lastStep = 0.25, 1e-5
+)
 
 // Rating is relative to the anchor's, in Elo points.
 type Rating struct {
@@ -33,110 +32,125 @@ type Rating struct {
 	Margin float64
 }
 
+// Fitter starts each fit where its last one ended, which saves most of the steps.
+// Its zero value is ready. It belongs to one goroutine at a time.
+type Fitter struct{ last map[string]float64 }
+
 // Fit returns the likeliest ratings. A player whom no chain of battles links to
 // the anchor cannot be placed on its scale, and is left out.
-func Fit(tallies []Tally, anchor string) map[string]Rating {
-	players, p := newProblem(tallies, anchor)
-	strengths, curvature := p.solve(len(players))
-	ratings := map[string]Rating{anchor: {}}
-	for i := 1; i < len(players); i++ {
-		ratings[players[i]] = Rating{eloPerLogit * strengths[i], z95 * eloPerLogit * math.Sqrt(curvature.inverseDiagonal(i))}
+func (f *Fitter) Fit(results Results, anchor string) map[string]Rating {
+	p := results.linkedTo(anchor)
+	strengths, curvature := f.solve(p)
+	ratings, roots := map[string]Rating{anchor: {}}, curvature.inverseRoots()
+	for i := 1; i < len(p.players); i++ {
+		ratings[p.players[i]] = Rating{eloPerLogit * strengths[i], z95 * eloPerLogit * math.Sqrt(roots.inverse(i, i))}
 	}
 	return ratings
 }
 
-type pairing struct {
-	winner, loser int
-	count         float64
-}
+// problem is results whose players are all linked to player 0, who is held still.
+type problem Results
 
-// problem numbers its players from 0, which is the anchor.
-type problem []pairing
-
-func newProblem(tallies []Tally, anchor string) (players []string, p problem) {
-	opponents := map[string][]string{}
-	for _, t := range tallies {
-		opponents[t.Winner] = append(opponents[t.Winner], t.Loser)
-		opponents[t.Loser] = append(opponents[t.Loser], t.Winner)
+func (r Results) linkedTo(anchor string) problem {
+	p, start := problem{players: []string{anchor}}, int32(slices.Index(r.players, anchor))
+	if start < 0 {
+		return p
 	}
-	players, number := []string{anchor}, map[string]int{anchor: 0}
-	for next := 0; next < len(players); next++ {
-		for _, opponent := range opponents[players[next]] {
-			if _, known := number[opponent]; !known {
-				number[opponent] = len(players)
-				players = append(players, opponent)
-			}
+	// Linked players lead to the same head.
+	leads := make([]int32, len(r.players))
+	for i := range leads {
+		leads[i] = int32(i)
+	}
+	head := func(i int32) int32 {
+		for ; leads[i] != i; i = leads[i] {
+			leads[i] = leads[leads[i]]
+		}
+		return i
+	}
+	for _, pair := range r.pairings {
+		leads[head(pair.one)] = head(pair.other)
+	}
+	numbers := make([]int32, len(r.players))
+	for i, player := range r.players {
+		if head(int32(i)) != head(start) {
+			numbers[i] = -1
+		} else if player != anchor {
+			numbers[i], p.players = int32(len(p.players)), append(p.players, player)
 		}
 	}
-	for _, t := range tallies {
-		winner, linked := number[t.Winner]
-		if loser, count := number[t.Loser], float64(t.Count); linked && t.Tie {
-			p = append(p, pairing{winner, loser, count / 2}, pairing{loser, winner, count / 2})
-		} else if linked {
-			p = append(p, pairing{winner, loser, count})
+	p.pairings = make([]pairing, 0, len(r.pairings))
+	for _, pair := range r.pairings {
+		if pair.one, pair.other = numbers[pair.one], numbers[pair.other]; pair.one >= 0 {
+			p.pairings = append(p.pairings, pair)
 		}
 	}
-	return players, p
+	return p
 }
 
 // solve returns the likeliest strengths, in logits, and the factored curvature there.
-func (p problem) solve(players int) (strengths []float64, curvature matrix) {
-	strengths = make([]float64, players)
-	// Newton's method. The problem is concave, and takes about six steps.
+func (f *Fitter) solve(p problem) (strengths []float64, curvature matrix) {
+	strengths, curvature = make([]float64, len(p.players)), newMatrix(len(p.players))
+	for i, player := range p.players {
+		strengths[i] = f.last[player] - f.last[p.players[0]]
+	}
+	// Newton's method. The problem is concave, and takes about six steps from nothing.
 	for range 200 {
-		var step []float64
-		step, curvature = p.derivatives(strengths)
+		step := p.derivatives(strengths, curvature)
 		curvature.factor()
 		curvature.solve(step)
-		if !p.climb(strengths, step) {
+		if p.climb(strengths, step) < lastStep {
 			break
 		}
+	}
+	f.last = make(map[string]float64, len(strengths))
+	for i, player := range p.players {
+		f.last[player] = strengths[i]
 	}
 	return strengths, curvature
 }
 
 func (p problem) logPosterior(strengths []float64) float64 {
 	sum := -priorPrecision / 2 * dot(strengths, strengths)
-	for _, pair := range p {
-		sum -= pair.count * math.Log1p(math.Exp(strengths[pair.loser]-strengths[pair.winner]))
+	for _, pair := range p.pairings {
+		lead := strengths[pair.one] - strengths[pair.other]
+		sum -= (pair.won+pair.lost)*math.Log1p(math.Exp(-math.Abs(lead))) + pair.lost*max(lead, 0) - pair.won*min(lead, 0)
 	}
 	return sum
 }
 
-// derivatives returns the gradient of logPosterior and minus its Hessian, with
-// the anchor held still.
-func (p problem) derivatives(strengths []float64) (gradient []float64, curvature matrix) {
-	gradient, curvature = make([]float64, len(strengths)), newMatrix(len(strengths))
-	for _, pair := range p {
-		upset := 1 / (1 + math.Exp(strengths[pair.winner]-strengths[pair.loser]))
-		gradient[pair.winner] += pair.count * upset
-		gradient[pair.loser] -= pair.count * upset
-		information := pair.count * upset * (1 - upset)
-		curvature[pair.winner][pair.winner] += information
-		curvature[pair.loser][pair.loser] += information
-		curvature[max(pair.winner, pair.loser)][min(pair.winner, pair.loser)] -= information
+// derivatives returns the gradient of logPosterior, and overwrites curvature with minus its Hessian.
+func (p problem) derivatives(strengths []float64, curvature matrix) (gradient []float64) {
+	gradient, diagonal := make([]float64, len(strengths)), make([]float64, len(strengths))
+	for _, row := range curvature {
+		clear(row)
+	}
+	for _, pair := range p.pairings {
+		chance := 1 / (1 + math.Exp(strengths[pair.other]-strengths[pair.one]))
+		surprise, information := pair.won*(1-chance)-pair.lost*chance, (pair.won+pair.lost)*chance*(1-chance)
+		gradient[pair.one] += surprise
+		gradient[pair.other] -= surprise
+		diagonal[pair.one] += information
+		diagonal[pair.other] += information
+		curvature[max(pair.one, pair.other)][min(pair.one, pair.other)] = -information
 	}
 	for i, strength := range strengths {
 		gradient[i] -= priorPrecision * strength
-		curvature[i][i] += priorPrecision
+		curvature[i][i] = diagonal[i] + priorPrecision
 		curvature[i][0] = 0
 	}
 	gradient[0], curvature[0][0] = 0, 1
-	return gradient, curvature
+	return gradient
 }
 
-// climb moves strengths along step, halved until that is a gain. It reports
-// false once no move worth making is left.
-func (p problem) climb(strengths, step []float64) bool {
-	before, trial := p.logPosterior(strengths), make([]float64, len(strengths))
-	for share, largest := 1.0, max(slices.Max(step), -slices.Min(step)); share*largest > 1e-8; share /= 2 {
-		for i := range trial {
-			trial[i] = strengths[i] + share*step[i]
-		}
-		if p.logPosterior(trial) > before {
-			copy(strengths, trial)
-			return true
+// climb moves strengths along step, halved until that is a gain, and returns the longest move.
+func (p problem) climb(strengths, step []float64) float64 {
+	share, longest := 1.0, floats.Norm(step, math.Inf(1))
+	if longest > safeStep {
+		before, trial := p.logPosterior(strengths), make([]float64, len(strengths))
+		for share*longest > safeStep && p.logPosterior(floats.AddScaledTo(trial, strengths, share, step)) <= before {
+			share /= 2
 		}
 	}
-	return false
+	floats.AddScaled(strengths, share, step)
+	return share * longest
 }

@@ -6,8 +6,21 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 )
+
+func resultsOf(tallies []Tally) Results {
+	var table Table
+	for _, tally := range tallies {
+		table.Set(tally)
+	}
+	return table.Results()
+}
+
+func fitOf(tallies []Tally, anchor string) map[string]Rating {
+	return new(Fitter).Fit(resultsOf(tallies), anchor)
+}
 
 func TestAgreesWithStatsmodels(t *testing.T) {
 	data, err := os.ReadFile("testdata/statsmodels.json")
@@ -21,11 +34,20 @@ func TestAgreesWithStatsmodels(t *testing.T) {
 	if err := json.Unmarshal(data, &want); err != nil || len(want.Ratings) != 6 {
 		t.Fatalf("%d ratings, error %v", len(want.Ratings), err)
 	}
-	got := Fit(want.Tallies, "anchor")
-	for name, theirs := range want.Ratings {
-		// Only our prior is between the two.
-		if ours := got[name]; math.Abs(ours.Elo-theirs.Elo) > 0.01 || math.Abs(ours.Margin-theirs.Margin) > 0.002 {
-			t.Errorf("%s: got %+v, want %+v", name, ours, theirs)
+	// An arena comes to the same tallies by way of others, and perhaps of another anchor.
+	var growing Table
+	var warm Fitter
+	for _, tally := range slices.Backward(want.Tallies) {
+		growing.Set(Tally{tally.Winner, tally.Loser, 1e6, false})
+		warm.Fit(growing.Results(), tally.Winner)
+		growing.Set(tally)
+	}
+	for _, got := range []map[string]Rating{fitOf(want.Tallies, "anchor"), warm.Fit(growing.Results(), "anchor")} {
+		for name, theirs := range want.Ratings {
+			// Only our prior is between the two.
+			if ours := got[name]; math.Abs(ours.Elo-theirs.Elo) > 0.01 || math.Abs(ours.Margin-theirs.Margin) > 0.002 {
+				t.Errorf("%s: got %+v, want %+v", name, ours, theirs)
+			}
 		}
 	}
 }
@@ -47,7 +69,7 @@ func TestPlantedRatingsFallWithinTheirIntervals(t *testing.T) {
 			}
 			tallies = append(tallies, Tally{fmt.Sprint(one), fmt.Sprint(other), wins, false}, Tally{fmt.Sprint(other), fmt.Sprint(one), 1000 - wins, false})
 		}
-		fit := Fit(tallies, "0")
+		fit := fitOf(tallies, "0")
 		for player := 1; player < len(planted); player++ {
 			rating := fit[fmt.Sprint(player)]
 			if all++; math.Abs(rating.Elo-planted[player]) <= rating.Margin {
@@ -64,7 +86,7 @@ func TestPlantedRatingsFallWithinTheirIntervals(t *testing.T) {
 }
 
 func TestOddTournaments(t *testing.T) {
-	fit := Fit([]Tally{{"unbeaten", "anchor", 1000000, false}, {"anchor", "winless", 1000, false}, {"island", "other", 5000, false}}, "anchor")
+	fit := fitOf([]Tally{{"unbeaten", "anchor", 1000000, false}, {"anchor", "winless", 1000, false}, {"island", "other", 5000, false}}, "anchor")
 	if len(fit) != 3 || fit["anchor"] != (Rating{}) {
 		t.Errorf("got %v, want the anchor at 0 and no island", fit)
 	}
@@ -73,14 +95,14 @@ func TestOddTournaments(t *testing.T) {
 			t.Errorf("%s: %+v, want far from the anchor, finite and unsure", name, r)
 		}
 	}
-	if fit := Fit(nil, "anchor"); len(fit) != 1 {
+	if fit := fitOf(nil, "anchor"); len(fit) != 1 {
 		t.Errorf("with no battles: %v", fit)
 	}
 }
 
 func TestATieIsHalfAWinEach(t *testing.T) {
-	withTies := Fit([]Tally{{"a", "anchor", 200, false}, {"a", "anchor", 200, true}}, "anchor")["a"]
-	without := Fit([]Tally{{"a", "anchor", 300, false}, {"anchor", "a", 100, false}}, "anchor")["a"]
+	withTies := fitOf([]Tally{{"a", "anchor", 200, false}, {"a", "anchor", 200, true}}, "anchor")["a"]
+	without := fitOf([]Tally{{"a", "anchor", 300, false}, {"anchor", "a", 100, false}}, "anchor")["a"]
 	if math.Abs(withTies.Elo-400*math.Log10(3)) > 0.01 || math.Abs(withTies.Margin-without.Margin) > 1e-6 {
 		t.Errorf("got %+v, want %+v", withTies, without)
 	}
@@ -91,8 +113,11 @@ func TestPairsAreWorthMostWhereRatingsAreLeastCertain(t *testing.T) {
 		{"a", "b", 5000, true}, {"a", "c", 50, true}, {"unbeaten", "a", 5, false}, {"x", "y", 5000, true},
 	}
 	worth := map[string]float64{}
-	for _, pair := range Pairs(tallies, []string{"a", "b", "c", "new", "unbeaten", "x"}) {
-		worth[pair.One+" "+pair.Other] = pair.Worth
+	contestants := []string{"a", "b", "c", "new", "unbeaten", "x"}
+	for i, row := range new(Fitter).Worths(resultsOf(tallies), contestants) {
+		for j, value := range row[:i] {
+			worth[contestants[j]+" "+contestants[i]] = float64(value)
+		}
 	}
 	// After n even battles between two players, one more is a share of 1/n of what is known.
 	for pair, n := range map[string]float64{"a b": 5000, "a c": 50} {
@@ -104,5 +129,31 @@ func TestPairsAreWorthMostWhereRatingsAreLeastCertain(t *testing.T) {
 		if worth[pair] < 5*worth["a c"] || len(worth) != 15 {
 			t.Errorf("%s is not preferred among %v", pair, worth)
 		}
+	}
+}
+
+// BenchmarkRefit is an arena's work after 100 more votes, with 1,000 submissions and a million battles.
+func BenchmarkRefit(b *testing.B) {
+	random, players := rand.New(rand.NewPCG(1, 2)), make([]string, 1000)
+	for i := range players {
+		players[i] = fmt.Sprint(i)
+	}
+	var table Table
+	var rating, drawing Fitter
+	counts := map[[2]int]int{}
+	refitAfter := func(battles int) {
+		for range battles {
+			winner := random.IntN(len(players))
+			pair := [2]int{winner, (winner + 1 + random.IntN(len(players)-1)) % len(players)}
+			counts[pair]++
+			table.Set(Tally{Winner: players[pair[0]], Loser: players[pair[1]], Count: counts[pair]})
+		}
+		results := table.Results()
+		rating.Fit(results, players[0])
+		drawing.Worths(results, players)
+	}
+	refitAfter(1e6)
+	for b.Loop() {
+		refitAfter(100)
 	}
 }

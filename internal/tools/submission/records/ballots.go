@@ -43,7 +43,7 @@ func (s *Store) AddBallot(id string, sides [2]string, texts *Texts, expires time
 // Vote makes a battle of a ballot, and returns once that is on the disk. The same
 // vote again changes nothing.
 func (s *Store) Vote(id string, choice arena.Choice, now time.Time) (arena.Receipt, error) {
-	return query(s, func(tx *Tx) (receipt arena.Receipt, err error) {
+	return write(s, func(tx *Tx) (receipt arena.Receipt, err error) {
 		a, b := &receipt.Submissions[0], &receipt.Submissions[1]
 		var first battles.Battle
 		err = tx.sql.QueryRow(`SELECT a, b, coalesce(winner, ''), coalesce(loser, ''), coalesce(tie, 0)
@@ -71,10 +71,17 @@ func (s *Store) Vote(id string, choice arena.Choice, now time.Time) (arena.Recei
 	})
 }
 
-// ExpireBallots deletes those that got no vote in time, with their texts.
+// ExpireBallots deletes those that got no vote in time, with their texts. Votes pass between its steps.
 func (s *Store) ExpireBallots(now time.Time) error {
-	_, err := s.db.Exec("DELETE FROM ballots WHERE expires <= ?", now.Unix())
-	return err
+	for {
+		result, err := s.db.Exec("DELETE FROM ballots WHERE rowid IN (SELECT rowid FROM ballots WHERE expires <= ? LIMIT 64)", now.Unix())
+		if err != nil {
+			return err
+		}
+		if deleted, err := result.RowsAffected(); deleted == 0 {
+			return err
+		}
+	}
 }
 
 // Voted is a ballot with its vote.
@@ -89,30 +96,19 @@ type Voted struct {
 // EachVoted visits the ballots that have a vote, oldest first. visit runs between
 // transactions, so it may be slow.
 func (s *Store) EachVoted(visit func(Voted) error) error {
-	for last := int64(0); ; {
-		page, err := query(s, func(tx *Tx) (page []Voted, err error) {
-			err = tx.rows(func(row *sql.Rows) error {
-				var voted Voted
-				var texts []byte
-				if err := row.Scan(&last, &texts, &voted.Sides[0], &voted.Sides[1], &voted.Choice); err != nil {
-					return err
-				}
-				if err := json.Unmarshal(texts, &voted.Texts); err != nil {
-					return fmt.Errorf("ballot %d: %w", last, err)
-				}
-				page = append(page, voted)
-				return nil
-			}, `SELECT ballots.rowid, coalesce(texts, 'null'), a, b, CASE WHEN tie THEN ? WHEN winner = a THEN ? ELSE ? END
-				FROM ballots CROSS JOIN battles USING (id) WHERE ballots.rowid > ? ORDER BY ballots.rowid LIMIT 256`, arena.Tie, arena.A, arena.B, last)
-			return page, err
-		})
-		if err != nil || len(page) == 0 {
-			return err
-		}
-		for _, voted := range page {
-			if err := visit(voted); err != nil {
-				return err
-			}
-		}
+	type ballot struct {
+		id    string
+		texts []byte
+		Voted
 	}
+	_, err := pages(s, 0, `SELECT ballots.rowid, id, coalesce(texts, 'null'), a, b, CASE WHEN tie THEN 'tie' WHEN winner = a THEN 'a' ELSE 'b' END
+		FROM ballots CROSS JOIN battles USING (id) WHERE ballots.rowid > ? ORDER BY ballots.rowid LIMIT 64`,
+		func(b *ballot) []any { return []any{&b.id, &b.texts, &b.Sides[0], &b.Sides[1], &b.Choice} },
+		func(b ballot) error {
+			if err := json.Unmarshal(b.texts, &b.Texts); err != nil {
+				return fmt.Errorf("ballot %s: %w", b.id, err)
+			}
+			return visit(b.Voted)
+		})
+	return err
 }

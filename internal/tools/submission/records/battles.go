@@ -1,89 +1,157 @@
 package records
 
 import (
+	"cmp"
 	"database/sql"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"bora/internal/tools/submission/battles"
 	"bora/internal/tools/submission/ratings"
 )
 
-// AddBattles stores the battles that are new, and counts those and the repeats.
+// rowsPerInsert share the cost of running a statement.
+const rowsPerInsert = 64
+
+// AddBattles stores the battles that are new, and counts those and the repeats. It sorts them.
 // An unknown submission, or a known id with another result, is an error.
 func (tx *Tx) AddBattles(all []battles.Battle) (added, repeated int, err error) {
-	// Statements end with their transaction.
-	insert, err := tx.sql.Prepare("INSERT INTO battles VALUES (?, ?, ?, ?) ON CONFLICT (id) DO NOTHING")
+	if err := tx.checkSides(all); err != nil {
+		return 0, 0, err
+	}
+	// Rows that come in the order of their table's key go in several times faster. The battles
+	// and their tallies have different keys, so the trigger is switched off and each has its turn.
+	slices.SortFunc(all, func(a, b battles.Battle) int { return cmp.Or(strings.Compare(a.ID, b.ID), a.Line-b.Line) })
+	if _, err := tx.sql.Exec("UPDATE revisions SET importing = true"); err != nil {
+		return 0, 0, err
+	}
+	counts, err := tx.insertBattles(all)
 	if err != nil {
 		return 0, 0, err
 	}
-	lookUp, err := tx.sql.Prepare("SELECT winner, loser, tie FROM battles WHERE id = ?")
-	if err != nil {
+	if err := tx.addToTallies(counts); err != nil {
 		return 0, 0, err
+	}
+	for _, count := range counts {
+		added += count
+	}
+	_, err = tx.sql.Exec("UPDATE revisions SET importing = false")
+	return added, len(all) - added, err
+}
+
+// addToTallies does as the trigger, for many battles at once.
+func (tx *Tx) addToTallies(counts map[ratings.Tally]int) error {
+	latest, err := tx.Revisions()
+	if err != nil {
+		return err
+	}
+	tallies := slices.SortedFunc(maps.Keys(counts), func(a, b ratings.Tally) int {
+		return cmp.Or(strings.Compare(a.Winner, b.Winner), strings.Compare(a.Loser, b.Loser))
+	})
+	return inChunks(tx, "INSERT INTO tallies VALUES %s ON CONFLICT DO UPDATE SET count = count + excluded.count, revision = excluded.revision", tallies,
+		func(t ratings.Tally) []any {
+			latest.Tallies++
+			return []any{latest.Tallies, t.Winner, t.Loser, t.Tie, counts[t]}
+		},
+		func(insert *sql.Stmt, _ []ratings.Tally, values []any) error {
+			_, err := insert.Exec(values...)
+			return err
+		})
+}
+
+func (tx *Tx) checkSides(all []battles.Battle) error {
+	rows, err := tx.sql.Query("SELECT id FROM submissions")
+	if err != nil {
+		return err
 	}
 	known := map[string]bool{}
-	add := func(b battles.Battle) error {
+	if err := collectIDs(rows, known); err != nil {
+		return err
+	}
+	for _, b := range all {
 		for _, id := range []string{b.Winner, b.Loser} {
 			if !known[id] {
-				if _, err := tx.Get(id); err != nil {
-					return err
-				}
-				known[id] = true
+				return fmt.Errorf("line %d: %w", b.Line, unknown(id))
 			}
 		}
-		result, err := insert.Exec(b.ID, b.Winner, b.Loser, b.Tie)
-		if err != nil {
+	}
+	return nil
+}
+
+// inChunks has run insert each few rows, by a statement whose %s stands for their values.
+func inChunks[T any](tx *Tx, statement string, rows []T, columns func(T) []any, run func(insert *sql.Stmt, some []T, values []any) error) (err error) {
+	var insert *sql.Stmt // It ends with its transaction.
+	var values []any
+	for some := range slices.Chunk(rows, rowsPerInsert) {
+		values = values[:0]
+		for _, row := range some {
+			values = append(values, columns(row)...)
+		}
+		if insert == nil || len(some) < rowsPerInsert {
+			row := ",(" + strings.Repeat(",?", len(values)/len(some))[1:] + ")"
+			if insert, err = tx.sql.Prepare(fmt.Sprintf(statement, strings.Repeat(row, len(some))[1:])); err != nil {
+				return err
+			}
+		}
+		if err := run(insert, some, values); err != nil {
 			return err
 		}
-		if count, err := result.RowsAffected(); err != nil || count > 0 {
-			added++
+	}
+	return nil
+}
+
+// insertBattles counts those that are new, by tallies that have no Count.
+func (tx *Tx) insertBattles(all []battles.Battle) (map[ratings.Tally]int, error) {
+	lookUp, err := tx.sql.Prepare("SELECT winner, loser, tie FROM battles WHERE id = ?")
+	if err != nil {
+		return nil, err
+	}
+	counts, inserted := map[ratings.Tally]int{}, map[string]bool{}
+	return counts, inChunks(tx, "INSERT INTO battles VALUES %s ON CONFLICT (id) DO NOTHING RETURNING id", all,
+		func(b battles.Battle) []any { return []any{b.ID, b.Winner, b.Loser, b.Tie} },
+		func(insert *sql.Stmt, some []battles.Battle, values []any) error {
+			rows, err := insert.Query(values...)
+			if err != nil {
+				return err
+			}
+			if err := collectIDs(rows, inserted); err != nil {
+				return err
+			}
+			for _, b := range some {
+				var first battles.Battle
+				if inserted[b.ID] {
+					delete(inserted, b.ID)
+					counts[ratings.Tally{Winner: b.Winner, Loser: b.Loser, Tie: b.Tie}]++
+				} else if err := lookUp.QueryRow(b.ID).Scan(&first.Winner, &first.Loser, &first.Tie); err != nil {
+					return err
+				} else if first.Result() != b.Result() {
+					return fmt.Errorf("line %d: battle %q is already known with another result: %s", b.Line, b.ID, first.Result())
+				}
+			}
+			return nil
+		})
+}
+
+// collectIDs closes rows.
+func collectIDs(rows *sql.Rows, into map[string]bool) error {
+	defer rows.Close()
+	for rows.Next() {
+		var id string
+		if err := rows.Scan(&id); err != nil {
 			return err
 		}
-		repeated++
-		var first battles.Battle
-		if err = lookUp.QueryRow(b.ID).Scan(&first.Winner, &first.Loser, &first.Tie); err == nil && first.Result() != b.Result() {
-			err = fmt.Errorf("battle %q is already known with another result: %s", b.ID, first.Result())
-		}
-		return err
+		into[id] = true
 	}
-	for _, battle := range all {
-		if err := add(battle); err != nil {
-			return 0, 0, fmt.Errorf("line %d: %w", battle.Line, err)
-		}
-	}
-	return added, repeated, nil
+	return rows.Err()
 }
 
-// Tallies counts the battles of each winner and loser.
-func (tx *Tx) Tallies() (tallies []ratings.Tally, err error) {
-	err = tx.rows(func(row *sql.Rows) error {
-		var t ratings.Tally
-		err := row.Scan(&t.Winner, &t.Loser, &t.Tie, &t.Count)
-		tallies = append(tallies, t)
-		return err
-	}, "SELECT winner, loser, tie, count FROM tallies ORDER BY 1, 2, 3")
-	return tallies, err
-}
-
-// Rules are the user's choices for rating.
-type Rules struct {
-	// Anchor, once chosen, is the submission whose rating is AnchorRating.
-	Anchor       string
-	AnchorRating float64
-	// Floor, unless nil, is the rating below which a submission is deactivated.
-	Floor *float64
-}
-
-// Rules returns the rules in force.
-func (tx *Tx) Rules() (rules Rules, err error) {
-	row := tx.sql.QueryRow("SELECT coalesce(anchor, ''), anchor_rating, floor FROM rating_rules")
-	err = row.Scan(&rules.Anchor, &rules.AnchorRating, &rules.Floor)
-	return rules, err
-}
-
-// SetRules replaces them.
-func (tx *Tx) SetRules(rules Rules) error {
-	_, err := tx.sql.Exec(`UPDATE rating_rules SET (anchor, anchor_rating, floor) = (nullif(?1, ''), ?2, ?3)
-		WHERE (anchor, anchor_rating, floor) IS NOT (nullif(?1, ''), ?2, ?3)`,
-		rules.Anchor, rules.AnchorRating, rules.Floor)
-	return err
+// TalliesSince visits the tallies that have changed after a revision, and returns the
+// present one. A tally that changes meanwhile is visited again, so the last visits add up
+// to the battles of that revision.
+func (s *Store) TalliesSince(revision int64, visit func(ratings.Tally)) (int64, error) {
+	return pages(s, revision, "SELECT revision, winner, loser, tie, count FROM tallies WHERE revision > ? ORDER BY revision LIMIT 512",
+		func(t *ratings.Tally) []any { return []any{&t.Winner, &t.Loser, &t.Tie, &t.Count} },
+		func(t ratings.Tally) error { visit(t); return nil })
 }

@@ -43,6 +43,8 @@ type Record struct {
 	Profile       string `json:"profile"`
 	// Calibrate is "default", "off" or a file. Records from before calibration have none.
 	Calibrate string `json:"calibrate,omitempty"`
+	// SourceFingerprint is of the files that it was made from, so that a resumed run can see a change.
+	SourceFingerprint string `json:"source_fingerprint,omitempty"`
 	// StoredModel is the quantized checkpoint, as `bora serve --model` takes it.
 	StoredModel string     `json:"stored_model,omitempty"`
 	Deployment  Deployment `json:"deployment"`
@@ -57,9 +59,10 @@ type Record struct {
 	RankedBy string `json:"ranked_by,omitempty"`
 
 	// Stages are those that have ended, in order.
-	Stages          []Stage  `json:"stages"`
-	QuantizeSeconds *float64 `json:"quantize_seconds"`
-	ReadySeconds    *float64 `json:"ready_seconds"`
+	Stages          []Stage   `json:"stages"`
+	Warnings        []Warning `json:"warnings,omitempty"`
+	QuantizeSeconds *float64  `json:"quantize_seconds"`
+	ReadySeconds    *float64  `json:"ready_seconds"`
 
 	Stress         *bench.StressResult `json:"stress"`
 	Profiler       bench.Settings      `json:"profiler"`
@@ -80,6 +83,12 @@ type Record struct {
 type Stage struct {
 	Name    string  `json:"name"`
 	Seconds float64 `json:"seconds"`
+}
+
+// Warning is something that did not stop a stage, but may matter to whoever reads the results.
+type Warning struct {
+	Stage   string `json:"stage"`
+	Message string `json:"message"`
 }
 
 // Deployment identifies what was, or is about to be, deployed.
@@ -104,27 +113,6 @@ type Deployment struct {
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 	Context    string `json:"context,omitempty"`
 	Namespace  string `json:"namespace,omitempty"`
-}
-
-// Standing is how a submission has fared in battles.
-type Standing struct {
-	Battles int `json:"num_battles"`
-	Wins    int `json:"num_wins"`
-	Ties    int `json:"num_ties"`
-	// WinRatio counts a tie as half a win.
-	WinRatio *float64 `json:"win_ratio"`
-	Rating   *float64 `json:"celo_rating"`
-	// Interval holds the rating with 95% confidence, given the anchor's.
-	Interval *[2]float64 `json:"celo_rating_interval"`
-}
-
-// NewStanding has no rating yet.
-func NewStanding(wins, ties, battles int) Standing {
-	standing := Standing{Battles: battles, Wins: wins, Ties: ties}
-	if battles > 0 {
-		standing.WinRatio = new((float64(wins) + float64(ties)/2) / float64(battles))
-	}
-	return standing
 }
 
 // SetFamilyFriendly scores the replies that have text. Were the others fine, a

@@ -11,8 +11,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"bora/internal/tools/arena"
 	"bora/internal/tools/submission/battles"
+	"bora/internal/tools/submission/ratings"
 )
 
 func must[T any](value T, err error) T {
@@ -46,7 +49,7 @@ func TestSchemaVersion1(t *testing.T) {
 		two.Status != TornDown || two.Profile != "q4" || len(must(store.Verdicts(two.ID))) != 6 {
 		t.Errorf("records %+v and %+v", one, two)
 	}
-	rules, tallies := must(query(store, (*Tx).Rules)), must(query(store, (*Tx).Tallies))
+	rules, tallies := must(store.Rules()), talliesSince(store, 0)
 	if rules.Anchor != one.ID || *rules.Floor != 950 || len(tallies) != 2 || tallies[0].Count != 2 {
 		t.Errorf("rules %+v, tallies %v", rules, tallies)
 	}
@@ -60,7 +63,7 @@ func TestSchemaVersion2(t *testing.T) {
 	all := must(store.All())
 	base, adapter, outside := all[0], all[1], all[2]
 	if base.RankedBy != "logprob" || adapter.Deployment.Base != base.ID || string(outside.Deployment.Params["max_tokens"]) != "4" ||
-		base.Ties+adapter.Ties+outside.Ties != 2 || must(query(store, (*Tx).Rules)).Anchor != outside.ID {
+		base.Ties+adapter.Ties+outside.Ties != 2 || must(store.Rules()).Anchor != outside.ID {
 		t.Errorf("records %+v, %+v and %+v", base, adapter, outside)
 	}
 	var votes string
@@ -73,6 +76,90 @@ func TestSchemaVersion2(t *testing.T) {
 	}
 	for _, record := range all {
 		wantNothingLost(t, store, record)
+	}
+}
+
+// The sample was left by the sample of version 2, then a submission with warnings and a schema,
+// an import of 1,100 battles, and a new anchor.
+func TestSchemaVersion3(t *testing.T) {
+	store := open(t, copySample(t, "v3"))
+	all, rules := must(store.All()), must(store.Rules())
+	warned := all[3]
+	if len(warned.Warnings) == 0 || warned.Warnings[0].Stage != "download" || len(warned.SourceFingerprint) != 64 || warned.Battles != 1100 || *warned.Rating != 1400 ||
+		!strings.Contains(string(warned.GenerationParams.StructuredOutputs.JSON), `"z":{"const":1},"a"`) || rules.Anchor != all[4].ID || rules.StandIn() != all[0].ID {
+		t.Errorf("record %+v, rules %+v", warned, rules)
+	}
+	wantNothingLost(t, store, warned)
+}
+
+func talliesSince(store *Store, revision int64) (tallies []ratings.Tally) {
+	must(store.TalliesSince(revision, func(tally ratings.Tally) { tallies = append(tallies, tally) }))
+	return tallies
+}
+
+func TestOnlyChangedTalliesAreReadAgain(t *testing.T) {
+	store := open(t, copySample(t, "v1"))
+	before, first := must(store.Revisions()), talliesSince(store, 0)[0]
+	for _, id := range []string{"new", "newer", "newer"} {
+		must(write(store, func(tx *Tx) (int, error) {
+			added, _, err := tx.AddBattles([]battles.Battle{{ID: id, Winner: first.Winner, Loser: first.Loser}})
+			return added, err
+		}))
+	}
+	first.Count += 2
+	if after, changed := must(store.Revisions()), talliesSince(store, before.Tallies); len(changed) != 1 || changed[0] != first ||
+		after.Records != before.Records || talliesSince(store, after.Tallies) != nil {
+		t.Errorf("from %+v to %+v, these changed: %v", before, after, changed)
+	}
+}
+
+func TestImportsAndVotesMoveEveryTallyThatTheyChange(t *testing.T) {
+	store, revision := open(t, t.TempDir()), int64(0)
+	var all []battles.Battle
+	for i := range 12 {
+		must(store.ResumeOrAdd(fmt.Sprint(i), &Record{ID: fmt.Sprint(i)}))
+		for j := range i {
+			all = append(all, battles.Battle{Winner: fmt.Sprint(i), Loser: fmt.Sprint(j)}, battles.Battle{Winner: fmt.Sprint(j), Loser: fmt.Sprint(i)})
+		}
+	}
+	seen := map[string]int{}
+	for round := range 3 {
+		for i := range all {
+			all[i].ID = fmt.Sprint(round, i)
+		}
+		// The first has half of the pairs, so the second meets both new and known ones.
+		must(write(store, func(tx *Tx) (int, error) {
+			added, _, err := tx.AddBattles(all[:min(len(all), (round+1)*len(all)/2)])
+			return added, err
+		}))
+		if err := store.AddBallot(fmt.Sprint(round), [2]string{"0", "1"}, nil, time.Unix(2, 0)); err != nil {
+			t.Fatal(err)
+		}
+		must(store.Vote(fmt.Sprint(round), arena.A, time.Unix(1, 0)))
+		revision = must(store.TalliesSince(revision, func(tally ratings.Tally) { seen[tally.Winner+" "+tally.Loser] = tally.Count }))
+		var stored, counted int
+		for _, count := range seen {
+			counted += count
+		}
+		if err := store.db.QueryRow("SELECT count(*) FROM battles").Scan(&stored); err != nil || counted != stored {
+			t.Errorf("round %d: a follower counts %d of %d battles, error %v", round, counted, stored, err)
+		}
+	}
+}
+
+func TestMigratedRatingsKeepTheirScale(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "plain")
+	if err := os.Rename(copySample(t, "v2"), dir); err != nil {
+		t.Fatal(err)
+	}
+	old := must(sql.Open("sqlite", filepath.Join(dir, FileName)))
+	must(old.Exec(`UPDATE submissions SET record = json_set(record, '$.celo_rating', 1200.25, '$.celo_rating_interval', json('[1190.5, 1210]'));
+		UPDATE rating_rules SET anchor_rating = 1200.25`))
+	old.Close()
+	store := open(t, dir)
+	rules := must(store.Rules())
+	if anchor := must(store.Get(rules.Anchor)); rules.Pinned != rules.Anchor || rules.PinnedRating != 1200.25 || *anchor.Rating != 1200.25 || *anchor.Interval != [2]float64{1190.5, 1210} {
+		t.Errorf("rules %+v, anchor %+v", rules, anchor)
 	}
 }
 
@@ -114,7 +201,7 @@ func TestMigratedBattlesAreStillKnown(t *testing.T) {
 	for battle, err := range battles.Read(strings.NewReader(file)) {
 		again = append(again, must(battle, err))
 	}
-	added := must(query(open(t, dir), func(tx *Tx) (int, error) {
+	added := must(write(open(t, dir), func(tx *Tx) (int, error) {
 		added, _, err := tx.AddBattles(again)
 		return added, err
 	}))
@@ -154,13 +241,13 @@ func TestConnectionsDoNotUndoEachOthersUpdates(t *testing.T) {
 		store := open(t, dir)
 		writers.Go(func() {
 			for range 5 {
-				must(store.Update("a", func(r *Record) { r.Wins++ }))
+				must(store.Update("a", func(r *Record) { r.FamilyFriendlySamples++ }))
 			}
 		})
 	}
 	writers.Wait()
-	if wins := must(open(t, dir).Get("a")).Wins; wins != 15 {
-		t.Errorf("%d of 15 updates are left", wins)
+	if count := must(open(t, dir).Get("a")).FamilyFriendlySamples; count != 15 {
+		t.Errorf("%d of 15 updates are left", count)
 	}
 }
 

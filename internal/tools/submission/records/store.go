@@ -5,6 +5,7 @@ package records
 
 import (
 	"cmp"
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -18,64 +19,6 @@ import (
 
 // FileName is the database's name within the data folder.
 const FileName = "submissions.db"
-
-// migrations[n] leads from schema version n to n+1. The version is SQLite's
-// user_version. A new field of Record needs a step too, even an empty one, or an
-// older release would drop the field when it rewrites a record.
-var migrations = []string{`
-	CREATE TABLE submissions (
-		id          TEXT PRIMARY KEY,
-		fingerprint TEXT NOT NULL, -- of what was submitted, to find a run to resume
-		record      TEXT NOT NULL  -- JSON
-	);
-	CREATE TABLE verdicts (
-		submission TEXT NOT NULL REFERENCES submissions,
-		sample     INTEGER NOT NULL, -- the conversation's place in its file, from 0
-		reply      TEXT NOT NULL,
-		fine       INTEGER NOT NULL,
-		PRIMARY KEY (submission, sample)
-	);
-	CREATE TABLE battles (
-		id     TEXT PRIMARY KEY,
-		winner TEXT NOT NULL REFERENCES submissions,
-		loser  TEXT NOT NULL REFERENCES submissions
-	) WITHOUT ROWID;
-	CREATE TABLE rating_rules (
-		only_row      INTEGER PRIMARY KEY CHECK (only_row = 1),
-		anchor        TEXT REFERENCES submissions,
-		anchor_rating REAL NOT NULL,
-		floor         REAL
-	);
-	INSERT INTO rating_rules VALUES (1, NULL, 1000, NULL);
-`, `
-	ALTER TABLE battles ADD COLUMN tie INTEGER NOT NULL DEFAULT 0;
-	-- An id that a CSV spelled 8812.0 is now read as 8812, and must still be known.
-	UPDATE OR IGNORE battles SET id = rtrim(rtrim(id, '0'), '.,')
-		WHERE (id GLOB '*[0-9][.,]0' OR id GLOB '*[0-9][.,]00') AND ltrim(rtrim(rtrim(id, '0'), '.,'), '-') NOT GLOB '*[^0-9]*';
-
-	-- The arena rates every few seconds, which must not cost a pass over all battles.
-	CREATE TABLE tallies (
-		winner TEXT NOT NULL,
-		loser  TEXT NOT NULL,
-		tie    INTEGER NOT NULL,
-		count  INTEGER NOT NULL,
-		PRIMARY KEY (winner, loser, tie)
-	) WITHOUT ROWID;
-	INSERT INTO tallies SELECT winner, loser, tie, count(*) FROM battles GROUP BY 1, 2, 3;
-	CREATE TRIGGER tally AFTER INSERT ON battles BEGIN
-		INSERT INTO tallies VALUES (new.winner, new.loser, new.tie, 1) ON CONFLICT DO UPDATE SET count = count + 1;
-	END;
-
-	-- What the arena showed. A vote is the battle of the same id.
-	CREATE TABLE ballots (
-		id      TEXT PRIMARY KEY,
-		a       TEXT NOT NULL REFERENCES submissions,
-		b       TEXT NOT NULL REFERENCES submissions,
-		expires INTEGER, -- Unix time; null once it has a vote
-		texts   TEXT     -- JSON; null unless conversations are kept
-	);
-	CREATE INDEX open_ballots ON ballots (expires) WHERE expires IS NOT NULL;
-`}
 
 // Store is the data folder with its open database.
 type Store struct {
@@ -103,9 +46,10 @@ func Open(dir string) (*Store, error) {
 	// A long import makes a running submission wait, not fail. SQLite's default
 	// journal keeps the records one file, which can be copied. Under it, only
 	// "extra" has a commit outlast a power cut. Deleted conversations are overwritten.
+	// The cache, of up to 256 MiB, holds a large import until its commit.
 	source := url.URL{Scheme: "file", Path: file, RawQuery: url.Values{
 		"_txlock": {"immediate"},
-		"_pragma": {"busy_timeout(600000)", "foreign_keys(1)", "synchronous(extra)", "secure_delete(1)"},
+		"_pragma": {"busy_timeout(600000)", "foreign_keys(1)", "synchronous(extra)", "secure_delete(1)", "cache_size(-262144)", "temp_store(memory)"},
 	}.Encode()}
 	db, err := sql.Open("sqlite", source.String())
 	if err != nil {
@@ -113,7 +57,7 @@ func Open(dir string) (*Store, error) {
 	}
 	db.SetMaxOpenConns(1)
 	store := &Store{Dir: dir, db: db}
-	if err := store.Write((*Tx).migrate); err != nil {
+	if err := store.migrate(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", file, err), db.Close())
 	}
 	return store, nil
@@ -138,13 +82,50 @@ func (s *Store) Write(change func(*Tx) error) error {
 	return tx.Commit()
 }
 
-// query runs one method of Tx in a transaction of its own.
-func query[T any](s *Store, method func(*Tx) (T, error)) (result T, err error) {
+// write runs one method of Tx in a transaction of its own.
+func write[T any](s *Store, method func(*Tx) (T, error)) (result T, err error) {
 	err = s.Write(func(tx *Tx) error {
 		result, err = method(tx)
 		return err
 	})
 	return result, err
+}
+
+// read does the same without the write lock. No commit can pass it, so it must be short.
+func read[T any](s *Store, method func(*Tx) (T, error)) (result T, err error) {
+	tx, err := s.db.BeginTx(context.Background(), &sql.TxOptions{ReadOnly: true})
+	if err != nil {
+		return result, err
+	}
+	defer func() { _ = tx.Rollback() }() // there is nothing to undo
+	return method(&Tx{tx})
+}
+
+// pages runs a long read as many short ones, between which votes pass and visit runs. The statement
+// selects a page of rows in order of a key, which is its first column, after the key that it is
+// given. fields says where a row's other columns go. pages returns the last key.
+func pages[T any](s *Store, after int64, statement string, fields func(*T) []any, visit func(T) error) (int64, error) {
+	var item T
+	var page []T
+	columns := append([]any{&after}, fields(&item)...)
+	for {
+		_, err := read(s, func(tx *Tx) (any, error) {
+			page = page[:0]
+			return nil, tx.rows(func(row *sql.Rows) error {
+				err := row.Scan(columns...)
+				page = append(page, item)
+				return err
+			}, statement, after)
+		})
+		if err != nil || len(page) == 0 {
+			return after, err
+		}
+		for _, item := range page {
+			if err := visit(item); err != nil {
+				return after, err
+			}
+		}
+	}
 }
 
 // rows calls scan for each row of a query.
@@ -160,22 +141,6 @@ func (tx *Tx) rows(scan func(*sql.Rows) error, statement string, args ...any) er
 		}
 	}
 	return rows.Err()
-}
-
-func (tx *Tx) migrate() error {
-	var version int
-	if err := tx.sql.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
-		return err
-	}
-	if version < 0 || version > len(migrations) {
-		return fmt.Errorf("the records have schema version %d, and this release reads up to %d", version, len(migrations))
-	}
-	for ; version < len(migrations); version++ {
-		if _, err := tx.sql.Exec(fmt.Sprintf("%s; PRAGMA user_version = %d", migrations[version], version+1)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Folder holds a submission's working files and logs.

@@ -1,54 +1,68 @@
 package records
 
 import (
+	"cmp"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 )
 
-func (tx *Tx) selectRecords(where string, args ...any) ([]*Record, error) {
-	found := []*Record{}
-	err := tx.rows(func(row *sql.Rows) error {
-		var data []byte
-		if err := row.Scan(&data); err != nil {
-			return err
-		}
-		record := &Record{}
-		found = append(found, record)
-		return json.Unmarshal(data, record)
-	}, "SELECT record FROM submissions WHERE "+where+" ORDER BY rowid", args...)
-	return found, err
+const selectRecords = `SELECT submissions.rowid, record, coalesce(standing, '{}') FROM submissions LEFT JOIN standings ON submission = id `
+
+// storedRecord is a row of selectRecords.
+type storedRecord struct{ record, standing []byte }
+
+func (s storedRecord) decode() (*Record, error) {
+	record := &Record{}
+	return record, cmp.Or(json.Unmarshal(s.record, record), json.Unmarshal(s.standing, &record.Standing))
+}
+
+// find returns the oldest record that meets the condition, or nil.
+func (tx *Tx) find(where string, args ...any) (*Record, error) {
+	var stored storedRecord
+	err := tx.sql.QueryRow(selectRecords+"WHERE "+where+" ORDER BY 1", args...).Scan(new(int64), &stored.record, &stored.standing)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return stored.decode()
 }
 
 // All returns every submission, oldest first.
-func (tx *Tx) All() ([]*Record, error) { return tx.selectRecords("true") }
-
-// All returns every submission, oldest first.
-func (s *Store) All() ([]*Record, error) { return query(s, (*Tx).All) }
+func (s *Store) All() ([]*Record, error) {
+	all := []*Record{}
+	_, err := pages(s, 0, selectRecords+"WHERE submissions.rowid > ? ORDER BY 1 LIMIT 64",
+		func(stored *storedRecord) []any { return []any{&stored.record, &stored.standing} },
+		func(stored storedRecord) error {
+			record, err := stored.decode()
+			all = append(all, record)
+			return err
+		})
+	return all, err
+}
 
 // Get returns one submission.
 func (tx *Tx) Get(id string) (*Record, error) {
-	found, err := tx.selectRecords("id = ?", id)
-	if err != nil {
-		return nil, err
+	found, err := tx.find("id = ?", id)
+	if err == nil && found == nil {
+		err = unknown(id)
 	}
-	if len(found) == 0 {
-		return nil, unknown(id)
-	}
-	return found[0], nil
+	return found, err
 }
 
 // Get returns one submission.
 func (s *Store) Get(id string) (*Record, error) {
-	return query(s, func(tx *Tx) (*Record, error) { return tx.Get(id) })
+	return read(s, func(tx *Tx) (*Record, error) { return tx.Get(id) })
 }
 
 func unknown(id string) error {
 	return fmt.Errorf("there is no submission %q; `bora submissions list` shows them all", id)
 }
 
-// Put stores a changed record.
+// Put stores a changed record. Only SetStandings changes its standing.
 func (tx *Tx) Put(record *Record) error {
 	data, err := json.Marshal(record)
 	if err == nil {
@@ -59,7 +73,7 @@ func (tx *Tx) Put(record *Record) error {
 
 // Update changes a record without undoing what other processes have changed, and returns it.
 func (s *Store) Update(id string, change func(*Record)) (*Record, error) {
-	return query(s, func(tx *Tx) (*Record, error) {
+	return write(s, func(tx *Tx) (*Record, error) {
 		record, err := tx.Get(id)
 		if err != nil {
 			return nil, err
@@ -72,13 +86,10 @@ func (s *Store) Update(id string, change func(*Record)) (*Record, error) {
 // ResumeOrAdd returns the pending submission with this fingerprint. If there is
 // none, it adds fresh and returns that.
 func (s *Store) ResumeOrAdd(fingerprint string, fresh *Record) (*Record, error) {
-	return query(s, func(tx *Tx) (*Record, error) {
-		pending, err := tx.selectRecords("fingerprint = ? AND record ->> 'status' = ?", fingerprint, Pending)
-		if err != nil {
-			return nil, err
-		}
-		if len(pending) > 0 {
-			return pending[0], nil
+	return write(s, func(tx *Tx) (*Record, error) {
+		pending, err := tx.find("fingerprint = ? AND record ->> 'status' = ?", fingerprint, Pending)
+		if err != nil || pending != nil {
+			return pending, err
 		}
 		return fresh, tx.Add(fingerprint, fresh)
 	})
@@ -103,7 +114,7 @@ type Verdict struct{ Fine, Empty bool }
 
 // Verdicts has those so far, by sample.
 func (s *Store) Verdicts(id string) (map[int]Verdict, error) {
-	return query(s, func(tx *Tx) (map[int]Verdict, error) {
+	return read(s, func(tx *Tx) (map[int]Verdict, error) {
 		verdicts := map[int]Verdict{}
 		return verdicts, tx.rows(func(row *sql.Rows) error {
 			var sample int

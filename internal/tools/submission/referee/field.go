@@ -1,8 +1,8 @@
 package referee
 
 import (
+	"cmp"
 	"log/slog"
-	"maps"
 	"math/rand/v2"
 	"net/http"
 	"reflect"
@@ -12,9 +12,11 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"bora/internal/tools/submission"
 	"bora/internal/tools/submission/deployer"
 	"bora/internal/tools/submission/ratings"
 	"bora/internal/tools/submission/records"
+	"bora/internal/tools/submission/spec"
 )
 
 // contestant is a deployed submission.
@@ -24,51 +26,63 @@ type contestant struct {
 	// server is nil if it cannot be called from here.
 	server *deployer.Server
 
+	// The field guards the rest. health is as of its last call.
+	health submission.Health
+	// replied says that its last call gave a reply for a battle.
+	replied bool
 	// One that fails gains no battles, so it stays the least certain and would be
-	// drawn for ever. It rests instead, for longer each time. The field guards these.
+	// drawn for ever. It rests instead, for longer each time.
 	rests     backoff.ExponentialBackOff
 	restUntil time.Time
+}
+
+func (c *contestant) ailing() bool {
+	return c.health == submission.Down || c.health == submission.ScorerDown
 }
 
 // field is the contestants, and the odds with which they are drawn.
 type field struct {
 	logger *slog.Logger
+	fitter ratings.Fitter
 
 	mu          sync.Mutex
 	contestants map[string]*contestant
-	pairs       []ratings.Pair
+	// callable is in the order of odds.
+	callable []*contestant
+	odds     *odds
 }
 
 // enter makes the deployed submissions the contestants. Calls must not overlap.
-func (f *field) enter(all []*records.Record, tallies []ratings.Tally) {
-	entered := map[string]*contestant{}
-	var callable []string
+func (f *field) enter(all []*records.Record, results ratings.Results) {
+	entered, former := map[string]*contestant{}, f.contestants
+	var callable []*contestant
+	var ids []string
 	for _, record := range all {
 		if record.Status != records.Deployed {
 			continue
 		}
-		c := f.contestants[record.ID]
+		c := former[record.ID]
 		if c == nil || !reflect.DeepEqual(c.place, record.Deployment) {
 			c = f.newContestant(record)
 		}
 		if entered[c.id] = c; c.server != nil {
-			callable = append(callable, c.id)
+			callable, ids = append(callable, c), append(ids, c.id)
 		}
 	}
-	for id, c := range f.contestants {
+	odds := newOdds(f.fitter.Worths(results, ids))
+	f.mu.Lock()
+	f.contestants, f.callable, f.odds = entered, callable, odds
+	f.mu.Unlock()
+	for id, c := range former {
 		if entered[id] != c && c.server != nil {
 			c.server.Close()
 		}
 	}
-	pairs := ratings.Pairs(tallies, callable)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.contestants, f.pairs = entered, pairs
 }
 
 func (f *field) newContestant(record *records.Record) *contestant {
 	c := &contestant{
-		id: record.ID, place: record.Deployment,
+		id: record.ID, place: record.Deployment, health: submission.Unknown,
 		rests: backoff.ExponentialBackOff{InitialInterval: time.Second, Multiplier: 2, MaxInterval: time.Minute},
 	}
 	if server, err := deployer.Connect(c.id, c.place); err != nil {
@@ -80,60 +94,86 @@ func (f *field) newContestant(record *records.Record) *contestant {
 	return c
 }
 
-// draw returns two contestants in random order, or as many as there are.
-func (f *field) draw() []*contestant {
+// draw returns two contestants in random order, or as many as do not rest.
+func (f *field) draw() (drawn []*contestant) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := time.Now()
-	callable := slices.DeleteFunc(slices.Collect(maps.Values(f.contestants)), func(c *contestant) bool { return c.server == nil })
-	drawn := slices.DeleteFunc(slices.Clone(callable), func(c *contestant) bool { return now.Before(c.restUntil) })
-	if len(drawn) == 0 {
-		drawn = callable // Any chance of a reply is better than none.
+	for i, c := range f.callable {
+		awake := !now.Before(c.restUntil)
+		if f.odds.set(i, awake); awake && len(drawn) < 2 {
+			drawn = append(drawn, c)
+		}
 	}
-	if len(drawn) > 2 {
-		drawn = f.drawPair(drawn)
+	if len(drawn) == 2 {
+		first, second := f.odds.draw()
+		drawn[0], drawn[1] = f.callable[first], f.callable[second]
 	}
-	rand.Shuffle(len(drawn), func(i, j int) { drawn[i], drawn[j] = drawn[j], drawn[i] })
 	return drawn
 }
 
-// drawPair chooses in proportion to worth. Always taking the worthiest would
-// send all traffic to two servers until the next refresh.
-func (f *field) drawPair(eligible []*contestant) []*contestant {
-	byID := make(map[string]*contestant, len(eligible))
-	for _, c := range eligible {
-		byID[c.id] = c
-	}
-	var chosen ratings.Pair
-	total := 0.0
-	for _, pair := range f.pairs {
-		if byID[pair.One] != nil && byID[pair.Other] != nil {
-			if total += pair.Worth; rand.Float64()*total <= pair.Worth {
-				chosen = pair
-			}
+// reserves returns those who have not been asked, the likeliest to reply first. The first
+// fit of them have shown no fault.
+func (f *field) reserves(asked []answer) (reserves []*contestant, fit int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var replied, untried, faulty []*contestant
+	now := time.Now()
+	for _, i := range rand.Perm(len(f.callable)) {
+		switch c := f.callable[i]; {
+		case slices.ContainsFunc(asked, func(a answer) bool { return a.side.id == c.id }):
+		case c.ailing() || now.Before(c.restUntil):
+			faulty = append(faulty, c)
+		case c.replied:
+			replied = append(replied, c)
+		default:
+			untried = append(untried, c)
 		}
 	}
-	return []*contestant{byID[chosen.One], byID[chosen.Other]}
+	slices.SortStableFunc(faulty, func(a, b *contestant) int { return a.restUntil.Compare(b.restUntil) })
+	return slices.Concat(replied, untried, faulty), len(replied) + len(untried)
 }
 
 // report notes how a contestant's call ended.
-func (f *field) report(c *contestant, failure error) {
+func (f *field) report(a answer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	now := time.Now()
-	switch {
-	case failure == nil:
+	c, now := a.side, time.Now()
+	// What a server says of a request may quote the conversation.
+	reason := http.StatusText(status(a.err))
+	switch c.replied = a.outcome == ranked; a.outcome {
+	case refused:
+		// One user's input says nothing of how it will serve the next.
+		f.logger.Info("a submission refused a conversation", "submission", c.id, "status", status(a.err))
+		return
+	case ranked, withheld:
+		c.health, c.restUntil = submission.Up, time.Time{}
 		c.rests.Reset()
-		c.restUntil = time.Time{}
+		return
+	case full:
+		c.health = submission.Up
+	case scorerDown:
+		c.health, reason = submission.ScorerDown, deployer.ErrScorerDown.Error()
+	case failed:
+		c.health, reason = submission.Down, cmp.Or(reason, a.err.Error())
+	}
 	// Calls that were under way together count as one failure.
-	case !now.Before(c.restUntil):
+	if !now.Before(c.restUntil) {
 		rest := c.rests.NextBackOff()
 		c.restUntil = now.Add(rest)
-		// What a server says of a request may quote the conversation.
-		reason := http.StatusText(status(failure))
-		if status(failure) == 0 {
-			reason = failure.Error()
-		}
 		f.logger.Warn("a submission gave no reply", "submission", c.id, "reason", reason, "rests", rest)
 	}
+}
+
+// health has each contestant's, and lists those of our own servers that ail and have rested.
+func (f *field) health() (byID map[string]submission.Health, rested []*contestant) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	byID, now := make(map[string]submission.Health, len(f.contestants)), time.Now()
+	for id, c := range f.contestants {
+		if byID[id] = c.health; c.ailing() && c.place.Kind != spec.Outside && !now.Before(c.restUntil) {
+			rested = append(rested, c)
+		}
+	}
+	return byID, rested
 }

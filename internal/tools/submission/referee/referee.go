@@ -4,29 +4,28 @@
 package referee
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"log/slog"
-	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"bora/internal/tools/arena"
-	"bora/internal/tools/client"
 	"bora/internal/tools/submission"
+	"bora/internal/tools/submission/ratings"
 	"bora/internal/tools/submission/records"
 )
 
 const (
-	// refreshInterval is how soon new submissions and ratings reach the draw.
-	refreshInterval = 2 * time.Second
-	// maxReplyBytes is far above any reply in a chat.
-	maxReplyBytes = 1 << 20
+	// pollInterval is how often one row is read to see whether any process has changed the records.
+	pollInterval = 500 * time.Millisecond
+	// Between two fits that only new battles call for lie at least minFitPause, and
+	// fitPauseFactor times what the first took.
+	minFitPause, fitPauseFactor = time.Second, 4
+	// Up to smallField submissions are fitted in milliseconds, so the leaderboard waits for that.
+	smallField = 100
+	// maxCheckups may be under way at once.
+	maxCheckups = 8
 )
 
 // Options are a Referee's settings, none of which has a default.
@@ -43,202 +42,166 @@ type Options struct {
 type Referee struct {
 	Options
 	store *records.Store
+	rater *submission.Rater
 	field *field
 	// underWay has an entry for each battle that waits for its replies.
 	underWay chan struct{}
-	// unrated says that a vote has come since the last refresh.
-	unrated atomic.Bool
 
-	refreshing  sync.Mutex
-	leaderboard arena.Leaderboard
+	fitting sync.Mutex
+	fit     atomic.Pointer[fit]
 
-	stop, stopped chan struct{}
+	// checking has the contestants whose checkup is under way.
+	checking     map[*contestant]bool
+	checkingLock sync.Mutex
+
+	// open ends with Close, which waits for the background.
+	open       context.Context //nolint:containedctx // It is the lifetime of the background's work.
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// fit is the latest ratings.
+type fit struct {
+	records.Revisions
+	rules     records.Rules
+	standings map[string]records.Standing
+	// next is when new battles may lead to another.
+	next time.Time
+}
+
+func (f *fit) covers(state submission.State) bool {
+	return f != nil && f.Tallies >= state.Tallies && f.Records >= state.Records
 }
 
 // Start returns a Referee that follows the records until it is closed.
 func Start(store *records.Store, options Options) (*Referee, error) {
 	r := &Referee{
-		Options: options, store: store, field: &field{logger: options.Logger},
-		underWay: make(chan struct{}, options.MaxBattles), stop: make(chan struct{}), stopped: make(chan struct{}),
+		Options: options, store: store, rater: submission.NewRater(store), field: &field{logger: options.Logger},
+		underWay: make(chan struct{}, options.MaxBattles), checking: map[*contestant]bool{},
 	}
-	if err := r.refresh(); err != nil {
+	if err := r.poll(time.Now()); err != nil {
 		return nil, err
 	}
-	go func() {
-		defer close(r.stopped)
+	r.open, r.stop = context.WithCancel(context.Background())
+	r.background.Go(func() {
 		for {
 			select {
-			case <-r.stop:
+			case <-r.open.Done():
 				return
-			case <-time.After(refreshInterval):
-				if err := r.refresh(); err != nil {
+			case now := <-time.After(pollInterval):
+				if err := r.poll(now); err != nil {
 					r.Logger.Error("the ratings cannot be refreshed", "error", err)
 				}
 			}
 		}
-	}()
+	})
 	return r, nil
 }
 
 // Close rates the last votes.
 func (r *Referee) Close() error {
-	close(r.stop)
-	<-r.stopped
-	defer r.field.enter(nil, nil)
-	return r.refresh()
+	r.checkingLock.Lock()
+	r.stop()
+	r.checkingLock.Unlock()
+	r.background.Wait()
+	state, err := r.rater.Follow()
+	if err == nil {
+		err = r.refit(state)
+	}
+	r.fitting.Lock()
+	defer r.fitting.Unlock()
+	r.field.enter(nil, ratings.Results{})
+	return err
 }
 
-func (r *Referee) refresh() error {
-	r.refreshing.Lock()
-	defer r.refreshing.Unlock()
-	return r.refreshLocked()
+// poll does whatever has become due, which in an idle arena is nothing.
+func (r *Referee) poll(now time.Time) error {
+	state, err := r.rater.Follow()
+	if err == nil && state.HasExpired(now) {
+		err = r.store.ExpireBallots(now)
+	}
+	if last := r.fit.Load(); err == nil && (last == nil || last.Records < state.Records || !now.Before(last.next)) {
+		err = r.refit(state)
+	}
+	return err
 }
 
-func (r *Referee) refreshLocked() error {
-	r.unrated.Store(false)
-	rated, err := submission.Rate(r.store)
+// refit brings the ratings and the draw up to this state, or a later one.
+func (r *Referee) refit(state submission.State) error {
+	r.fitting.Lock()
+	defer r.fitting.Unlock()
+	if r.fit.Load().covers(state) {
+		return nil
+	}
+	start := time.Now()
+	rated, err := r.rater.Rate()
 	if err != nil {
-		r.unrated.Store(true)
 		return err
 	}
 	for _, id := range rated.Deactivated {
 		r.Logger.Info("its rating is under the floor, so it is now inactive", "submission", id)
 	}
-	r.leaderboard = arena.Leaderboard{Anchor: rated.Rules.Anchor, BattlesToRate: submission.BattlesToRate, Submissions: []arena.Place{}}
-	for _, record := range rated.Leaderboard {
-		if record.Status == records.Deployed || record.Battles > 0 {
-			r.leaderboard.Submissions = append(r.leaderboard.Submissions, arena.Place{
-				ID: record.ID, Status: string(record.Status),
-				Battles: record.Battles, WinRatio: record.WinRatio, Rating: record.Rating, Interval: record.Interval,
-			})
-		}
+	// The floor may just have changed some records.
+	if state, err = r.rater.Follow(); err != nil {
+		return err
 	}
-	r.field.enter(rated.Leaderboard, rated.Tallies)
-	return r.store.ExpireBallots(time.Now())
+	r.field.enter(state.All, rated.Results)
+	r.fit.Store(&fit{rated.Revisions, rated.Rules, rated.Standings, time.Now().Add(max(minFitPause, fitPauseFactor*time.Since(start)))})
+	return nil
 }
 
 // Leaderboard has the deployed submissions, and all that have battled.
 func (r *Referee) Leaderboard() (arena.Leaderboard, error) {
-	r.refreshing.Lock()
-	defer r.refreshing.Unlock()
-	var err error
-	if r.unrated.Load() {
-		err = r.refreshLocked()
+	state, err := r.rater.Follow()
+	if err == nil && len(state.All) <= smallField {
+		if err = r.refit(state); err == nil {
+			state, err = r.rater.Follow()
+		}
 	}
-	return r.leaderboard, err
+	if err != nil {
+		return arena.Leaderboard{}, err
+	}
+	fit := r.fit.Load()
+	health, rested := r.field.health()
+	r.checkUp(rested)
+
+	board := arena.Leaderboard{Anchor: fit.rules.Anchor, StandIn: fit.rules.StandIn(), BattlesToRate: submission.BattlesToRate, Submissions: []arena.Place{}}
+	for _, record := range state.All {
+		if score, rated := state.Scores[record.ID], fit.standings[record.ID]; record.Status == records.Deployed || score.Battles > 0 {
+			board.Submissions = append(board.Submissions, arena.Place{
+				ID: record.ID, Status: string(record.Status), Health: string(health[record.ID]), Battles: score.Battles,
+				WinRatio: records.NewStanding(score.Wins, score.Ties, score.Battles).WinRatio, Rating: rated.Rating, Interval: rated.Interval,
+			})
+		}
+	}
+	submission.SortByRating(board.Submissions, func(place arena.Place) *float64 { return place.Rating })
+	return board, nil
+}
+
+// checkUp has ailing contestants rank one token, in the background. So one that
+// has recovered shows so to whoever watches the leaderboard, even while nobody chats.
+func (r *Referee) checkUp(rested []*contestant) {
+	r.checkingLock.Lock()
+	defer r.checkingLock.Unlock()
+	for _, c := range rested {
+		if r.checking[c] || len(r.checking) == maxCheckups || r.open.Err() != nil {
+			continue
+		}
+		r.checking[c] = true
+		r.background.Go(func() {
+			ctx, cancel := context.WithTimeout(r.open, r.Timeout)
+			defer cancel()
+			if _, err := c.server.RankedBy(ctx); r.open.Err() == nil {
+				r.field.report(newAnswer(c, arena.Reply{}, err))
+			}
+			r.checkingLock.Lock()
+			defer r.checkingLock.Unlock()
+			delete(r.checking, c)
+		})
+	}
 }
 
 // Vote counts a choice once.
 func (r *Referee) Vote(battle string, choice arena.Choice) (arena.Receipt, error) {
-	receipt, err := r.store.Vote(battle, choice, time.Now())
-	if err == nil {
-		r.unrated.Store(true)
-	}
-	return receipt, err
-}
-
-// Battle answers when both sides have, so that timing gives neither away.
-func (r *Referee) Battle(ctx context.Context, input arena.Input) (arena.Offer, error) {
-	// An outside endpoint gets a chat, in which it could no longer see the fault.
-	if err := input.Conversation.CheckNames(); err != nil {
-		return arena.Offer{}, fmt.Errorf("%w: %w", arena.ErrRefused, err)
-	}
-	select {
-	case r.underWay <- struct{}{}:
-		defer func() { <-r.underWay }()
-	default:
-		return arena.Offer{}, arena.ErrBusy
-	}
-	sides := r.field.draw()
-	if len(sides) == 0 {
-		return arena.Offer{}, fmt.Errorf("%w: none is deployed", arena.ErrNoReply)
-	}
-	replies, failures := make([]arena.Reply, len(sides)), make([]error, len(sides))
-	var asking sync.WaitGroup
-	for i, side := range sides {
-		asking.Go(func() { replies[i], failures[i] = r.ask(ctx, side, input) })
-	}
-	asking.Wait()
-	if ctx.Err() != nil {
-		return arena.Offer{}, ctx.Err()
-	}
-
-	var offer arena.Offer
-	var refusals, overloads, empty int
-	for i, err := range failures {
-		switch status(err) {
-		case http.StatusOK:
-			// A server that withholds a reply is healthy, but has nothing to show or to vote on.
-			// A formatter's leading space would tell its submission apart.
-			if shown := strings.TrimSpace(replies[i].Text); shown == "" {
-				empty++
-			} else {
-				offer.Replies = append(offer.Replies, shown)
-			}
-		case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
-			refusals++
-		case http.StatusTooManyRequests:
-			overloads++
-		}
-	}
-	// What nobody accepts is held against nobody.
-	if refusals == len(sides) {
-		refusal, _ := errors.AsType[*client.StatusError](failures[0])
-		return offer, fmt.Errorf("%w: %s", arena.ErrRefused, refusal.Body)
-	}
-	for i, side := range sides {
-		r.field.report(side, failures[i])
-	}
-	switch {
-	case overloads == len(sides):
-		return offer, arena.ErrBusy
-	case empty == len(sides):
-		return offer, fmt.Errorf("%w: every reply was withheld or blank", arena.ErrNoReply)
-	case len(offer.Replies) == 0:
-		return offer, arena.ErrNoReply
-	case len(offer.Replies) == 2:
-		offer.Battle = r.openBallot([2]string{sides[0].id, sides[1].id}, input, [2]arena.Reply(replies))
-	}
-	if offer.Battle == nil {
-		offer.Replies = offer.Replies[:1]
-	}
-	return offer, nil
-}
-
-// status is 0 for a failure that has none.
-func status(err error) int {
-	if refusal, ok := errors.AsType[*client.StatusError](err); ok {
-		return refusal.Code
-	} else if err != nil {
-		return 0
-	}
-	return http.StatusOK
-}
-
-func (r *Referee) ask(ctx context.Context, side *contestant, input arena.Input) (reply arena.Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	if input.Conversation != nil {
-		reply, err = side.server.Converse(ctx, input.Conversation)
-	} else {
-		reply, err = side.server.Chat(ctx, input.Messages)
-	}
-	if len(reply.Text) > maxReplyBytes {
-		err = cmp.Or(err, fmt.Errorf("its reply has %d bytes", len(reply.Text)))
-	}
-	return reply, err
-}
-
-// openBallot returns nil if the disk fails, which should not cost the user a reply.
-func (r *Referee) openBallot(sides [2]string, input arena.Input, replies [2]arena.Reply) *string {
-	var texts *records.Texts
-	if r.KeepConversations {
-		texts = records.NewTexts(input, replies)
-	}
-	id := rand.Text()
-	if err := r.store.AddBallot(id, sides, texts, time.Now().Add(r.VoteWindow)); err != nil {
-		r.Logger.Error("a battle cannot be recorded", "error", err)
-		return nil
-	}
-	return &id
+	return r.store.Vote(battle, choice, time.Now())
 }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"bora/internal/prompt"
+	"bora/internal/rank"
 	"bora/internal/tools/arena"
 	"bora/internal/tools/submission"
 	"bora/internal/tools/submission/ratings"
@@ -37,18 +38,27 @@ func must[T any](value T, err error) T {
 }
 
 // deployments has each submission reply with its id, but for those whose id says otherwise.
-func deployments(t *testing.T, ids ...string) *records.Store {
+func deployments(t testing.TB, ids ...string) *records.Store {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		switch id := strings.TrimSuffix(strings.TrimPrefix(r.URL.Path, "/v1/models/"), ":predict"); {
 		case id == "late":
 			<-r.Context().Done()
-		case id == "broken":
+		case strings.HasPrefix(id, "broken"):
 			http.Error(w, string(body), http.StatusInternalServerError)
-		case strings.HasPrefix(id, "picky"):
-			http.Error(w, "too long", http.StatusBadRequest)
+		case strings.HasPrefix(id, "picky") && bytes.Contains(body, []byte(secret)):
+			http.Error(w, id+" cannot take "+string(body), http.StatusBadRequest)
+		case strings.HasPrefix(id, "full"):
+			w.WriteHeader(http.StatusTooManyRequests)
 		case strings.HasPrefix(id, "empty"):
 			fmt.Fprint(w, `{"predictions": [" "]}`)
+		case strings.HasPrefix(id, "fallen"):
+			fmt.Fprintf(w, `{"predictions": [%q], "ranking_fallback": %q}`, id, &rank.Failure{Scorer: "r"})
+		case id == "unreadable":
+			fmt.Fprintf(w, `{"predictions": [%q], "ranking_fallback": %q}`, id, &rank.Failure{Scorer: "r", Field: "messages", Reason: "no"})
+		case id == "unscored":
+			w.WriteHeader(http.StatusServiceUnavailable)
+			fmt.Fprintf(w, `{"error": %q}`, &rank.Failure{Scorer: "r"})
 		case r.URL.Path == "/v1/chat/completions":
 			fmt.Fprint(w, `{"choices": [{"message": {"content": "The start"}, "finish_reason": "content_filter"}]}`)
 		default:
@@ -64,7 +74,7 @@ func deployments(t *testing.T, ids ...string) *records.Store {
 	return store
 }
 
-func start(t *testing.T, store *records.Store, change func(*Options)) *Referee {
+func start(t testing.TB, store *records.Store, change func(*Options)) *Referee {
 	options := Options{Timeout: time.Minute, VoteWindow: time.Hour, MaxBattles: 8, Logger: slog.New(slog.DiscardHandler)}
 	if change != nil {
 		change(&options)
@@ -143,7 +153,7 @@ func TestKeptConversationsAreExportedOrExpire(t *testing.T) {
 }
 
 func TestASideThatFailsOrIsLateMakesNoBattle(t *testing.T) {
-	for _, side := range []string{"broken", "late", "picky"} {
+	for side, logged := range map[string]string{"broken": "no reply", "late": "no reply", "picky": "refused a conversation", "fallen": "no reply", "unreadable": "refused a conversation"} {
 		var log strings.Builder
 		r := start(t, deployments(t, "good", side), func(o *Options) {
 			o.Logger = slog.New(slog.NewTextHandler(&log, nil))
@@ -154,7 +164,7 @@ func TestASideThatFailsOrIsLateMakesNoBattle(t *testing.T) {
 		if offer, err := r.Battle(t.Context(), greeting); err != nil || offer.Battle != nil || fmt.Sprint(offer.Replies) != "[good]" {
 			t.Errorf("%s: got %+v, error %v", side, offer, err)
 		}
-		if !strings.Contains(log.String(), `no reply" submission=`+side) || strings.Contains(log.String(), secret) {
+		if !strings.Contains(log.String(), logged+`" submission=`+side) || strings.Contains(log.String(), secret) {
 			t.Errorf("%s: the log is\n%s", side, log.String())
 		}
 	}
@@ -214,7 +224,9 @@ func TestTheDraw(t *testing.T) {
 	store := deployments(t, "a", "b", "new", "gone")
 	must(store.Update("gone", func(r *records.Record) { r.Status = records.Inactive }))
 	f := &field{logger: slog.New(slog.DiscardHandler)}
-	f.enter(must(store.All()), []ratings.Tally{{Winner: "a", Loser: "b", Count: 1000, Tie: true}})
+	var table ratings.Table
+	table.Set(ratings.Tally{Winner: "a", Loser: "b", Count: 1000, Tie: true})
+	f.enter(must(store.All()), table.Results())
 	draw := func() map[string]int {
 		seen := map[string]int{}
 		for range 2000 {
@@ -233,7 +245,7 @@ func TestTheDraw(t *testing.T) {
 
 	failing := f.contestants["new"]
 	failing.rests.InitialInterval = time.Hour
-	f.report(failing, io.EOF)
+	f.report(newAnswer(failing, arena.Reply{}, io.EOF))
 	if seen := draw(); seen["a b"]+seen["b a"] != 2000 {
 		t.Errorf("while one rests, drew %v", seen)
 	}

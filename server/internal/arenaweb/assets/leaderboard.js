@@ -9,10 +9,15 @@ function interval([low, high], least, most) {
   return [element("div", "scale", range), element("span", "remark", `${low.toFixed(0)} to ${high.toFixed(0)}`)];
 }
 
-export function showLeaderboard({ anchor, battles_to_rate, submissions }) {
+export function showLeaderboard({ anchor, anchor_stand_in, battles_to_rate, submissions }) {
   const ends = submissions.flatMap((place) => place.celo_rating_interval ?? []);
   const rows = submissions.map((place) => {
-    const remarks = [place.submission_id === anchor && "anchor", place.status !== "deployed" && place.status];
+    const remarks = [
+      place.submission_id === anchor && "anchor",
+      place.submission_id === anchor_stand_in && "stands in for the anchor",
+      place.status !== "deployed" && place.status,
+      { down: "down", scorer_down: "scorer down" }[place.health],
+    ];
     const cells = [
       [place.submission_id, element("span", "remark", remarks.filter(Boolean).join(", "))],
       [place.celo_rating?.toFixed(0) ?? "–"],
