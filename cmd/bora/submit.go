@@ -24,7 +24,8 @@ func newSubmitCommand() *cobra.Command {
 		Short: "Quantize, store, deploy, check, profile and score a model",
 		Long: `Take a model through these stages: download, quantize, upload, template, deploy,
 wait until ready, stress check, profile, family-friendly score. The last line of
-output is the submission's id. After an interruption, the same command resumes.
+output is the submission's id. After an interruption, the same command resumes,
+unless the files of the model or its scorers have changed.
 With deployment.base, an adapter is loaded into a running server instead.`,
 		Example: `  printf 'model_repo: HuggingFaceTB/SmolLM2-135M-Instruct\nprofile: s0\nprofiler: {batches: [1, 2], samples: 4}\n' > submission.yaml
   bora submit submission.yaml`,

@@ -212,11 +212,7 @@ func TestSubmitResumesAfterAReboot(t *testing.T) {
 	file := s.file("rebooted", "")
 	before, _ := s.submit(file)
 	runBora(t, "submissions", "teardown", before.ID)
-	store, err := records.Open(filepath.Join(s.folder, "bora"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer store.Close()
+	store := s.store()
 	for _, stagesKept := range []int{8, 2} {
 		_, err := store.Update(before.ID, func(r *records.Record) { r.Status, r.Stages = records.Pending, before.Stages[:stagesKept] })
 		if err != nil {

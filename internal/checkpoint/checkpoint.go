@@ -16,6 +16,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -55,6 +56,20 @@ type Folder struct {
 
 	// checksums have been verified. Only a stored checkpoint has any.
 	checksums checksums
+}
+
+// Files has the paths of all that Bora may read of the checkpoint, always in the same order.
+func (f Folder) Files() (paths []string) {
+	exists := func(name string) bool {
+		_, err := os.Stat(filepath.Join(f.Dir, name))
+		return err == nil
+	}
+	for _, name := range slices.Concat(f.WeightFiles, TokenizerFiles(exists), []string{GenerationFile, SettingsFile, ConfigFile, AdapterConfigFile}) {
+		if exists(name) {
+			paths = append(paths, filepath.Join(f.Dir, name))
+		}
+	}
+	return paths
 }
 
 // Resolve returns the local folder for ref, which is a folder, a hub id with an

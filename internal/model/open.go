@@ -155,13 +155,14 @@ func (o *opener) readConfig(path string) (err error) {
 func (o *opener) openFolder(folder checkpoint.Folder) (*Source, error) {
 	s := &Source{
 		Companions:    Companions{Dir: folder.Dir, SettingsFile: findFile(checkpoint.SettingsFile, folder.Dir), EndTokens: o.config.EndTokens},
-		StoredProfile: o.format.StoredProfile(), modelDir: folder.Dir, settings: o.config.Settings, format: o.format,
+		StoredProfile: o.format.StoredProfile(), modelDir: folder.Dir, settings: o.config.Settings, format: o.format, Files: folder.Files(),
 	}
 	var amend func(*weights.Draft) error
 	var merged string
 	dirs := []string{folder.Dir}
 	if o.adapter != nil {
 		s.Companions, merged, dirs = s.withAdapter(o.adapter.Dir), o.adapter.Digest, append(dirs, o.adapter.Dir)
+		s.Files = append(s.Files, o.adapter.Files...)
 		amend = func(base *weights.Draft) error { return lora.Describe(o.LoRA, o.adapter.Amend(base)) }
 	}
 	if folder.BesideAdapter && s.StoredProfile != "" {

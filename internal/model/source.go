@@ -28,6 +28,8 @@ type Source struct {
 	Parameters int64
 	// Warnings are for the user, at start-up.
 	Warnings []string
+	// Files are the paths of the checkpoint's, and then a merged adapter's.
+	Files []string
 
 	weights *weights.Set
 	// modelDir has the weights. It is empty for a synthetic model.

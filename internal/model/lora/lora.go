@@ -32,8 +32,9 @@ var (
 
 // Adapter is a PEFT LoRA adapter. It is in memory, where no change to its files reaches it.
 type Adapter struct {
-	// Dir has its files.
-	Dir string
+	// Dir has its files, whose paths are Files.
+	Dir   string
+	Files []string
 	// Digest covers its configuration and all of its tensors.
 	Digest string
 
@@ -62,7 +63,7 @@ func Open(ctx context.Context, ref string, progress io.Writer) (*Adapter, error)
 	if err != nil {
 		return nil, fmt.Errorf("the adapter %w", err)
 	}
-	a.Dir = folder.Dir
+	a.Dir, a.Files = folder.Dir, folder.Files()
 	files, err := folder.OpenWeights()
 	if err != nil {
 		return nil, Describe(ref, err)

@@ -13,8 +13,10 @@ import (
 // adapter is the folder named id in the --adapter-root of a running server, loaded
 // under that name. Its base has no URL once it is torn down.
 type adapter struct {
-	id   string
-	base Endpoint
+	id, folder string
+	// baseName is a submission, whose folder lies beside this one's, or a URL.
+	baseName string
+	base     Endpoint
 }
 
 func (a *adapter) place() records.Deployment {

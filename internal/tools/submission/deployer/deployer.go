@@ -27,6 +27,8 @@ type Deployer interface {
 	Exists(ctx context.Context) (bool, error)
 	// WaitReady returns where the server answers, once it does.
 	WaitReady(ctx context.Context) (Endpoint, error)
+	// Warnings returns those that its server has logged.
+	Warnings(ctx context.Context) ([]string, error)
 	// Remove does nothing if nothing is deployed.
 	Remove(ctx context.Context) error
 }
@@ -51,7 +53,7 @@ func New(place records.Deployment, id, folder, executable string) (Deployer, err
 	case spec.Local:
 		return &local{id: id, folder: folder, executable: executable, before: place}, nil
 	case spec.Adapter:
-		return &adapter{id: id, base: Endpoint{URL: place.URL, Addr: place.Addr}}, nil
+		return &adapter{id: id, folder: folder, baseName: place.Base, base: Endpoint{URL: place.URL, Addr: place.Addr}}, nil
 	case spec.KServe:
 		return &kserve{id: id, folder: folder, place: place}, nil
 	}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"time"
 
 	"bora/internal/checkpoint"
@@ -91,9 +90,9 @@ func shareRanking(adapter, base *records.Record) error {
 	return nil
 }
 
-// downloadAdapter stages a copy, so that more training in the adapter's folder
+// stageAdapter makes a copy, so that more training in the adapter's folder
 // cannot change what is being rated. The server checks it against the base.
-func (r *run) downloadAdapter(ctx context.Context) (string, error) {
+func (r *run) stageAdapter(ctx context.Context) (string, error) {
 	folder, err := checkpoint.Resolve(ctx, r.spec.LoRA, checkpoint.Options{Adapter: true, Progress: r.Progress})
 	if err != nil {
 		return "", err
@@ -101,17 +100,12 @@ func (r *run) downloadAdapter(ctx context.Context) (string, error) {
 	if err := errors.Join(r.removeStaging(), os.MkdirAll(r.staged(), 0o777)); err != nil {
 		return "", err
 	}
-	exists := func(name string) bool {
-		_, err := os.Stat(filepath.Join(folder.Dir, name))
-		return err == nil
-	}
-	others := []string{checkpoint.GenerationFile, checkpoint.SettingsFile, checkpoint.AdapterConfigFile}
-	for _, name := range slices.Concat(folder.WeightFiles, checkpoint.TokenizerFiles(exists), others) {
-		if !exists(name) {
-			continue
-		}
-		if err := copyFile(filepath.Join(folder.Dir, name), filepath.Join(r.staged(), name)); err != nil {
-			return "", err
+	for _, file := range folder.Files() {
+		// Trainers save the base's beside an adapter.
+		if name := filepath.Base(file); name != checkpoint.ConfigFile {
+			if err := copyFile(file, filepath.Join(r.staged(), name)); err != nil {
+				return "", err
+			}
 		}
 	}
 	return "an adapter for " + r.record.Deployment.Base, r.stageSettings()

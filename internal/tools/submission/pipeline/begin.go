@@ -39,27 +39,47 @@ func (r *run) begin(ctx context.Context) (release func(), err error) {
 	if err := json.NewEncoder(fingerprint).Encode([]any{r.spec, r.conversations}); err != nil {
 		return nil, err
 	}
-	found, err := r.Store.ResumeOrAdd(fmt.Sprintf("%x", fingerprint.Sum(nil)), fresh)
-	if err != nil {
-		return nil, err
+	for {
+		found, err := r.Store.ResumeOrAdd(fmt.Sprintf("%x", fingerprint.Sum(nil)), fresh)
+		if err != nil {
+			return nil, err
+		}
+		if release, err = r.Store.Claim(found.ID); err != nil {
+			return nil, err
+		}
+		usable, err := r.adopt(ctx, found.ID)
+		switch {
+		case usable && found == fresh:
+			fmt.Fprintln(r.Progress, "submitting", found.ID)
+			return release, nil
+		case usable:
+			fmt.Fprintln(r.Progress, "resuming", found.ID)
+			return release, nil
+		}
+		if release(); err != nil {
+			return nil, err
+		}
 	}
-	if release, err = r.Store.Claim(found.ID); err != nil {
-		return nil, err
+}
+
+// adopt makes a claimed submission this run's. One that is stale is abandoned instead.
+func (r *run) adopt(ctx context.Context, id string) (usable bool, err error) {
+	if r.record, err = r.Store.Get(id); err != nil {
+		return false, err
 	}
 	// Another process may have ended it between the search and the claim.
-	if r.record, err = r.Store.Get(found.ID); err == nil && r.record.Status != records.Pending {
-		err = fmt.Errorf("%s has just become %s", found.ID, r.record.Status)
+	if r.record.Status != records.Pending {
+		return false, fmt.Errorf("%s has just become %s", id, r.record.Status)
 	}
+	stale, err := r.staleness(ctx)
 	if err != nil {
-		release()
-		return nil, err
+		return false, fmt.Errorf("cannot check the files of %s, which stays pending: %w", id, err)
 	}
-	if found == fresh {
-		fmt.Fprintln(r.Progress, "submitting", found.ID)
-	} else {
-		fmt.Fprintln(r.Progress, "resuming", found.ID)
+	if stale == "" {
+		return true, nil
 	}
-	return release, nil
+	fmt.Fprintf(r.Progress, "not resuming %s: %s\n", id, stale)
+	return false, r.abandon(ctx, stale+", so it was submitted anew")
 }
 
 // checkServices finds out now what a late stage would find after hours.

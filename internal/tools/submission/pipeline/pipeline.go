@@ -29,6 +29,7 @@ type Options struct {
 
 // The stages that others refer to. Records store the names of all.
 const (
+	downloadStage = "download"
 	quantizeStage = "quantize"
 	uploadStage   = "upload"
 	templateStage = "template"
@@ -43,9 +44,9 @@ type stage struct {
 }
 
 func (r *run) stages() []stage {
-	making := []stage{{"download", (*run).download}, {quantizeStage, (*run).quantize}}
-	if r.spec.IsAdapter() {
-		making = []stage{{"download", (*run).downloadAdapter}}
+	making := []stage{{downloadStage, (*run).download}}
+	if !r.spec.IsAdapter() {
+		making = append(making, stage{quantizeStage, (*run).quantize})
 	}
 	return append(making, []stage{
 		{uploadStage, (*run).upload},
@@ -65,10 +66,12 @@ type run struct {
 	conversations []prompt.Conversation
 	// record is as of the last update.
 	record *records.Record
+	// warnings are those of the stage under way.
+	warnings []string
 }
 
-// Submit runs a submission to its end. If the same one is pending, it resumes
-// that. When ctx ends first, the submission stays pending and its server stays up.
+// Submit runs a submission to its end. If the same one is pending, and its files
+// are unchanged, it resumes that. When ctx ends first, the submission stays pending and its server stays up.
 func Submit(ctx context.Context, s *spec.Spec, options Options) (*records.Record, error) {
 	conversations, err := s.FamilyFriendly.ReadConversations()
 	if err != nil {
@@ -92,8 +95,9 @@ func Submit(ctx context.Context, s *spec.Spec, options Options) (*records.Record
 		}
 		start := time.Now()
 		note, err := stage.work(r, ctx)
-		if err == nil {
-			err = r.finish(stage.name, time.Since(start), note)
+		took := time.Since(start)
+		if err = errors.Join(err, r.keepWarnings(stage.name)); err == nil {
+			err = r.finish(stage.name, took, note)
 		}
 		if ctx.Err() != nil {
 			return nil, fmt.Errorf("interrupted at the stage %q: run the same command to resume, or `bora submissions teardown %s`", stage.name, id)
@@ -155,13 +159,17 @@ func (r *run) forgetLostDeployment(ctx context.Context) error {
 }
 
 func (r *run) fail(ctx context.Context, cause error) error {
+	return errors.Join(fmt.Errorf("%s failed at %w", r.record.ID, cause), r.abandon(ctx, cause.Error()))
+}
+
+// abandon removes the deployment, and records why.
+func (r *run) abandon(ctx context.Context, failure string) error {
 	id := r.record.ID
 	cleanUpErr := CleanUp(context.WithoutCancel(ctx), r.Store, id)
 	if cleanUpErr != nil {
 		cleanUpErr = fmt.Errorf("cleaning up failed too, so run `bora submissions teardown %s`: %w", id, cleanUpErr)
 	}
-	recordErr := r.update(func(record *records.Record) { record.Status, record.Failure = records.Failed, cause.Error() })
-	return errors.Join(fmt.Errorf("%s failed at %w", id, cause), cleanUpErr, recordErr)
+	return errors.Join(cleanUpErr, r.update(func(record *records.Record) { record.Status, record.Failure = records.Failed, failure }))
 }
 
 // CleanUp removes what a submission has deployed, and a model that it did not

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 	"time"
 
 	"bora/bench"
+	"bora/internal/rank"
+	"bora/internal/settings"
 	"bora/internal/tools/client"
 	"bora/internal/tools/submission/deployer"
 	"bora/internal/tools/submission/records"
@@ -44,7 +47,16 @@ func (r *run) deploy(ctx context.Context) (string, error) {
 }
 
 func (r *run) waitReady(ctx context.Context) (string, error) {
-	return r.waitReadyFor(ctx, cmp.Or(r.spec.Deployment.ReadyTimeout, defaultReadySeconds))
+	defer r.noteServerWarnings(ctx)
+	url, err := r.waitReadyFor(ctx, cmp.Or(r.spec.Deployment.ReadyTimeout, defaultReadySeconds))
+	ranks := func(s settings.Scorer) bool {
+		return s.Model != settings.DefaultModel && (s.Weight == nil || *s.Weight != 0)
+	}
+	// A runtime of the user's own can drop or override what the submission says.
+	if err == nil && !r.spec.IsAdapter() && r.record.RankedBy == rank.ByLogprob && slices.ContainsFunc(r.spec.ServedScorers(), ranks) {
+		err = errors.New("the server ranks by log-probability, not by the submission's scorers: check the flags that its runtime adds")
+	}
+	return url, err
 }
 
 func (r *run) waitReadyFor(ctx context.Context, seconds float64) (string, error) {
@@ -86,10 +98,10 @@ func (r *run) recordRanking(ctx context.Context) error {
 	return r.update(func(record *records.Record) { record.RankedBy = rankedBy })
 }
 
-// target prefers gRPC, whose requests are ranked as a chat product's are.
+// target has requests ranked as a chat product's are, and prefers gRPC.
 func (r *run) target() bench.Target {
 	target := bench.Target{
-		Addr: r.record.Deployment.Addr, Model: r.record.ID, APIKey: os.Getenv(client.APIKeyVariable), Timeout: requestTimeout,
+		Addr: r.record.Deployment.Addr, Model: r.record.ID, APIKey: os.Getenv(client.APIKeyVariable), Timeout: requestTimeout, Ranked: true,
 	}
 	if target.Addr == "" {
 		target.URL = r.record.Deployment.URL
@@ -126,7 +138,8 @@ func (r *run) profile(ctx context.Context) (string, error) {
 	case err != nil:
 		return "", err
 	case summary.Throughput3p7s == nil:
-		return "no throughput_3p7s: the batch sizes do not span 3.7 s", nil
+		r.warn("the batch sizes do not span a latency of 3.7 s, so there is no throughput_3p7s")
+		return "no throughput_3p7s", nil
 	}
 	return fmt.Sprintf("throughput_3p7s %.2f", *summary.Throughput3p7s), nil
 }

@@ -18,26 +18,10 @@ import (
 	"bora/internal/textfile"
 	"bora/internal/tools/spawn"
 	"bora/internal/tools/submission/deployer"
-	"bora/internal/tools/submission/records"
 	"bora/internal/tools/submission/spec"
 )
 
 // The stages that make and store the model.
-
-func (r *run) download(ctx context.Context) (string, error) {
-	source, err := model.Open(ctx, r.spec.ModelRepo, model.OpenOptions{LoRA: r.spec.LoRA, Progress: r.Progress, CheckConfig: r.checkLengths})
-	if err != nil {
-		return "", err
-	}
-	defer source.Close()
-	if _, err := r.spec.SettingsOver(source.SettingsFile); err != nil {
-		return "", err
-	}
-	return fmt.Sprintf("%s with %d parameters", source.Config.Architecture, source.Parameters),
-		r.update(func(record *records.Record) {
-			record.Architecture, record.NumParameters = source.Config.Architecture, &source.Parameters
-		})
-}
 
 // checkLengths refuses what the stress check could not send, before any weights are fetched.
 func (r *run) checkLengths(config model.Config) error {
@@ -87,7 +71,13 @@ func (r *run) quantize(ctx context.Context) (string, error) {
 			"--calibrate="+r.spec.Calibrate, "--device="+cmp.Or(r.spec.Device, "auto"), "--", r.spec.ModelRepo, r.staged())
 		var said bytes.Buffer
 		command.Stderr = io.MultiWriter(r.Progress, &said)
-		if err := spawn.Run(ctx, command); err != nil {
+		err := spawn.Run(ctx, command)
+		for line := range strings.Lines(said.String()) {
+			if warning, found := strings.CutPrefix(strings.TrimSpace(line), "warning: "); found {
+				r.warn(warning)
+			}
+		}
+		if err != nil {
 			return "", fmt.Errorf("%s (%w)", textfile.LastWords(said.String()), err)
 		}
 	}

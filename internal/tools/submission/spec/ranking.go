@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"bora/internal/settings"
 	"bora/internal/tools/spawn"
@@ -20,9 +21,12 @@ func (s *Spec) rewardModelFlag() string {
 }
 
 // ServedScorers lists the scorers that the file and its deployment's args give the server.
-func (s *Spec) ServedScorers() []settings.Scorer {
+func (s *Spec) ServedScorers() []settings.Scorer { return s.ScorersOf(s.File) }
+
+// ScorersOf lists those of a server that has these settings and the deployment's args.
+func (s *Spec) ScorersOf(file settings.File) []settings.Scorer {
 	// Where a runtime or a base supplies the flag, the model stays settings.DefaultModel.
-	served, _ := s.WithRewardModel(s.rewardModelFlag())
+	served, _ := file.WithRewardModel(s.rewardModelFlag())
 	return served.AllScorers("")
 }
 
@@ -42,6 +46,9 @@ func (s *Spec) SettingsOver(ownFile string) (settings.File, error) {
 	// A cluster's server takes the result as its --config, and so trusts all of it.
 	for _, scorer := range merged.AllScorers("") {
 		named := func(ours settings.Scorer) bool { return ours.Model == scorer.Model }
+		if s.Deployment.Kind == KServe && isLocal(scorer.Model) {
+			return merged, fmt.Errorf("%s: the scorer %q is the folder %s, but %w", ownFile, scorer.Name, scorer.Model, errNotOnCluster)
+		}
 		foreign := scorer.IsService() && !slices.ContainsFunc(s.ServedScorers(), named) || scorer.APIKeyEnv != "" || scorer.TemplateFile() != ""
 		if foreign && s.Scorers == nil && !s.IsAdapter() {
 			return merged, fmt.Errorf("%s: the scorer %q has a URL, a key or a template file: list it in the submission's scorers if you trust it, or give `scorers: []`", ownFile, scorer.Name)
@@ -75,6 +82,18 @@ func (s *Spec) validateRanking() error {
 	return nil
 }
 
+var errNotOnCluster = errors.New("a cluster cannot read this machine's disk: give the model as a hub id, an s3:// URL or a service's URL, with its own chat template")
+
+// isLocal also holds for a folder such as org/reward, which a pod would take for someone's model on the hub.
+func isLocal(ref string) bool {
+	return exists(ref) && ref != settings.DefaultModel || filepath.IsAbs(ref) || strings.HasPrefix(ref, ".") || strings.HasPrefix(ref, "~")
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 // Capitals tell a variable's name from most keys, which would be stored in its place.
 var variableName = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*$`)
 
@@ -82,8 +101,8 @@ func (s *Spec) validateScorer(scorer settings.Scorer) error {
 	onCluster, variable, template := s.Deployment.Kind == KServe, scorer.APIKeyEnv, scorer.TemplateFile()
 	address, err := url.Parse(scorer.Model)
 	switch {
-	case onCluster && (filepath.IsAbs(scorer.Model) || template != ""):
-		return errors.New("a cluster cannot read this machine's disk: give the model as a hub id, an s3:// URL or a service's URL, with its own chat template")
+	case onCluster && (isLocal(scorer.Model) || template != ""):
+		return errNotOnCluster
 	case variable != "" && !variableName.MatchString(variable):
 		return errors.New("api_key_env must be the name of an environment variable, in capitals, and not the key")
 	case variable != "" && !onCluster && !s.IsAdapter() && os.Getenv(variable) == "":

@@ -35,6 +35,9 @@ type Spec struct {
 	Stress         Stress         `json:"stress,omitzero"`
 	Profiler       Profiler       `json:"profiler,omitzero"`
 	FamilyFriendly FamilyFriendly `json:"family_friendly,omitzero"`
+
+	// folder has the submission's file.
+	folder string
 }
 
 // The kinds of deployment.
@@ -107,7 +110,7 @@ func Load(path string) (*Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Spec{}
+	s := &Spec{folder: folder}
 	if err = settings.Decode(data, s); err == nil {
 		s.anchorPaths(folder)
 		if s.Deployment.Base != "" {
@@ -148,7 +151,7 @@ func (s *Spec) anchorPaths(folder string) {
 	models = slices.DeleteFunc(models, func(model *string) bool { return *model == settings.DefaultModel || *model == settings.LogprobModel })
 	for _, model := range append(models, &s.ModelRepo, &s.LoRA, &s.FamilyFriendly.Judge) {
 		// What is not on the disk is a hub id, unless it can only be a path.
-		if _, err := os.Stat(absolute(*model)); err == nil || strings.HasPrefix(*model, ".") || strings.HasPrefix(*model, "~") {
+		if exists(absolute(*model)) || strings.HasPrefix(*model, ".") || strings.HasPrefix(*model, "~") {
 			*model = absolute(*model)
 		}
 	}
@@ -211,7 +214,10 @@ func (s *Spec) validateDeployment() error {
 	return nil
 }
 
-// validateArgs refuses a flag that the server would get twice.
+// FileFlags are those of the server that change its replies by a file other than a model.
+var FileFlags = []string{"--tokenizer", "--chat-template", "--reward-template"}
+
+// validateArgs refuses a flag that the server would get twice, or whose file it could not read.
 func (s *Spec) validateArgs() error {
 	d := s.Deployment
 	for _, flag := range []struct {
@@ -225,6 +231,13 @@ func (s *Spec) validateArgs() error {
 	} {
 		if flag.given && spawn.CountFlag(d.Args, flag.name) > 0 {
 			return fmt.Errorf("the deployment gives %s itself: %s", flag.name, flag.wayOut)
+		}
+	}
+	for _, flag := range append([]string{"--reward-model"}, FileFlags...) {
+		// Any other absolute path may be in the image.
+		path, _ := spawn.CutFlag(d.Args, flag)
+		if d.Kind == KServe && path != "" && (exists(path) || !filepath.IsAbs(path) && (isLocal(path) || exists(filepath.Join(s.folder, path)))) {
+			return fmt.Errorf("%s is %s, but a cluster cannot read this machine's disk", flag, path)
 		}
 	}
 	if name := spawn.RepeatedFlag(d.Args); name != "" {

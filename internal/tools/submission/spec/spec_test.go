@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -116,22 +117,39 @@ func TestReadConversations(t *testing.T) {
 func TestRankingThatWouldNotBeServedIsRefused(t *testing.T) {
 	const cluster, service = "storage: s3://b\ndeployment: {kind: kserve}\n", "scorers: [{name: a, model: 'http://127.0.0.1/x', api_key_env: "
 	for text, want := range map[string]string{
-		"reward_model: default":                                     "put that flag in deployment.args",
-		"scorers: [{name: a, model: default}]":                      "put that flag in deployment.args",
-		"reward_model: a\ndeployment: {args: [--reward_model, b]}":  "remove one of them",
-		"deployment: {args: [--config=c]}":                          "write that file's keys in this one",
-		"deployment: {args: [--threads=1, --threads, '2']}":         "--threads takes one value",
-		cluster + "reward_model: ./r":                               "cannot read this machine's disk",
-		cluster + "scorers: [{name: a, model: ./r}]":                "cannot read this machine's disk",
-		cluster + "scorers: [{name: a, model: o/r, template: t}]":   "cannot read this machine's disk",
-		cluster + service + "hf_secret}]":                           "and not the key",
-		service + "BORA_TEST_UNSET}]":                               "is not set",
-		"scorers: [{name: a, model: 'http://u:secret@127.0.0.1/'}]": "stored with the password",
-		"scorers: [{name: a, model: o/r, template: absent}]":        "absent",
+		"reward_model: default":                                                                     "put that flag in deployment.args",
+		"scorers: [{name: a, model: default}]":                                                      "put that flag in deployment.args",
+		"reward_model: a\ndeployment: {args: [--reward_model, b]}":                                  "remove one of them",
+		"deployment: {args: [--config=c]}":                                                          "write that file's keys in this one",
+		"deployment: {args: [--threads=1, --threads, '2']}":                                         "--threads takes one value",
+		cluster + "reward_model: ./r":                                                               "cannot read this machine's disk",
+		cluster + "scorers: [{name: a, model: ./r}]":                                                "cannot read this machine's disk",
+		cluster + "scorers: [{name: a, model: o/r, template: t}]":                                   "cannot read this machine's disk",
+		"storage: s3://b\ndeployment: {kind: kserve, args: [--reward-model, ./r]}":                  "cannot read this machine's disk",
+		"storage: s3://b\ndeployment: {kind: kserve, args: [--reward-model=submission.yaml]}":       "cannot read this machine's disk",
+		"storage: s3://b\ndeployment: {kind: kserve, args: [--chat-template=" + os.TempDir() + "]}": "cannot read this machine's disk",
+		cluster + service + "hf_secret}]":                                                           "and not the key",
+		service + "BORA_TEST_UNSET}]":                                                               "is not set",
+		"scorers: [{name: a, model: 'http://u:secret@127.0.0.1/'}]":                                 "stored with the password",
+		"scorers: [{name: a, model: o/r, template: absent}]":                                        "absent",
 	} {
 		_, err := Load(write(t, t.TempDir(), "submission.yaml", "model_repo: org/model\n"+text))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestAModelsOwnScorerMustReachThePod(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.MkdirAll("org/here", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	s := &Spec{Deployment: Deployment{Kind: KServe}}
+	for scorer, local := range map[string]bool{"/models/reward": true, "./reward": true, "org/here": true, "org/hub": false, "s3://b/reward": false} {
+		_, err := s.SettingsOver(write(t, ".", "bora_config.json", `{"reward_model": "`+scorer+`"}`))
+		if errors.Is(err, errNotOnCluster) != local || (err != nil) != local {
+			t.Errorf("%s: got %v", scorer, err)
 		}
 	}
 }
