@@ -177,7 +177,8 @@ func (w *Writer) CopyAs(name, path string) error {
 	})
 }
 
-func (w *Writer) createJSON(name string, value any) error {
+// CreateJSON writes a value into the checkpoint.
+func (w *Writer) CreateJSON(name string, value any) error {
 	return w.create(name, func(file io.Writer) error {
 		encoder := json.NewEncoder(file)
 		encoder.SetIndent("", "  ")
@@ -213,10 +214,10 @@ func (w *Writer) Commit(config any) error {
 			index.WeightMap[name] = shard
 		}
 	}
-	if err := w.createJSON(indexFile, index); err != nil {
+	if err := w.CreateJSON(indexFile, index); err != nil {
 		return err
 	}
-	if err := w.createJSON(ConfigFile, config); err != nil {
+	if err := w.CreateJSON(ConfigFile, config); err != nil {
 		return err
 	}
 	// The server's settings are the operator's to edit.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"bora/internal/checkpoint"
 )
@@ -12,6 +13,8 @@ const (
 	tokenizerConfigFile = "tokenizer_config.json"
 	jinjaTemplateFile   = "chat_template.jinja"
 	jsonTemplateFile    = "chat_template.json"
+	// toolTemplateFile goes with jinjaTemplateFile.
+	toolTemplateFile = "additional_chat_templates/tool_use.jinja"
 )
 
 // Companions are what goes with a model's weights.
@@ -113,6 +116,14 @@ func (s *Source) storeCompanions(writer *checkpoint.Writer) error {
 	} else if s.TemplateFile != "" {
 		paths[jinjaTemplateFile], paths[jsonTemplateFile] = "", s.TemplateFile
 	}
+	if main := paths[jinjaTemplateFile]; main != "" {
+		if toolUse := findFile(toolTemplateFile, filepath.Dir(main)); toolUse != "" {
+			paths[jinjaTemplateFile], paths[jsonTemplateFile] = "", ""
+			if err := storeTemplates(writer, main, toolUse); err != nil {
+				return err
+			}
+		}
+	}
 	for name, path := range paths {
 		if path == "" {
 			continue
@@ -122,4 +133,18 @@ func (s *Source) storeCompanions(writer *checkpoint.Writer) error {
 		}
 	}
 	return nil
+}
+
+// storeTemplates puts a template and the one for tools in one file, since a stored
+// checkpoint has no subfolders.
+func storeTemplates(writer *checkpoint.Writer, mainPath, toolUsePath string) error {
+	var templates []map[string]string
+	for _, file := range [][2]string{{"default", mainPath}, {"tool_use", toolUsePath}} {
+		source, err := os.ReadFile(file[1])
+		if err != nil {
+			return err
+		}
+		templates = append(templates, map[string]string{"name": file[0], "template": strings.TrimPrefix(string(source), "\uFEFF")})
+	}
+	return writer.CreateJSON(jsonTemplateFile, map[string]any{"chat_template": templates})
 }

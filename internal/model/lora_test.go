@@ -11,6 +11,7 @@ import (
 	"bora/internal/testkit/testmodel"
 	"bora/internal/testkit/testmodel/accuracy"
 	"bora/quant"
+	"bora/tokenizer"
 )
 
 func TestAdaptersMatchPeft(t *testing.T) {
@@ -55,6 +56,19 @@ func TestAnAdaptersTokenizerAndTemplateEachReplaceTheBases(t *testing.T) {
 				t.Errorf("%v on %v has the tokenizer and template %q, and %q when stored, want %q", c.adapter, baseFiles, got, gotStored, c.want)
 			}
 		}
+	}
+}
+
+func TestAStoredCheckpointKeepsItsTemplateForTools(t *testing.T) {
+	const main, toolUse = "{{ messages[0].content }}", "{{ tools }}{{ messages[0].content }}"
+	source, stored := copyFolder(t, testmodel.Dir()), t.TempDir()
+	check(t, os.Mkdir(filepath.Join(source, "additional_chat_templates"), 0o777))
+	check(t, os.WriteFile(filepath.Join(source, "chat_template.jinja"), []byte(main), 0o666))
+	check(t, os.WriteFile(filepath.Join(source, "additional_chat_templates", "tool_use.jinja"), []byte(toolUse), 0o666))
+	check(t, model.Quantize(t.Context(), openCPU(t), open(t, source), stored, model.QuantizeOptions{Profile: quant.None}))
+	template := must(prompt.LoadChatTemplate(stored, "", must(tokenizer.Load(stored))))
+	if template.Source() != main || template.ToolUseSource() != toolUse {
+		t.Errorf("the stored templates are %q and %q", template.Source(), template.ToolUseSource())
 	}
 }
 
