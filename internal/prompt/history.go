@@ -121,9 +121,9 @@ func (e *encoder) estimate(messages []Message, limit int) (tokens int) {
 		}
 	}
 	for _, m := range messages {
-		add(text{}.with(m.Content, false))
+		add(text{}.with(m.ToolCallID, false).with(m.Content, false))
 		for _, call := range m.ToolCalls {
-			add(text{}.with(call.Name, false).with(call.Arguments, false))
+			add(text{}.with(call.ID, false).with(call.Name, false).with(call.Arguments, false))
 		}
 	}
 	return tokens

@@ -2,6 +2,7 @@ package prompt
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -393,6 +394,49 @@ func TestOnlyATemplateOrAPrefillOpensAThought(t *testing.T) {
 			t.Errorf("%q: InThought is %v", got.Text, got.InThought)
 		}
 	}
+}
+
+// shapedChat has a message for each byte of shape, or a round of calls with its results.
+func shapedChat(shape []byte) *Chat {
+	var messages []string
+	for i, kind := range shape {
+		id := fmt.Sprint("id", i)
+		kinds := [][]string{{"u:U" + id}, {"a:A" + id}, {"s:S" + id}, {"c:" + id, "r:" + id}, {"c:" + id + ",x" + id, "r:x" + id, "r:" + id}}
+		messages = append(messages, kinds[int(kind)%len(kinds)]...)
+	}
+	chat := agentChat(messages...)
+	for i := range chat.Messages {
+		if m := &chat.Messages[i]; m.Role == roleTool {
+			m.Content = "R" + m.ToolCallID
+		}
+	}
+	return chat
+}
+
+// FuzzToolChat looks for an order of messages that is refused, or that loses one uncounted.
+func FuzzToolChat(f *testing.F) {
+	f.Add([]byte{2, 0, 1, 3, 2, 4, 1, 3, 1, 0, 3}, uint16(5000))
+	f.Add([]byte{3, 1, 1, 4, 0, 0, 3, 3, 3}, uint16(400))
+	templates := []*ChatTemplate{chatTemplate(f, "mistral-tools"), chatTemplate(f, "qwen-tools"), chatTemplate(f, "mistral-thoughts")}
+	f.Fuzz(func(t *testing.T, shape []byte, limit uint16) {
+		if len(shape) == 0 || len(shape) > 40 {
+			return
+		}
+		chat := shapedChat(shape)
+		for _, template := range templates {
+			input, err := template.Format(t.Context(), chat, int(limit))
+			if fault, ok := errors.AsType[*Error](err); ok && fault.TooLong {
+				continue
+			}
+			shown := regexp.MustCompile(`[UASR]x?id\d`).FindAllString(input.Text, -1)
+			if calls := strings.Count(input.Text, `{"a": 1}`); err != nil || len(input.IDs) > int(limit) || calls != strings.Count(strings.Join(shown, ""), "R") {
+				t.Fatalf("got %q, %v", input.Text, err)
+			}
+			if worded := slices.DeleteFunc(slices.Clone(chat.Messages), hasCalls); len(shown) < len(worded)-input.Dropped {
+				t.Errorf("%q has lost more than %d messages", input.Text, input.Dropped)
+			}
+		}
+	})
 }
 
 func withAddedTokens(t *testing.T, added string) *tokenizer.Tokenizer {
