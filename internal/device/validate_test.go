@@ -1,6 +1,7 @@
 package device
 
 import (
+	"fmt"
 	"math"
 	"strings"
 	"testing"
@@ -53,6 +54,38 @@ func TestInvalidBatchesAreRefused(t *testing.T) {
 		spoil(batch)
 		if err := validator.Accept(batch); err == nil || !strings.Contains(err.Error(), message) {
 			t.Errorf("got %v, want an error with %q", err, message)
+		}
+	}
+}
+
+func TestAHeldStepIsResumedOnce(t *testing.T) {
+	validator, batch := decoding()
+	batch.Held = true
+	hold := func() error { return validator.Accept(batch) }
+	resume := func(outputs, earlierSteps int, first Masking) func() error {
+		return func() error {
+			_, err := validator.AcceptMasks(append([]Masking{first}, make([]Masking, outputs-1)...), earlierSteps)
+			return err
+		}
+	}
+	for i, c := range []struct {
+		call func() error
+		want string
+	}{
+		{resume(8, 0, Masking{}), "no step is held"},
+		{hold, "<nil>"},
+		{hold, "the step before it is held"},
+		{resume(8, 1, Masking{}), "has been waited for"},
+		{resume(7, 0, Masking{}), "7 maskings are given for 8"},
+		{resume(8, 0, Masking{Mask: -1}), "mask -1 is not among"},
+		{resume(8, 0, Masking{Mask: 513}), "mask 513 is not among"},
+		{resume(8, 0, Masking{Unbiased: true}), "mask 0 is not among"},
+		{resume(8, 0, Masking{Mask: 512}), "<nil>"},
+		{resume(8, 0, Masking{}), "no step is held"},
+		{func() error { validator.Vocabulary = 0; return hold() }, "does not sample"},
+	} {
+		if got := fmt.Sprint(c.call()); !strings.Contains(got, c.want) {
+			t.Errorf("call %d: got %s, want %q", i, got, c.want)
 		}
 	}
 }

@@ -215,12 +215,18 @@ func BenchmarkSample(b *testing.B) {
 		{RepetitionPenalty: 1, Temperature: 0.3, TopP: 1, TopK: 40},
 		{RepetitionPenalty: 1.1, Temperature: 0.3, TopP: 0.9},
 	} {
-		b.Run(fmt.Sprintf("top_k=%d,top_p=%g", params.TopK, params.TopP), func(b *testing.B) {
-			batch := replyBatch(outputs, 0)
-			addOutputs(batch, &params, outputs, func(i int) int { return i })
-			b.ReportMetric(fastest(b.Loop, func() { r.step(batch) })*1e6/outputs, "µs/token")
-			b.ReportMetric(0, "ns/op")
-		})
+		// 0 stands for no mask.
+		for _, allowed := range []int{0, 32, vocabulary - 1024} {
+			b.Run(fmt.Sprintf("top_k=%d,top_p=%g,allowed=%d", params.TopK, params.TopP, allowed), func(b *testing.B) {
+				batch := replyBatch(outputs, 0)
+				addOutputs(batch, &params, outputs, func(i int) int { return i })
+				batch.Held = allowed > 0
+				clear(r.masks.Words)
+				copy(r.masks.Words, slices.Repeat([]uint32{math.MaxUint32}, allowed/32))
+				b.ReportMetric(fastest(b.Loop, func() { r.step(batch) })*1e6/outputs, "µs/token")
+				b.ReportMetric(0, "ns/op")
+			})
+		}
 	}
 }
 

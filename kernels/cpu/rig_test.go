@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"bora/internal/device"
@@ -61,8 +62,12 @@ func (r rig) prepare(pages int, forward func(device.Ops)) {
 	check(r.t, r.AllocatePages(pages))
 }
 
+// step gives every output of a held batch the first mask.
 func (r rig) step(batch *device.Batch) []device.Sample {
 	err := r.Submit(batch)
+	if err == nil && batch.Held {
+		err = r.Resume(slices.Repeat([]device.Masking{{Mask: 1}}, len(batch.Outputs)))
+	}
 	var samples []device.Sample
 	if err == nil {
 		samples, err = r.Wait()

@@ -14,8 +14,17 @@ import (
 	"bora/sampler"
 )
 
+type evenTokens struct{}
+
+func (evenTokens) Allow(_ []int32, mask []uint32) (engine.Verdict, error) {
+	for i := range mask {
+		mask[i] = 0x55555555
+	}
+	return engine.Masked, nil
+}
+
 // rankBesideAReply classifies three times while a reply is being generated, and returns what the card saw.
-func rankBesideAReply(t *testing.T, overlap bool) (counters emulation.Counters, steps int64) {
+func rankBesideAReply(t *testing.T, overlap bool, newGuide func() engine.Guide) (counters emulation.Counters, steps int64) {
 	g := openGPU(t, Options{})
 	load := func(name string) engine.Model {
 		source := must(model.Open(t.Context(), testmodel.Fixture(name), model.OpenOptions{}))
@@ -33,7 +42,7 @@ func rankBesideAReply(t *testing.T, overlap bool) (counters emulation.Counters, 
 	ctx, stop := context.WithCancel(t.Context())
 	go func() {
 		defer stop()
-		_, _ = e.Lane("sliding-window").Generate(ctx, engine.Request{Prompt: []int32{1, 2, 3}, Candidates: 1, MaxTokens: 120, Params: sampler.Neutral()}, func(engine.Piece) error {
+		_, _ = e.Lane("sliding-window").Generate(ctx, engine.Request{Prompt: []int32{1, 2, 3}, Candidates: 1, MaxTokens: 120, Params: sampler.Neutral(), NewGuide: newGuide}, func(engine.Piece) error {
 			for round := range int32(3) {
 				if _, err := e.Lane("mistral-classifier").Classify(ctx, engine.Client{}, [][]int32{{1, 5, round, 7}, {1, 5, round, 8, 9}}); err != nil {
 					t.Error(err)
@@ -53,11 +62,14 @@ func rankBesideAReply(t *testing.T, overlap bool) (counters emulation.Counters, 
 
 func TestRankingNeverDrainsThePipeline(t *testing.T) {
 	// Every step of the generator is one graph, and so is the trunk of each of the classifier's.
-	counters, steps := rankBesideAReply(t, true)
-	if counters.DrainingWaits > 1 || counters.SpinningWaits != 0 || counters.GraphLaunches != steps+3*2 {
-		t.Errorf("want no drain before the end, no spinning, and a graph for each of %d + 6 steps: %+v", steps, counters)
+	// With a Guide it is only the generator's trunk too.
+	for name, newGuide := range map[string]func() engine.Guide{"plain": nil, "guided": func() engine.Guide { return evenTokens{} }} {
+		counters, steps := rankBesideAReply(t, true, newGuide)
+		if counters.DrainingWaits > 1 || counters.SpinningWaits+counters.Allocations != 0 || counters.GraphLaunches != steps+3*2 {
+			t.Errorf("%s: want no drain before the end, no spinning or allocating, and a graph for each of %d + 6 steps: %+v", name, steps, counters)
+		}
 	}
-	if counters, _ := rankBesideAReply(t, false); counters.DrainingWaits < 3*2 {
+	if counters, _ := rankBesideAReply(t, false, nil); counters.DrainingWaits < 3*2 {
 		t.Errorf("without overlap every step should drain it: %+v", counters)
 	}
 }

@@ -110,6 +110,27 @@ func TestEachOutputHasItsOwnBreakersWithoutADrain(t *testing.T) {
 	}
 }
 
+func TestMasksReachEveryRoundOfSampling(t *testing.T) {
+	const outputs = step.BreakerSlots + 3
+	r := newDRYRunner(t, 80, outputs)
+	batch := &device.Batch{Held: true, Tokens: make([]int32, 16), Groups: []device.Group{{Spans: []device.Span{{Rows: 16, Pages: countTo(1)}}}}}
+	maskings := make([]device.Masking, outputs)
+	for i := range int32(outputs) {
+		// Token 0 is a breaker, so it escapes the penalty and wins wherever it is allowed.
+		params := sampler.Neutral()
+		params.Temperature, params.DRY = 0, sampler.DRY{Multiplier: 0.8, Base: 1.75, Breakers: must(sampler.NewBreakers([][]int32{{0}, {i + 3}}))}
+		batch.Outputs, maskings[i].Mask = append(batch.Outputs, device.Output{Row: 15, Params: &params}), i%3
+	}
+	succeed(t, r.Submit(batch))
+	copy(r.Masks().Words, []uint32{0b010, 0b110})
+	succeed(t, r.Resume(maskings))
+	for i, sample := range must(r.Wait()) {
+		if int(sample.Token) != i%3 {
+			t.Errorf("output %d is token %d", i, sample.Token)
+		}
+	}
+}
+
 // A draw shows only the longest repeat before each token. This looks at them all.
 func TestDRYFindsEveryRepeat(t *testing.T) {
 	const context = 2500

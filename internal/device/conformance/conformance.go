@@ -29,7 +29,10 @@ type Check struct {
 // Short is the set that a server runs before it serves: every operation and
 // profile once, in a few tens of millions of multiplications.
 func Short() []Check {
-	return slices.Concat(forwardChecks(), narrowForwardChecks(), shortAttentionChecks(), shortSampleChecks(), []Check{{"report", checkReport}})
+	return slices.Concat(forwardChecks(), narrowForwardChecks(), shortAttentionChecks(), []Check{
+		mixedSettings().check(), mixedSettings().masked().check(),
+		{"report", checkReport},
+	})
 }
 
 // Standard checks every promise at small and awkward sizes. It includes Short.

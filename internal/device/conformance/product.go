@@ -107,6 +107,6 @@ func (p *Product) Verify(rows int) error {
 
 // Time returns the shortest time that a whole step of one of the loaded sizes takes.
 func (p *Product) Time(rows int) (time.Duration, error) {
-	elapsed := p.rig.fastest(&p.steps[rows].batch)
+	elapsed := p.rig.fastest(&p.steps[rows].batch, false)
 	return elapsed, p.rig.err
 }

@@ -85,11 +85,10 @@ func cycleSettings(settings []setting) func(int, []float32, *device.Output, rand
 	}
 }
 
-// shortSampleChecks have every sampler once, with and without masks.
-func shortSampleChecks() []Check {
+// mixedSettings has every sampler once.
+func mixedSettings() sampleCase {
 	settings := slices.Concat(cutSettings, penaltySettings, rolePlayCuts[:3], drySettings[:2])
-	c := sampleCase{name: "mixed-settings", vocabulary: 1002, width: 1064, write: outputSteps(len(settings)), fill: cycleSettings(settings)}
-	return []Check{c.check(), c.masked().check()}
+	return sampleCase{name: "mixed-settings", vocabulary: 1002, width: 1064, write: outputSteps(len(settings)), fill: cycleSettings(settings)}
 }
 
 func sampleChecks() []Check {
@@ -114,7 +113,7 @@ func sampleChecks() []Check {
 		{name: "not-finite", vocabulary: 333, width: 340, write: outputSteps(45), fill: fillNotFinite},
 		largeVocabulary(5),
 	}, rolePlayCases()...)
-	var checks []Check
+	checks := []Check{{"sample/masks/all-ones", checkFullMasks}}
 	for _, c := range append(cases, maskCases(cases)...) {
 		checks = append(checks, c.check())
 	}
@@ -241,12 +240,17 @@ func (c sampleCase) run(dev device.Device) error {
 		return r.eachStep(s, func(step *step) error {
 			logits, draws := c.inputs(s, step, outputs, source)
 			outputs += len(draws)
-			r.write(tensor, logits)
 			step.batch.Held = c.mask != nil
-			if r.submit(&step.batch); step.batch.Held {
-				r.resume(draws)
-			}
-			return verifySamples(r.wait(), draws, step.batch.Outputs)
+			return verifySamples(r.sample(tensor, logits, &step.batch, draws), draws, step.batch.Outputs)
 		})
 	})
+}
+
+// sample runs a step on these logits. If it is held, the draws have its masks.
+func (r *rig) sample(tensor device.Tensor, logits []float32, batch *device.Batch, draws []draw) []device.Sample {
+	r.write(tensor, logits)
+	if r.submit(batch); batch.Held {
+		r.resume(draws)
+	}
+	return r.wait()
 }

@@ -1,7 +1,9 @@
 package conformance
 
 import (
+	"fmt"
 	"math"
+	"reflect"
 	"slices"
 
 	"bora/internal/device"
@@ -90,6 +92,28 @@ func bannedMasks(i int, logits []float32, _ random) constraint {
 	c := allowing(len(logits), func(token int) bool { return token == 33 || token == 64 || token == 69 })
 	c.unbiased = i%3 > 0
 	return c
+}
+
+// checkFullMasks samples the same step without masks and with masks that allow every token.
+func checkFullMasks(dev device.Device) error {
+	c, s := mixedSettings(), &script{alphabet: 1}
+	c.write(s)
+	return withRig(dev, s, noAttention, func(r *rig) error {
+		tensor, step := r.tensor(device.PerOutput, c.width), s.steps[0]
+		if err := r.prepare(func(ops device.Ops) { ops.Sample(tensor, c.vocabulary) }); err != nil {
+			return err
+		}
+		logits, draws := c.inputs(s, step, 0, newRandom(1))
+		want := r.sample(tensor, logits, &step.batch, nil)
+		for i := range draws {
+			draws[i].constraint = allowing(c.vocabulary, func(int) bool { return true })
+		}
+		step.batch.Held = true
+		if got := r.sample(tensor, logits, &step.batch, draws); !reflect.DeepEqual(got, want) {
+			return fmt.Errorf("got %v, and without masks %v", got, want)
+		}
+		return nil
+	})
 }
 
 func (c sampleCase) masked() sampleCase {

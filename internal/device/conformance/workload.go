@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"bora/internal/device"
@@ -19,6 +20,8 @@ type Workload struct {
 
 	script    *script
 	attention device.Attention
+	// masked holds the timed step, and gives each output a mask of its own.
+	masked bool
 	// load returns the operations that make the input anew, since the timed one
 	// may overwrite it, and the timed one. They run once for each layer.
 	load func(*rig) (refill func(device.Ops), operation func(ops device.Ops, layer int))
@@ -46,7 +49,7 @@ func (w Workload) Time(dev device.Device) (time.Duration, error) {
 				r.submit(&step.batch)
 				r.wait()
 			}
-			*elapsed = r.fastest(&w.script.steps[len(w.script.steps)-1].batch)
+			*elapsed = r.fastest(&w.script.steps[len(w.script.steps)-1].batch, w.masked && elapsed == &with)
 			return nil
 		}); err != nil {
 			return 0, err
@@ -56,11 +59,23 @@ func (w Workload) Time(dev device.Device) (time.Duration, error) {
 }
 
 // fastest repeats a step, at least twice and for about a tenth of a second.
-func (r *rig) fastest(batch *device.Batch) time.Duration {
+func (r *rig) fastest(batch *device.Batch, masked bool) time.Duration {
 	placed, best := r.place(batch), time.Duration(math.MaxInt64)
+	placed.Held = masked
+	var maskings []device.Masking
 	for runs, began := 0, time.Now(); r.err == nil && (runs < 2 || time.Since(began) < 100*time.Millisecond); runs++ {
 		start := time.Now()
 		r.try("Submit", func() error { return r.runner.Submit(placed) })
+		if masked {
+			r.try("Resume", func() error {
+				// Only the first run pays for filling them. They allow every other token.
+				for masks, mask := r.runner.Masks(), int32(len(maskings)+1); int(mask) <= len(placed.Outputs); mask++ {
+					copy(masks.At(mask), slices.Repeat([]uint32{0x55555555}, device.MaskWords(masks.Vocabulary)))
+					maskings = append(maskings, device.Masking{Mask: mask})
+				}
+				return r.runner.Resume(maskings)
+			})
+		}
 		r.try("Wait", func() error { _, err := r.runner.Wait(); return err })
 		best = min(best, time.Since(start))
 	}
@@ -115,6 +130,12 @@ func DecodeWorkload(shape device.Attention, requests, promptTokens int) Workload
 	}
 	s.step(decoding...)
 	return attentionWorkload(fmt.Sprintf("attend/decode-%dx%d", requests, candidates), shape, s)
+}
+
+// Masked is a SampleWorkload with a mask for each row. Its time includes their upload.
+func (w Workload) Masked() Workload {
+	w.masked = true
+	return w
 }
 
 // SampleWorkload samples rows of normally distributed logits.

@@ -60,7 +60,8 @@ func sampleWorkloads(vocabulary int, rowCounts ...int) []conformance.Workload {
 	for _, rows := range rowCounts {
 		workloads = append(workloads,
 			conformance.SampleWorkload("top-k", topK, rows, vocabulary),
-			conformance.SampleWorkload("top-p", topP, rows, vocabulary))
+			conformance.SampleWorkload("top-p", topP, rows, vocabulary),
+			conformance.SampleWorkload("masked-top-k", topK, rows, vocabulary).Masked())
 	}
 	return workloads
 }
