@@ -119,6 +119,9 @@ func (s *scheduler) tryToStart(index, promptRows int, mayFill bool) bool {
 	place, rowsNow, rowsSoon := 0, promptRows, (1+transitSteps)*promptRows
 	for ; place < len(s.running) && s.precedes(s.running[place], j) <= 0; place++ {
 		ahead := s.running[place]
+		if ahead.awaitsGuides {
+			continue
+		}
 		if rowsSoon -= len(ahead.prompt) - ahead.computed; !ahead.inTransit {
 			rowsNow -= len(ahead.prompt) - ahead.computed
 		}

@@ -208,7 +208,8 @@ func TestAFailingGuideFailsOnlyItsRequest(t *testing.T) {
 
 func TestAHungGuideHoldsUpNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		e := startEngine(t, nil)
+		// The prompt ends with a page and is not cached, so that all of it waits to be computed again.
+		e := startEngine(t, func(c *Config, _ *fakeRunner) { c.NoPrefixCache = true })
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		var client sync.WaitGroup
@@ -218,12 +219,12 @@ func TestAHungGuideHoldsUpNobody(t *testing.T) {
 				calls++
 				time.Sleep(2 * time.Hour)
 				return Free, nil
-			}).guide(newRequest(1, 20, 8, 30)), nil)
+			}).guide(newRequest(1, 320, 8, 30)), nil)
 			if !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("got %v", err)
 			}
 		})
-		synctest.Wait()
+		time.Sleep(time.Minute)
 		start := time.Now()
 		if _, err := e.Lane("generator").Generate(t.Context(), guideFunc(byHash).guide(withEnd(newRequest(2, 20, 8, 20))), nil); err != nil {
 			t.Fatal(err)
