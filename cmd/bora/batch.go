@@ -10,6 +10,7 @@ import (
 
 	"bora/internal/tools/batch"
 	"bora/internal/tools/client"
+	"bora/internal/tools/pairs"
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -18,17 +19,20 @@ func init() { subcommands = append(subcommands, newBatchCommand) }
 // batchConcurrency fills each kind of device's steps with best-of-8 requests.
 var batchConcurrency = map[string]int{"cpu": 16, "cuda": 128}
 
+const scorerHelp = "the `name` of the scorer that the reward model will replace, whose settings shape its pairs (default: the first with a weight)"
+
 type batchFlags struct {
 	serverFlags
-	files       batch.Files
-	concurrency int
-	defaults    func() *borav1.GenerationParams
+	files              batch.Files
+	concurrency        int
+	scorer, rewardBase string
+	defaults           func() *borav1.GenerationParams
 }
 
 func newBatchCommand() *cobra.Command {
 	var f batchFlags
 	command := &cobra.Command{
-		Use:   "batch --input IN --output OUT [--pairs PAIRS]",
+		Use:   "batch --input IN --output OUT [--pairs PAIRS] [--dpo-pairs PAIRS]",
 		Short: "Answer a file of conversations, and make preference pairs of the candidates",
 		Long: "Answer a file of conversations, and make preference pairs of the candidates.\n\n" +
 			"Each line of IN is a JSON object with text, messages or a conversation's fields,\n" +
@@ -40,7 +44,10 @@ func newBatchCommand() *cobra.Command {
 	flags.SortFlags = false
 	flags.StringVar(&f.files.Input, "input", "", "a JSON Lines `file` of requests")
 	flags.StringVar(&f.files.Output, "output", "", "the JSON Lines `file` of replies, in the same order")
-	flags.StringVar(&f.files.Pairs, "pairs", "", "a `file` of each reply's best and worst candidates, as TRL reads them")
+	flags.StringVar(&f.files.Pairs, "pairs", "", "a `file` of each reply's best and worst candidates, as a reward model sees them")
+	flags.StringVar(&f.files.DPOPairs, "dpo-pairs", "", "a `file` of the same pairs as the chat model sees them, for DPO")
+	flags.StringVar(&f.scorer, "scorer", "", scorerHelp)
+	flags.StringVar(&f.rewardBase, "reward-base", "", "with --model: "+rewardBaseHelp)
 	flags.IntVar(&f.concurrency, "concurrency", 0, "requests under way at once (default: 128 on a GPU, 16 on the CPU)")
 	f.add(command)
 	f.defaults = addPredictParams(flags)
@@ -55,18 +62,20 @@ func (f *batchFlags) run(args []string) error {
 		return fmt.Errorf("%q is not a flag: name the files with --input and --output", own[0])
 	case f.concurrency < 0:
 		return fmt.Errorf("--concurrency is %d: it must be at least 1", f.concurrency)
+	case f.files.Pairs == "" && f.scorer+f.rewardBase != "":
+		return errors.New("--scorer and --reward-base shape the file of --pairs, and there is none")
+	case f.rewardBase != "":
+		forServer = append(forServer, "--reward-base="+f.rewardBase)
 	}
 	job, err := batch.Open(f.files)
 	if err != nil {
 		return err
 	}
-	if job.Mixed && f.files.Pairs != "" {
-		fmt.Fprintln(f.command.ErrOrStderr(), "warning: the input has both texts and chats, so the pairs have each text as a user's message")
-	}
-	if job.Done < job.Lines {
-		err = f.answer(job, forServer)
-	}
-	if err = errors.Join(err, job.Close()); err != nil {
+	// A finished run needs its server too, which tells whether the run is the same.
+	err = f.answer(job, forServer)
+	if err = errors.Join(err, job.Close()); errors.Is(err, batch.ErrOtherRun) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("%w\n%d of %d lines are done, and the same command goes on from there", err, job.Done, job.Lines)
 	}
 	return f.report(job.Totals)
@@ -90,7 +99,7 @@ func (f *batchFlags) answer(job *batch.Job, forServer []string) error {
 		return fmt.Errorf("%s: %s (%s)", addr, status.Convert(err).Message(), status.Code(err))
 	}
 	return job.Run(ctx, batch.Options{
-		Client: inference, Model: f.name, Defaults: f.defaults(), Progress: f.command.ErrOrStderr(),
+		Client: inference, Model: f.name, Server: about, Scorer: f.scorer, Defaults: f.defaults(), Progress: f.command.ErrOrStderr(),
 		Concurrency: cmp.Or(f.concurrency, batchConcurrency[about.GetDeviceKind()], 1),
 	})
 }
@@ -108,9 +117,14 @@ func (f *batchFlags) report(totals batch.Totals) error {
 		fmt.Fprintf(out, "; every candidate was vetoed in %d", totals.Filtered)
 	}
 	fmt.Fprintln(out)
-	if f.files.Pairs != "" {
-		fmt.Fprintf(out, "%s: %d pairs\n", f.files.Pairs, totals.Pairs)
-		if totals.Pairs == 0 {
+	if totals.Unchecked > 0 {
+		fmt.Fprintf(f.command.ErrOrStderr(), "warning: %d lines are from an earlier release, which did not record their model and settings\n", totals.Unchecked)
+	}
+	for kind, path := range [...]string{pairs.Reward: f.files.Pairs, pairs.DPO: f.files.DPOPairs} {
+		if path == "" {
+			continue
+		}
+		if fmt.Fprintf(out, "%s: %v\n", path, totals.Pairs[kind]); totals.Pairs[kind].Pairs == 0 {
 			fmt.Fprintln(f.command.ErrOrStderr(), "warning: a pair needs two ranked candidates that differ, and that no floor vetoed: raise --best-of")
 		}
 	}

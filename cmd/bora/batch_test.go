@@ -47,3 +47,34 @@ func TestBatchResumesAfterAKill(t *testing.T) {
 		t.Errorf("got the replies\n%s\nand the pairs\n%s", replies, data)
 	}
 }
+
+func TestBatchTakesUpFormat1AndRefusesAnotherRun(t *testing.T) {
+	folder := t.TempDir()
+	if err := os.CopyFS(folder, os.DirFS("../../internal/tools/batch/testdata/v1")); err != nil {
+		t.Fatal(err)
+	}
+	path := func(name string) string { return filepath.Join(folder, name+".jsonl") }
+	read := func(name string) string {
+		data, _ := os.ReadFile(path(name))
+		return string(data)
+	}
+	writeTestFile(t, path("input"), strings.Replace(read("input"), `{"prompt": "no input"}`, `{"text": "Light is"}`, 1))
+	args := []string{
+		"batch", "--input", path("input"), "--output", path("output"), "--pairs", path("pairs"), "--dpo-pairs", path("dpo"),
+		"--model", testmodel.Dir(), "--device", "cpu", "--threads", "1", "--best-of", "4", "--max-tokens", "4", "--seed", "1",
+	}
+	if said := runBora(t, args...); strings.Count(said, ": 3 pairs, for training that starts from the chat model\n") != 2 {
+		t.Errorf("it says %s", said)
+	}
+	for name, want := range map[string]string{
+		"pairs": `{"prompt":"[INST] Hi[/INST] ","chosen":" 24 cause</s>","rejected":" For by the of</s>","chosen_ids":[1,`,
+		"dpo":   `\nAl: Hi\nBo:","chosen":" 24 cause","rejected":" For by the of",`,
+	} {
+		if !strings.Contains(read(name), want) {
+			t.Errorf("%s lacks %s:\n%s", name, want, read(name))
+		}
+	}
+	runBora(t, args...)
+	wantBoraToFail(t, "other weights, or another profile", append(args, "--profile", "none")...)
+	wantBoraToFail(t, `are now ["reward weight=1"]`, append(args, "--reward-model", testmodel.Fixture("mistral-classifier"))...)
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bora/internal/tools/pairs"
 	"bora/internal/tools/submission"
 	"bora/internal/tools/submission/records"
 )
@@ -20,19 +21,37 @@ func newBattlesCommand() *cobra.Command {
 }
 
 func newBattlesExport() *cobra.Command {
-	return &cobra.Command{
-		Use:     "export",
-		Short:   "Print the arena's votes as TRL preference pairs, in JSON Lines",
-		Example: "  bora battles export > pairs.jsonl",
+	command := &cobra.Command{
+		Use:   "export",
+		Short: "Print the arena's votes as TRL preference pairs, in JSON Lines",
+		Long: `Print the arena's votes as TRL preference pairs, in JSON Lines: as a reward model
+sees them, or with --dpo as a submission's chat model does. No server need be running.`,
+		Example: "  bora battles export > pairs.jsonl\n  bora battles export --dpo SUBMISSION > dpo-pairs.jsonl",
 		Args:    cobra.NoArgs,
-		RunE: withRecords(func(command *cobra.Command, _ []string, store *records.Store) error {
-			exported, err := submission.Export(command.Context(), store, command.OutOrStdout())
-			if err == nil {
-				_, err = fmt.Fprintln(command.ErrOrStderr(), exported)
-			}
-			return err
-		}),
 	}
+	var options submission.ExportOptions
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&options.Submission, "dpo", "", "make pairs for DPO on this `submission`'s model")
+	flags.StringVar(&options.Submission, "for", "", "the `submission` under whose settings the reward model will rank (default: the one with the most battles)")
+	flags.StringVar(&options.Scorer, "scorer", "", scorerHelp)
+	flags.StringVar(&options.RewardBase, "reward-base", "", rewardBaseHelp)
+	for _, name := range []string{"for", "scorer", "reward-base"} {
+		command.MarkFlagsMutuallyExclusive("dpo", name)
+	}
+	command.RunE = withRecords(func(command *cobra.Command, _ []string, store *records.Store) error {
+		if options.Progress = command.ErrOrStderr(); flags.Changed("dpo") {
+			if options.Kind = pairs.DPO; options.Submission == "" {
+				return errors.New("--dpo needs a submission; `bora submissions list` shows them all")
+			}
+		}
+		exported, err := submission.Export(command.Context(), store, options, command.OutOrStdout())
+		if err == nil {
+			_, err = fmt.Fprintln(command.ErrOrStderr(), exported)
+		}
+		return err
+	})
+	return command
 }
 
 func newBattlesImport() *cobra.Command {

@@ -24,7 +24,9 @@ func OpenRenderer(ctx context.Context, options Options, adapter string) (predict
 	}
 	source, err := options.openWithoutWeights(ctx, options.Model, options.LoRA)
 	if err == nil && !options.HasConfig {
-		options.Settings, err = settings.LoadStored(source.SettingsFile)
+		var own settings.File
+		own, err = settings.LoadStored(source.SettingsFile)
+		options.Settings = options.Settings.Over(own)
 	}
 	if err != nil {
 		return nil, err

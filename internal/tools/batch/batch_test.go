@@ -20,6 +20,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"bora/internal/tools/inorder"
+	"bora/internal/tools/pairs"
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -28,6 +30,25 @@ type fakeServer struct {
 	borav1.InferenceClient
 	calls  atomic.Int64
 	before func(*borav1.PredictRequest) error
+	// mended has the text "fallback" ranked like any other.
+	mended bool
+	// change, unless nil, makes the run another.
+	change func(*Options)
+}
+
+const fingerprint = "fp_1"
+
+// Render has the text as the prompt, and each completion's first character as its id.
+func (s *fakeServer) Render(_ context.Context, request *borav1.RenderRequest, _ ...grpc.CallOption) (*borav1.RenderResponse, error) {
+	text := request.GetRequest().GetText()
+	if text == "unshowable" {
+		return nil, status.Error(codes.InvalidArgument, "text: cannot be shown")
+	}
+	shown := &borav1.RenderResponse{Prompt: &borav1.Span{Text: text, TokenIds: []int32{1}}, SystemFingerprint: fingerprint}
+	for _, c := range request.GetCandidates() {
+		shown.Completions = append(shown.Completions, &borav1.Span{Text: c.GetText(), TokenIds: []int32(c.GetText())[:1]})
+	}
+	return shown, nil
 }
 
 func (s *fakeServer) Predict(_ context.Context, request *borav1.PredictRequest, _ ...grpc.CallOption) (*borav1.PredictResponse, error) {
@@ -37,7 +58,7 @@ func (s *fakeServer) Predict(_ context.Context, request *borav1.PredictRequest, 
 			return nil, err
 		}
 	}
-	reply := &borav1.PredictResponse{Text: "<good>", ModelInput: request.GetText(), RankedBy: "classifier", Candidates: []*borav1.Candidate{
+	reply := &borav1.PredictResponse{Text: "<good>", ModelInput: request.GetText(), RankedBy: "classifier", SystemFingerprint: fingerprint, Candidates: []*borav1.Candidate{
 		{Text: "<good>", Score: 2}, {Text: "fair", Score: 1}, {Text: " bad", Score: -1},
 	}}
 	switch worst := reply.Candidates[2]; request.GetText() {
@@ -46,7 +67,9 @@ func (s *fakeServer) Predict(_ context.Context, request *borav1.PredictRequest, 
 	case "equal":
 		worst.Text = reply.Text
 	case "fallback":
-		reply.RankingFallback = "the reward model was late"
+		if !s.mended {
+			reply.RankingFallback = "the reward model was late"
+		}
 	case "pruned":
 		worst.FinishReason = "pruned"
 	case "vetoed":
@@ -73,7 +96,7 @@ func read(path string) string { return string(must(os.ReadFile(path))) }
 
 func newFiles(t *testing.T, input string) Files {
 	folder := t.TempDir()
-	files := Files{filepath.Join(folder, "in"), filepath.Join(folder, "out"), filepath.Join(folder, "pairs")}
+	files := Files{filepath.Join(folder, "in"), filepath.Join(folder, "out"), filepath.Join(folder, "pairs"), ""}
 	write(t, files.Input, input)
 	return files
 }
@@ -84,8 +107,14 @@ func run(t *testing.T, files Files, server *fakeServer) (Totals, error) {
 		return Totals{}, err
 	}
 	defer job.Close()
-	defaults := &borav1.GenerationParams{BestOf: new(int32(8)), TopK: new(int32(40)), StoppingWords: []string{"\n"}}
-	err = job.Run(t.Context(), Options{Client: server, Defaults: defaults, Concurrency: 3, Progress: io.Discard})
+	options := Options{
+		Client: server, Server: &borav1.DescribeResponse{SystemFingerprint: fingerprint, MaxContext: 2048}, Concurrency: 3, Progress: io.Discard,
+		Defaults: &borav1.GenerationParams{BestOf: new(int32(8)), TopK: new(int32(40)), StoppingWords: []string{"\n"}},
+	}
+	if server.change != nil {
+		server.change(&options)
+	}
+	err = job.Run(t.Context(), options)
 	return job.Totals, err
 }
 
@@ -123,7 +152,7 @@ func TestBadLinesGetErrorsAndTheRestGoOn(t *testing.T) {
 	files := newFiles(t, strings.Join(input, "\n"))
 	totals := must(run(t, files, &fakeServer{}))
 	output := slices.Collect(strings.Lines(read(files.Output)))
-	if len(output) != len(lines) || totals.Failed != 8 || totals.Pairs != 2 || !strings.HasPrefix(totals.FirstFailure, "line 2") {
+	if len(output) != len(lines) || totals.Failed != 8 || totals.Pairs[pairs.Reward].Pairs != 2 || !strings.HasPrefix(totals.FirstFailure, "line 2") {
 		t.Fatalf("got %+v and %q", totals, output)
 	}
 	for i, line := range output {
@@ -134,18 +163,48 @@ func TestBadLinesGetErrorsAndTheRestGoOn(t *testing.T) {
 }
 
 func TestPairs(t *testing.T) {
-	const chat = `{"messages": [{"role": "user", "content": "Hi", "rating": 5}]}` + "\n"
-	const conversation = `{"memory": "M", "prompt": "P", "bot_name": "Bo", "chat_history": [{"sender": "Bo", "message": "1"}, {"sender": "Al", "message": "2"}]}` + "\n"
-	const replies = `"chosen":[{"role":"assistant","content":"<good>"}],"rejected":[{"role":"assistant","content":" bad"}]}` + "\n"
+	files := newFiles(t, texts("a", "equal", "fallback", "pruned", "vetoed", "unshowable"))
+	files.DPOPairs = files.Pairs + "-dpo"
+	totals := must(run(t, files, &fakeServer{}))
+	for path, ids := range map[string]string{
+		files.Pairs:    `"chosen_ids":[1,60],"rejected_ids":[1,%d]`,
+		files.DPOPairs: `"prompt_token_ids":[1],"chosen_token_ids":[60],"rejected_token_ids":[%d]`,
+	} {
+		var want string
+		output := slices.Collect(strings.Lines(read(files.Output)))
+		for _, pair := range []struct {
+			line             int
+			prompt, rejected string
+		}{{0, "a", " bad"}, {3, "pruned", "fair"}, {4, "vetoed", "fair"}} {
+			want += fmt.Sprintf(`{"prompt":%q,"chosen":"<good>","rejected":%q,`+ids+`,"reply_crc32":%q}`+"\n",
+				pair.prompt, pair.rejected, pair.rejected[0], checksum([]byte(output[pair.line])))
+		}
+		if read(path) != want {
+			t.Errorf("got %swant %s", read(path), want)
+		}
+	}
+	if said := totals.Pairs[pairs.DPO].String(); !strings.Contains(said, "1 more (line 6: text: cannot be shown)") {
+		t.Errorf("the tally says %q", said)
+	}
+}
+
+func TestALinesTemplateVariablesAreInItsPair(t *testing.T) {
+	line := func(variables string) string {
+		return `{"messages": [{"role": "user", "content": "Hi"}], "chat_template_kwargs": ` + variables + "}\n"
+	}
 	for input, want := range map[string]string{
-		texts("a", "equal", "fallback", "pruned"): `{"prompt":"a","chosen":"<good>","rejected":" bad"}` + "\n" + `{"prompt":"pruned","chosen":"<good>","rejected":"fair"}` + "\n",
-		texts("vetoed"):    `{"prompt":"vetoed","chosen":"<good>","rejected":"fair"}` + "\n",
-		chat + texts("Hi"): strings.Repeat(`{"prompt":[{"role":"user","content":"Hi"}],`+replies, 2),
-		conversation:       `{"prompt":[{"role":"system","content":"M\n\nP"},{"role":"assistant","content":"1"},{"role":"user","content":"2"}],` + replies,
+		line(`{"a":true}`) + line("null") + line(`{"a":false}`): `[{"a":true} {} {"a":false}]`,
+		line(`{"a":true}`) + line("null") + line(`{"b":1}`):     `["{\"a\":true}" "{}" "{\"b\":1}"]`,
+		line("{}"): `[]`,
 	} {
 		files := newFiles(t, input)
-		if must(run(t, files, &fakeServer{})); read(files.Pairs) != want {
-			t.Errorf("got %swant %s", read(files.Pairs), want)
+		must(run(t, files, &fakeServer{}))
+		var got []string
+		for pair := range strings.Lines(read(files.Pairs)) {
+			got = append(got, string(parseObject([]byte(pair)).fields[variablesKey]))
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }
@@ -178,8 +237,8 @@ func TestASlowLineKeepsItsPlaceAndBoundsMemory(t *testing.T) {
 		files, server := newFiles(t, numbered(100)), &fakeServer{}
 		server.before = func(r *borav1.PredictRequest) error {
 			if r.GetText() == "0" {
-				if time.Sleep(time.Hour); server.calls.Load() != 3*backlog {
-					t.Errorf("%d lines were sent behind a slow one, want %d", server.calls.Load(), 3*backlog)
+				if time.Sleep(time.Hour); server.calls.Load() != 3*inorder.Backlog {
+					t.Errorf("%d lines were sent behind a slow one, want %d", server.calls.Load(), 3*inorder.Backlog)
 				}
 			}
 			return nil
@@ -189,56 +248,6 @@ func TestASlowLineKeepsItsPlaceAndBoundsMemory(t *testing.T) {
 			if !strings.HasPrefix(line, fmt.Sprintf(`{"id":%d,`, i+1)) || !strings.Contains(line, fmt.Sprintf(`"model_input":"%d"`, i)) {
 				t.Fatalf("line %d is %s", i+1, line)
 			}
-		}
-	})
-}
-
-func TestAKilledRunResumes(t *testing.T) {
-	files := newFiles(t, texts("a", "invalid", "equal", "b", "c"))
-	must(run(t, files, &fakeServer{}))
-	output, pairs := read(files.Output), read(files.Pairs)
-	for cut := 0; cut <= len(output); cut += 61 {
-		done := strings.Count(output[:cut], "\n")
-		whole := []int{0, 1, 1, 1, 2, 3}[done] * len(pairs) / 3
-		write(t, files.Output, output[:cut])
-		write(t, files.Pairs, pairs[:max(whole-cut%70, 0)])
-		server := &fakeServer{}
-		totals := must(run(t, files, server))
-		if read(files.Output) != output || read(files.Pairs) != pairs || int(server.calls.Load()) != 5-done || totals.Failed != 1 || totals.Resumed != done {
-			t.Fatalf("after %d bytes: %+v\n%s%s", cut, totals, read(files.Output), read(files.Pairs))
-		}
-	}
-}
-
-// The sample is as the first release wrote it.
-func TestOutputOfFormat1Resumes(t *testing.T) {
-	output, pairs := read("testdata/v1/output.jsonl"), read("testdata/v1/pairs.jsonl")
-	files := newFiles(t, read("testdata/v1/input.jsonl")+`{"messages": []}`)
-	write(t, files.Output, output)
-	write(t, files.Pairs, pairs)
-	totals := must(run(t, files, &fakeServer{}))
-	if totals.Resumed != 3 || totals.Done != 4 || totals.Pairs != 3 || !strings.HasPrefix(read(files.Output), output) || !strings.HasPrefix(read(files.Pairs), pairs) {
-		t.Errorf("got %+v\n%s%s", totals, read(files.Output), read(files.Pairs))
-	}
-}
-
-func TestAServersTroubleIsNoLinesFault(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		files, started := newFiles(t, numbered(9)), time.Now()
-		totals, err := run(t, files, &fakeServer{before: func(r *borav1.PredictRequest) error {
-			switch {
-			case r.GetText() == "5":
-				return status.Error(codes.Unavailable, "gone")
-			case time.Since(started) < 10*time.Second:
-				return status.Error(codes.ResourceExhausted, "the queue is full")
-			}
-			return nil
-		}})
-		if err == nil || !strings.Contains(err.Error(), "gone") || totals.Done != 5 || totals.Failed != 0 {
-			t.Errorf("got %v with %+v", err, totals)
-		}
-		if totals := must(run(t, files, &fakeServer{})); totals.Done != 9 || totals.Pairs != 9 {
-			t.Errorf("then got %+v", totals)
 		}
 	})
 }

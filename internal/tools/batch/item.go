@@ -1,61 +1,40 @@
 package batch
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"iter"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"bora/internal/predict/predictpb"
-	"bora/internal/prompt"
+	"bora/internal/settings"
 	"bora/internal/textfile"
 	borav1 "bora/proto/bora/v1"
 )
 
-// item is a line of the input. Other keys are ignored, and null is as good as
-// absent, since data sets have more columns than these and fill their gaps so.
+// item is a line of the input.
 type item struct {
-	ID       *json.RawMessage `json:"id"`
-	Text     *string          `json:"text"`
-	Messages []message        `json:"messages"`
-	prompt.Conversation
-	GenerationParams  *json.RawMessage `json:"generation_params"`
-	TemplateVariables *json.RawMessage `json:"chat_template_kwargs"`
-	Formatter         *json.RawMessage `json:"formatter"`
-
 	number int
+	text   []byte
 	// checksum tells a resumed run that the line is the one that was answered.
 	checksum string
-	// fault, unless nil, says why the line cannot be sent.
+	// fault, unless nil, says why the line cannot be read.
 	fault error
-}
-
-type message struct {
-	Role      string `json:"role"`
-	Content   string `json:"content"`
-	Name      string `json:"name,omitempty"`
-	Reasoning string `json:"reasoning_content,omitempty"`
 }
 
 // readItems yields an error only if the file cannot be read.
 func readItems(file io.Reader) iter.Seq2[item, error] {
 	return func(yield func(item, error) bool) {
 		for line, err := range textfile.Lines(file) {
-			i := item{number: line.Number, checksum: fmt.Sprintf("%08x", crc32.ChecksumIEEE(line.Value))}
+			i := item{number: line.Number, text: line.Value, checksum: checksum(line.Value)}
 			if errors.Is(err, textfile.ErrLongLine) {
 				i.fault, err = err, nil
-			} else if i.fault = textfile.ParseObject(line.Value, &i); i.fault == nil {
-				i.fault = i.checkInput()
-			}
-			if i.ID == nil {
-				i.ID = new(json.RawMessage(strconv.Itoa(line.Number)))
 			}
 			if !yield(i, err) {
 				return
@@ -64,63 +43,109 @@ func readItems(file io.Reader) iter.Seq2[item, error] {
 	}
 }
 
-func (i *item) checkInput() error {
-	given := 0
-	for _, has := range []bool{i.Text != nil, i.Messages != nil, i.ChatHistory != nil || i.BotName != ""} {
-		if has {
-			given++
-		}
+// request has an id even with an error.
+func (i item) request(model string, defaults *borav1.GenerationParams) (id json.RawMessage, _ *borav1.PredictRequest, _ error) {
+	id = json.RawMessage(strconv.Itoa(i.number))
+	line := parseObject(i.text)
+	if err := cmp.Or(i.fault, line.err()); err != nil {
+		return id, nil, err
 	}
-	if given != 1 {
-		return fmt.Errorf("a line needs one of text, messages, and a conversation's bot_name and chat_history, but has %d", given)
-	}
-	return nil
-}
+	line.take("id", &id)
+	request := &borav1.PredictRequest{Model: model, Formatter: &borav1.Formatter{}}
+	takeMessage(line, "formatter", request.Formatter)
+	request.GenerationParams = predictpb.ParamsTo(takeParams(line).Over(predictpb.ParamsFrom(defaults)))
 
-func (i *item) request(model string, defaults *borav1.GenerationParams) (*borav1.PredictRequest, error) {
-	if i.fault != nil {
-		return nil, i.fault
+	chatKey := "messages"
+	if !line.has(chatKey) && line.isList("prompt") {
+		chatKey = "prompt"
 	}
-	params := predictpb.ParamsFrom(defaults)
-	if i.GenerationParams != nil {
-		own, err := predictpb.ParseParams(*i.GenerationParams)
-		if err != nil {
-			return nil, fmt.Errorf("generation_params: %w", err)
+	var words []string
+	switch text, chat, conversation := line.has("text"), line.has(chatKey), line.has("chat_history") || !line.isEmpty("bot_name"); {
+	case text && !chat && !conversation:
+		input := &borav1.PredictRequest_Text{}
+		line.take("text", &input.Text)
+		request.Input, words = input, []string{input.Text}
+	case chat && !text && !conversation:
+		input := takeChat(line, chatKey)
+		for _, m := range input.GetMessages() {
+			words = append(words, m.GetContent())
 		}
-		params = own.Over(params)
-	}
-	request := &borav1.PredictRequest{Model: model, GenerationParams: predictpb.ParamsTo(params), Formatter: &borav1.Formatter{}}
-	if err := parseSettings("formatter", i.Formatter, request.Formatter); err != nil {
-		return nil, err
-	}
-	switch {
-	case i.Text != nil:
-		request.Input = &borav1.PredictRequest_Text{Text: *i.Text}
-	case i.Messages != nil:
-		chat := &borav1.Chat{ChatTemplateKwargs: &structpb.Struct{}}
-		if err := parseSettings("chat_template_kwargs", i.TemplateVariables, chat.ChatTemplateKwargs); err != nil {
-			return nil, err
+		request.Input = &borav1.PredictRequest_Chat{Chat: input}
+	case conversation && !text && !chat:
+		input := takeConversation(line)
+		words = []string{input.GetMemory(), input.GetPrompt()}
+		for _, turn := range input.GetChatHistory() {
+			words = append(words, turn.GetMessage())
 		}
-		for _, m := range i.Messages {
-			chat.Messages = append(chat.Messages, &borav1.Message{Role: m.Role, Content: m.Content, Name: m.Name, ReasoningContent: m.Reasoning})
-		}
-		request.Input = &borav1.PredictRequest_Chat{Chat: chat}
+		request.Input = &borav1.PredictRequest_Conversation{Conversation: input}
 	default:
-		conversation := &borav1.Conversation{Memory: i.Memory, Prompt: i.Prompt, BotName: i.BotName, UserName: i.UserName}
-		for _, turn := range i.ChatHistory {
-			conversation.ChatHistory = append(conversation.ChatHistory, &borav1.Turn{Sender: turn.Sender, Message: turn.Message})
-		}
-		request.Input = &borav1.PredictRequest_Conversation{Conversation: conversation}
+		line.fail(errors.New("a line needs one of text, messages, a list of messages under prompt, and a conversation's bot_name and chat_history"))
 	}
-	return request, nil
+	line.refuseUnread(inputKeys, words...)
+	return id, request, line.err()
 }
 
-func parseSettings(key string, data *json.RawMessage, into proto.Message) error {
-	if data == nil {
-		return nil
+// inputKeys hold part of a line's input, in Bora's formats or in those of common data sets and servers.
+var inputKeys = []string{
+	"prompt", "memory", "user_name", "system", "system_prompt", "system_message", "persona", "scenario", "context",
+	"instruction", "instructions", "input", "history", "conversation", "conversations", "documents", "image", "images",
+	variablesKey, "chat_template", "reasoning_effort", "continue_final_message", "add_generation_prompt", "add_special_tokens",
+	"tools", "tool_choice", "functions", "function_call",
+	"structured_outputs", "json_schema", "grammar", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
+}
+
+func takeConversation(line *object) *borav1.Conversation {
+	c := &borav1.Conversation{}
+	line.take("memory", &c.Memory)
+	line.take("prompt", &c.Prompt)
+	line.take("bot_name", &c.BotName)
+	line.take("user_name", &c.UserName)
+	line.each("chat_history", func(o *object) {
+		turn := &borav1.Turn{}
+		o.require("sender", &turn.Sender)
+		o.require("message", &turn.Message)
+		o.refuseUnread(messageKeys, turn.Message)
+		c.ChatHistory = append(c.ChatHistory, turn)
+	})
+	return c
+}
+
+// takeParams reads generation_params, and OpenAI's response_format.
+func takeParams(line *object) (params settings.Params) {
+	var written json.RawMessage
+	if line.take("generation_params", &written) {
+		var err error
+		if params, err = predictpb.ParseParams(written); err != nil {
+			line.fail(fmt.Errorf("generation_params: %w", err))
+		}
 	}
-	if err := protojson.Unmarshal(*data, into); err != nil {
-		return fmt.Errorf("%s: %w", key, err)
+	line.within("response_format", func(format *object) {
+		if params.StructuredOutputs != nil {
+			format.failAt("type", "cannot be given together with generation_params.structured_outputs")
+		}
+		var kind string
+		format.require("type", &kind)
+		structured := &settings.Structured{JSONObject: kind == "json_object"}
+		switch params.StructuredOutputs = structured; kind {
+		case "text", "json_object":
+		case "json_schema":
+			if !format.within("json_schema", func(o *object) { o.require("schema", &written) }) {
+				format.failAt("json_schema", "is missing")
+			}
+			structured.JSON = settings.SchemaIn(written)
+		default:
+			format.failAt("type", "%.40q is not one of text, json_object and json_schema", kind)
+		}
+		format.refuseUnread([]string{"schema", "json_schema"})
+	})
+	return params
+}
+
+func takeMessage(o *object, key string, into proto.Message) {
+	var written json.RawMessage
+	if o.take(key, &written) {
+		if err := protojson.Unmarshal(written, into); err != nil {
+			o.failAt(key, "%v", err)
+		}
 	}
-	return nil
 }

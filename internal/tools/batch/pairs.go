@@ -1,53 +1,175 @@
 package batch
 
 import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"bora/internal/predict"
-	"bora/internal/tools/client"
+	"bora/internal/predict/predictpb"
+	"bora/internal/tools/inorder"
+	"bora/internal/tools/pairs"
+	"bora/internal/tools/progress"
 	borav1 "bora/proto/bora/v1"
 )
 
-// pair is one of TRL's preference examples with an explicit prompt: all texts, or all lists of messages.
-type pair struct {
-	Prompt   any `json:"prompt"`
-	Chosen   any `json:"chosen"`
-	Rejected any `json:"rejected"`
+type pairFile struct {
+	*ledger
+	kind pairs.Kind
 }
 
-// pairLine sets the best candidate against the worst, or is nil where the reply
-// shows no preference. A pruned candidate is only the start of a reply, and a vetoed one has no
-// text, so neither takes part.
-func pairLine(i item, reply *borav1.PredictResponse, textAsChat bool) []byte {
-	whole := slices.DeleteFunc(slices.Clone(reply.GetCandidates()), func(c *borav1.Candidate) bool {
-		return c.GetFinishReason() == predict.FinishPruned || c.GetFinishReason() == predict.FinishFiltered
+// checkPairs finds out now what would otherwise show after the last line.
+func (s *session) checkPairs(wanted bool) error {
+	switch {
+	case wanted && s.run.Fingerprint == "":
+		return errors.New("the server is from an earlier release, and cannot show its models' input for the pairs: upgrade it, or use --model")
+	case s.Scorer != "" && !slices.ContainsFunc(s.Server.GetScorers(), func(scorer *borav1.Scorer) bool { return scorer.GetName() == s.Scorer }):
+		return fmt.Errorf("--scorer is %q, but the server's scorers are %q", s.Scorer, s.run.Scorers)
+	}
+	return nil
+}
+
+// writePairs replaces a file of pairs, once all are made.
+func (j *Job) writePairs(ctx context.Context, s *session, file *pairFile) error {
+	if err := file.removeDraft(); err != nil {
+		return err
+	}
+	draft, err := file.openDraft()
+	if err != nil {
+		return err
+	}
+	meter, tally := progress.Start(s.Progress, "pairs", 0, j.Lines), &j.Pairs[file.kind]
+	defer meter.Stop()
+	err = inorder.Map(ctx, j.entries(j.output, 0), s.Concurrency, func(ctx context.Context, e entry) (pairs.Result, error) {
+		example, err := s.render(ctx, file.kind, e)
+		switch {
+		case errors.As(err, new(refusal)):
+			return pairs.Result{Refusal: fmt.Sprintf("line %d: %v", e.number, err)}, nil
+		case err != nil || example == nil:
+			return pairs.Result{}, err
+		}
+		return file.kind.Of(*example, pairs.Origin{TemplateVariables: j.variables.of(e.item), Checksum: checksum(e.line)})
+	}, func(result pairs.Result) error {
+		tally.Add(result)
+		meter.Step()
+		return draft.add(result.Line)
 	})
+	if err = cmp.Or(err, tally.Err()); err != nil {
+		return errors.Join(err, draft.close(), file.removeDraft())
+	}
+	return file.replaceWith(draft)
+}
+
+// render has the best candidate first and the worst last. It is nil where the reply shows no preference.
+func (s *session) render(ctx context.Context, kind pairs.Kind, e entry) (*predict.Example, error) {
+	candidates := contenders(e.reply)
+	if candidates == nil {
+		return nil, nil
+	}
+	_, request, err := e.request(s.Model, s.Defaults)
+	if err != nil {
+		return nil, refusal{err}
+	}
+	// A scorer needs them all, since the longest decides where its context is cut.
+	if kind == pairs.DPO {
+		candidates = []*borav1.Candidate{candidates[0], candidates[len(candidates)-1]}
+	}
+	shown, err := call(ctx, s, s.Client.Render, &borav1.RenderRequest{Request: request, Candidates: candidates, ForScorer: kind == pairs.Reward, Scorer: s.Scorer})
+	if err != nil {
+		return nil, err
+	}
+	// Nothing else says that a reply of format 1 has this model's tokens.
+	if kind == pairs.DPO && e.run == nil && shown.GetPrompt().GetText() != e.reply.GetModelInput() {
+		return nil, refusal{errors.New("an earlier release answered it from another model_input than this server makes")}
+	}
+	return new(predictpb.ExampleFrom(shown)), nil
+}
+
+// contenders are a reply's candidates, best first, or nil if none is better than another. A pruned
+// candidate is only the start of a reply, and a vetoed one has no text, so neither takes part.
+func contenders(reply *borav1.PredictResponse) (whole []*borav1.Candidate) {
+	for _, c := range reply.GetCandidates() {
+		if c.GetFinishReason() != predict.FinishPruned && c.GetFinishReason() != predict.FinishFiltered {
+			c = proto.CloneOf(c)
+			c.Logprobs, whole = nil, append(whole, c)
+		}
+	}
 	if len(whole) < 2 || reply.GetRankingFallback() != "" {
 		return nil
 	}
-	best, worst := whole[0], whole[len(whole)-1]
-	if best.GetText() == worst.GetText() || best.GetScore() == worst.GetScore() {
+	if best, worst := whole[0], whole[len(whole)-1]; best.GetScore() == worst.GetScore() || sayTheSame(best, worst) {
 		return nil
 	}
-	p := pair{i.Text, best.GetText(), worst.GetText()}
-	if i.Text == nil || textAsChat {
-		p = pair{i.chat(), []message{{Role: "assistant", Content: best.GetText()}}, []message{{Role: "assistant", Content: worst.GetText()}}}
-	}
-	line, _ := client.JSONLine(p) // Strings always encode.
-	return line
+	return whole
 }
 
-// chat gives a conversation the messages that a reward model sees it as.
-func (i *item) chat() []message {
-	switch {
-	case i.Text != nil:
-		return []message{{Role: "user", Content: *i.Text}}
-	case i.Messages != nil:
-		return i.Messages
+// sayTheSame leaves out the calls' ids, which are random.
+func sayTheSame(a, b *borav1.Candidate) bool {
+	return a.GetText() == b.GetText() && a.GetReasoning() == b.GetReasoning() && slices.EqualFunc(a.GetToolCalls(), b.GetToolCalls(), func(x, y *borav1.ToolCall) bool {
+		return x.GetName() == y.GetName() && x.GetArguments() == y.GetArguments()
+	})
+}
+
+// strayFinder looks for a line in a file of pairs that did not come from an output.
+type strayFinder struct {
+	path string
+	next func() ([]byte, error)
+	// The rest is about the first pair whose answer has not been passed. number is 0 after the last.
+	number int
+	pair   struct {
+		pairs.Origin
+		Chosen json.RawMessage `json:"chosen"`
 	}
-	messages := []message{}
-	for _, m := range i.Chat().Messages {
-		messages = append(messages, message{Role: m.Role, Content: m.Content})
+	err error
+}
+
+func newStrayFinder(file *ledger) *strayFinder {
+	f := &strayFinder{path: file.path, next: file.lines()}
+	f.advance()
+	return f
+}
+
+func (f *strayFinder) advance() {
+	var line []byte
+	if line, f.err = f.next(); line == nil {
+		f.number = 0
+		return
 	}
-	return messages
+	f.number, f.pair.Checksum, f.pair.Chosen = f.number+1, "", nil
+	// Decoding a line's thousands of ids would be most of a resumed run's time.
+	if at := bytes.LastIndex(line, []byte(`"reply_crc32":`)); at >= 0 {
+		line = append([]byte("{"), line[at:]...)
+	}
+	_ = json.Unmarshal(line, &f.pair) // Then no answer is its own.
+}
+
+// pass takes the output's answers in order.
+func (f *strayFinder) pass(a answer) {
+	if f.number == 0 || a.reply == nil {
+		return
+	}
+	own := f.pair.Checksum == checksum(a.line)
+	if f.pair.Checksum == "" && a.run == nil {
+		// Format 1 has only the reply, as a text or as a message.
+		var text string
+		var messages []struct{ Content string }
+		own = json.Unmarshal(f.pair.Chosen, &text) == nil && text == a.reply.GetText() ||
+			json.Unmarshal(f.pair.Chosen, &messages) == nil && len(messages) == 1 && messages[0].Content == a.reply.GetText()
+	}
+	if own {
+		f.advance()
+	}
+}
+
+func (f *strayFinder) result(output string) error {
+	if f.err == nil && f.number > 0 {
+		return fmt.Errorf("line %d of %s is not a pair of %s: remove the file to have it written again, or name another", f.number, f.path, output)
+	}
+	return f.err
 }

@@ -1,9 +1,32 @@
 package deployer
 
 import (
+	"path/filepath"
+
 	"bora/internal/settings"
 	"bora/internal/tools/spawn"
+	"bora/internal/tools/submission/records"
+	"bora/internal/tools/submission/spec"
 )
+
+// ServerFlags are those that a submission's server starts with, also after its teardown. A cluster's
+// leave out --config, which is the file that is stored with the model.
+func ServerFlags(place records.Deployment, folder string) (flags []string, err error) {
+	switch place.Kind {
+	case spec.Local:
+		err = readJSON(filepath.Join(folder, flagsFile), &flags)
+		flags = migrateFlags(flags)
+	case spec.KServe:
+		var manifest struct {
+			Spec struct {
+				Predictor struct{ Model struct{ Args []string } }
+			}
+		}
+		err = readJSON(filepath.Join(folder, manifestFile), &manifest)
+		_, flags = spawn.CutFlag(manifest.Spec.Predictor.Model.Args, "--config")
+	}
+	return flags, err
+}
 
 // migrateFlags has the flags that any release stored start the server that they started then.
 // Some let the last of a flag's values count, let a config file's reward_model win over the flag,

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -119,12 +120,12 @@ func TestAVoteCountsOnceInWhicheverArena(t *testing.T) {
 			t.Errorf("counted %d times: %+v", counted.Load(), place)
 		}
 	}
-	if exported := must(submission.Export(t.Context(), store, io.Discard)); holdsSecret(store) || exported != (submission.Exported{WithoutText: 1}) {
+	if exported := must(submission.Export(t.Context(), store, submission.ExportOptions{}, io.Discard)); holdsSecret(store) || exported != (submission.Exported{WithoutText: 1}) {
 		t.Errorf("the conversation was kept, or the export is %+v", exported)
 	}
 }
 
-func TestKeptConversationsAreExportedOrExpire(t *testing.T) {
+func TestKeptConversationsStayAsTheyWereOrExpire(t *testing.T) {
 	store := deployments(t, "one", "two")
 	r := start(t, store, func(o *Options) { o.KeepConversations = true })
 	unvoted := must(r.Battle(t.Context(), greeting))
@@ -136,19 +137,19 @@ func TestKeptConversationsAreExportedOrExpire(t *testing.T) {
 		t.Errorf("an expired conversation is still in the file, error %v", err)
 	}
 
-	var want, got strings.Builder
-	for chosen, choice := range []arena.Choice{arena.A, arena.B, arena.Tie} {
+	var want, got []records.Voted
+	for _, choice := range []arena.Choice{arena.A, arena.B, arena.Tie} {
 		offer := must(r.Battle(t.Context(), greeting))
-		if must(r.Vote(*offer.Battle, choice)); choice != arena.Tie {
-			fmt.Fprintf(&want, `{"prompt":[{"role":"user","content":%q}],"chosen":[{"role":"assistant","content":%q}],"rejected":[{"role":"assistant","content":%q}]}`+"\n",
-				secret, " "+offer.Replies[chosen], " "+offer.Replies[1-chosen])
-		}
+		sides := must(r.Vote(*offer.Battle, choice)).Submissions
+		texts := &records.Texts{Conversation: greeting.Conversation, Replies: [2]string{" " + sides[0], " " + sides[1]}, Unfinished: &[2]bool{}}
+		want = append(want, records.Voted{Texts: texts, Choice: choice, Sides: sides})
 	}
-	if err := store.ExpireBallots(later); err != nil {
-		t.Fatal(err)
-	}
-	if exported := must(submission.Export(t.Context(), store, &got)); got.String() != want.String() || exported != (submission.Exported{Pairs: 2, Even: 1}) {
-		t.Errorf("%v:\n%s", exported, got.String())
+	err := errors.Join(store.ExpireBallots(later), store.EachVoted(func(voted records.Voted) error {
+		got = append(got, voted)
+		return nil
+	}))
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, error %v", got, err)
 	}
 }
 
@@ -201,7 +202,7 @@ func TestAWithheldReplyMakesNoBattleAndNoRest(t *testing.T) {
 		t.Fatal(err)
 	}
 	must(r.Vote("old", arena.A))
-	if exported := must(submission.Export(t.Context(), store, io.Discard)); exported != (submission.Exported{Empty: 1}) {
+	if exported := must(submission.Export(t.Context(), store, submission.ExportOptions{}, io.Discard)); exported != (submission.Exported{Empty: 1}) {
 		t.Errorf("the export is %+v", exported)
 	}
 }
