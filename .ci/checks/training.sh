@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# The commands of docs/training.md work, and Bora then scores as TRL does.
+# The commands of docs/training.md work, the trainers see the ids that Bora serves, and Bora then
+# scores as TRL does.
 set -euo pipefail
 
 # shellcheck source=.ci/python.sh
 source .ci/python.sh
 make --no-print-directory bin/bora
-"$python" scripts/checks/training.py docs/training.md bin/bora internal/testkit/testmodel/tiny-mistral
+"$python" scripts/checks/training.py docs/training.md bin/bora internal/testkit/testmodel/tiny-mistral \
+  internal/prompt/testdata/templates/nemo.jinja

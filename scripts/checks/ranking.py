@@ -25,7 +25,8 @@ import ranking_reference as reference
 import ranking_routes as routes
 from ranking_reference import NEAR_TIE, TOLERANCE, WEIGHTS, Candidate, Case, Json
 from ranking_routes import Answer, Shown
-from training import await_ready, conversations, messages_of, write_lines
+from training import await_ready, conversations, messages_of
+from training_pairs import read_lines, write_lines
 
 CHATS = 50
 SETTINGS = {"best_of": 4, "max_output_tokens": 16}
@@ -45,10 +46,6 @@ def serve(model: Path | str, scorers: list[Json]) -> Iterator[tuple[str, str]]:
             yield await_ready(server)
         finally:
             server.terminate()
-
-
-def read_lines(path: str) -> list[Json]:
-    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
 
 
 def batch(
@@ -170,9 +167,8 @@ class Judge:
                 wanted.append((case, left[0], left[-1]))
         assert pairs, "there are no pairs"
         for pair, (case, *texts) in zip(pairs, wanted, strict=True):
-            sides = (pair["chosen"], pair["rejected"])
-            got = [s if isinstance(s, str) else s[0]["content"] for s in sides]
-            assert [t.strip() for t in got] == [t.strip() for t in texts], pair
+            for side, text in zip(("chosen", "rejected"), texts, strict=True):
+                assert text.strip() in pair[side], pair
             self.check_no_leak(case, pair)
             self.routes["--pairs"] += 1
 

@@ -1,12 +1,16 @@
-"""Runs the training guide's commands, and holds the served reward model to TRL's scores.
+"""Runs the training guide's commands, and holds what Bora serves to what TRL was trained on.
 
-python training.py GUIDE BORA MODEL
+python training.py GUIDE BORA MODEL ALTERNATING_TEMPLATE
+
+The model gets a template that wants turns to alternate, and the baseline's settings. In the first
+round that template shapes the reward model's input, and in the second the baseline's formatter does.
 """
 
 import itertools
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,12 +18,37 @@ import time
 import urllib.error
 import urllib.request
 from pathlib import Path
-from typing import Any
 
-Json = dict[str, Any]
-TOLERANCE = 0.02
+import training_pairs as pairs
+from training_pairs import TOLERANCE, Json, read_lines, write_lines
+
 CHATS = 50
 SETTINGS = {"best_of": 8, "max_output_tokens": 24}
+# The published settings of the system that Bora replaces, for Mistral Small.
+BASELINE: Json = {
+    "generation_params": {
+        "temperature": 1.0,
+        "top_k": 40,
+        "stopping_words": ["You:", "</s>", "####", "####\n", "\n"],
+        "max_input_tokens": 1024,
+        "best_of": 8,
+        "max_output_tokens": 64,
+    },
+    "formatter": {
+        "memory_template": "",
+        "prompt_template": "",
+        "bot_template": "{bot_name}: {message}</s>\n",
+        "user_template": "You: {message}\n",
+        "response_template": "{bot_name}:",
+        "truncate_by_message": True,
+    },
+}
+# Its window is over TRL's default max_length.
+WITHOUT_TEMPLATE = BASELINE | {
+    "reward_formatter": BASELINE["formatter"],
+    "reward_suffix": "</s>",
+    "reward_max_input_tokens": 1100,
+}
 
 
 def conversations() -> list[Json]:
@@ -71,10 +100,6 @@ def messages_of(chat: Json) -> list[Json]:
         }
         for turn in chat["chat_history"]
     ]
-
-
-def write_lines(path: str, lines: list[Json]) -> None:
-    Path(path).write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
 def post(url: str, body: Json) -> Json:
@@ -141,9 +166,7 @@ def compare(chats: list[Json], http: str, grpc: str) -> None:
         "ranked.jsonl",
     ]
     subprocess.run(batch, check=True)
-    ranked = [
-        json.loads(line) for line in Path("ranked.jsonl").read_bytes().splitlines()
-    ]
+    ranked = read_lines("ranked.jsonl")
 
     # Each is a route, the chat, its candidates with their scores, and the winner.
     cases: list[tuple[str, list[Json], list[tuple[str, float]], str]] = []
@@ -184,36 +207,124 @@ def compare(chats: list[Json], http: str, grpc: str) -> None:
         sys.exit("the scores differ, or are too alike to show that they do not")
 
 
+def long_chats() -> list[Json]:
+    """The bot opens each. All but the first two overflow the window, and half are messages."""
+    chats = []
+    for number, chat in enumerate(conversations()[:: len(conversations()) // 8][:8]):
+        turns = [{"sender": "Bo", "message": "Come in, and sit by the fire."}]
+        for turn in range(40 if number > 1 else 1):
+            turns += [
+                {"sender": "Al", "message": f"And what of experiment {turn}?"},
+                {"sender": "Bo", "message": "The rays were refracted, as before."},
+            ]
+        typed = f" I typed {pairs.TYPED}" if number % 3 == 0 else ""
+        asked = chat["chat_history"][-1]["message"] + typed
+        chat = chat | {"chat_history": [*turns, {"sender": "Al", "message": asked}]}
+        chats.append({"messages": messages_of(chat)} if number % 2 else chat)
+    return chats
+
+
+def bora(*arguments: str) -> str:
+    return subprocess.check_output(["bora", *arguments], text=True)
+
+
+def collect_votes(config: Json, chats: list[Json]) -> tuple[str, list[pairs.Vote]]:
+    """Has two submissions battle over each chat, and returns the first with the votes."""
+    sides: dict[str, Json] = {}
+    try:
+        # A stopping word ends most replies of one, and length most of the other's.
+        for name, own in (
+            ("one", {"seed": 1, "stopping_words": ["\n", "</s>", " the"]}),
+            ("two", {"seed": 2, "max_output_tokens": 12}),
+        ):
+            params = config["generation_params"] | own | {"best_of": 1}
+            submission = config | {
+                "name": name,
+                "model_repo": os.environ["MODEL"],
+                "profile": "none",
+                "generation_params": params,
+                "stress": {"samples": 1},
+                "profiler": {"batches": [1], "samples": 1, "input_tokens": 16},
+            }
+            Path("submission.json").write_text(json.dumps(submission))
+            sides[bora("submit", "submission.json").split()[-1]] = params
+        command = "bora arena --keep-conversations --http 127.0.0.1:0 --log-level warn"
+        with subprocess.Popen(
+            command.split(), stdout=subprocess.PIPE, text=True
+        ) as arena:
+            try:
+                assert arena.stdout
+                url = (
+                    f"http://{arena.stdout.readline().split('=')[1].strip()}/v1/battles"
+                )
+                votes = []
+                for number, chat in enumerate(chats):
+                    if battle := post(url, chat)["battle_id"]:
+                        choice = {"choice": "ab"[number % 2]}
+                        wrote = post(f"{url}/{battle}/vote", choice)["submissions"]
+                        chosen, rejected = wrote[::-1] if number % 2 else wrote
+                        votes.append((chat, sides[chosen], sides[rejected]))
+            finally:
+                arena.terminate()
+    finally:
+        if sides:
+            bora("submissions", "teardown", *sides)
+    return next(iter(sides)), votes
+
+
+def train(steps: list[str], config: Json) -> list[pairs.Vote]:
+    """Runs steps of the guide in the current folder. No server is left by the time of the export."""
+    Path("config.yaml").write_text(json.dumps(config))
+    os.environ["XDG_DATA_HOME"] = os.path.abspath("data")
+    lines = []
+    for number, chat in enumerate(long_chats()):
+        params: Json = {"seed": number, "logprobs": 0}
+        if number % 4 > 1:
+            params["stopping_words"] = [" the", "ing"]
+        lines.append(chat | {"generation_params": params})
+    lines[1]["chat_template_kwargs"] = {"enable_thinking": False}
+    write_lines("chats.jsonl", lines)
+    os.environ["SUBMISSION"], votes = collect_votes(config, long_chats())
+    for step in steps:
+        # transformers, which Bora is held to, does not quantize.
+        step = step.replace("bora batch", "bora batch --profile none")
+        subprocess.run(["bash", "-ec", step], check=True)
+    return votes
+
+
 def main() -> None:
-    guide, bora, model = (Path(argument).resolve() for argument in sys.argv[1:])
+    guide, program, model, template = (Path(a).resolve() for a in sys.argv[1:])
     *steps, serve = re.findall(r"```sh\n(.*?)\n```", guide.read_text(), re.DOTALL)
-    chats = conversations()
-    new = chats[::2][:CHATS]
     with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+        shutil.copytree(model, f"{folder}/model")
+        shutil.copy(template, f"{folder}/model/chat_template.jinja")
         os.environ.update(
             PATH=os.pathsep.join(
-                [str(bora.parent), f"{sys.prefix}/bin", os.environ["PATH"]]
+                [str(program.parent), f"{sys.prefix}/bin", os.environ["PATH"]]
             ),
-            MODEL=str(model),
-            TRL_FLAGS="--use_cpu --bf16 false --disable_tqdm true",
+            PYTHONPATH=str(Path(__file__).resolve().parent / "training_watch"),
+            MODEL=f"{folder}/model",
+            TRL_FLAGS="--use_cpu --bf16 false --disable_tqdm true --num_train_epochs 1",
             TQDM_DISABLE="1",
+            OMP_NUM_THREADS="1",
             HF_DATASETS_CACHE=f"{folder}/datasets",
         )
-        known = [chat for chat in chats if chat not in new]
-        lines = known[::2] + [{"messages": messages_of(chat)} for chat in known[1::2]]
-        write_lines(
-            "chats.jsonl", [line | {"generation_params": {"seed": 1}} for line in lines]
-        )
-        for step in steps:
-            subprocess.run(["bash", "-ec", step], check=True)
+        os.chdir(tempfile.mkdtemp(dir=folder))
+        votes = train(steps, BASELINE)
+        pairs.check_reward(votes)
         flags = "--profile none --http 127.0.0.1:0 --grpc 127.0.0.1:0 --log-level warn"
         command = ["bash", "-c", f"exec {serve} {flags}"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
-                compare(new, *await_ready(server))
+                http, grpc = await_ready(server)
+                pairs.check_dpo(votes, grpc)
+                compare(conversations()[::2][:CHATS], http, grpc)
             finally:
                 server.terminate()
+
+        os.chdir(tempfile.mkdtemp(dir=folder))
+        for_reward = [step for step in steps if "dpo.py" not in step]
+        pairs.check_reward(train(for_reward, WITHOUT_TEMPLATE))
 
 
 if __name__ == "__main__":
