@@ -68,7 +68,7 @@ func TestNoColumnWithTheOutcomeIsIgnored(t *testing.T) {
 		{"draw", "true", tie}, {"draw", "false", win}, {"is_tie", "1", tie}, {"tied", "yes", tie}, {"tied", "", win},
 		{"isDraw", "TRUE", tie}, {"Is a tie?", "true", tie}, {"winner_tie", "1", tie}, {"istie", "1", tie}, {"draw", "draw", tie},
 		{"tie,both_bad", "false,true", tie}, {"tie,draw", "true,true", tie},
-		{"result", "Draw", tie}, {"outcome", "tie (bothbad)", tie}, {"result", "win", win}, {"verdict", "a", win}, {"score", "0.5", tie}, {"score", "1.0", win},
+		{"result", "Draw", tie}, {"outcome", "tie (bothbad)", tie}, {"result", "win", win}, {"verdict", "a", win}, {"score", "0.5", tie}, {"score", "1E+00", win},
 		{"winner_score,loser_score", "2,1", win}, {"count", "1", win}, {"prompt,tier,drawing", "draw a cat,2,x", win},
 		{"topic,tie", "draw,false", win}, {"tie_reason,tie", "same,true", tie},
 		{"draw", "maybe", `draw is "maybe"`},

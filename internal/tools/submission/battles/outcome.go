@@ -84,7 +84,7 @@ var (
 	truths    = map[string]bool{"true": true, "yes": true, "1": true, "false": false, "no": false, "0": false}
 	tieValues = []string{"tie", "tied", "draw", "drawn", "tie (bothbad)", "both_bad", "bothbad"}
 	// The letters say on which side the winner stood.
-	winValues = []string{"win", "won", "winner", "decisive", "1", "a", "b", "model_a", "model_b", "left", "right"}
+	winValues = []string{"win", "won", "winner", "decisive", "a", "b", "model_a", "model_b", "left", "right"}
 )
 
 // cell is one value of a row, as text.
@@ -133,13 +133,13 @@ func (b *Battle) readOutcome(row []cell) error {
 			both = both || truth
 		case c.role == tieColumn, c.role == bothColumn:
 			return fmt.Errorf("%s is %.40q; it must be true or false", c.name, c.value)
-		case c.role == resultColumn && (slices.Contains(winValues, value) || strings.EqualFold(value, b.Winner)):
+		case c.role == resultColumn && (slices.Contains(winValues, value) || asNumber(value) == 1 || strings.EqualFold(value, b.Winner)):
 			won = c
 		case c.role == resultColumn:
 			return fmt.Errorf("%s is %.40q; it must be win or tie, or rename the column if it is not the outcome", c.name, c.value)
 		case c.role == winnerPointsColumn, c.role == loserPointsColumn:
 			points[c.role] = asNumber(value)
-		case c.role == countColumn && value != "1":
+		case c.role == countColumn && asNumber(value) != 1:
 			return fmt.Errorf("%s is %.40q, but a row is one battle: give each its own row and id, or rename the column", c.name, c.value)
 		case c.role == unclearColumn, isTie:
 			unread = c
