@@ -175,7 +175,9 @@ def check_ratings(board: list[Any], planted: dict[str, int], votes: list[Vote]) 
 
 def check_export(model: str, votes: list[Vote]) -> None:
     pairs = [json.loads(line) for line in bora("battles", "export").splitlines()]
-    exported = [(p["chosen"][0]["content"], p["rejected"][0]["content"]) for p in pairs]
+    # The voter saw the replies without the white space around them.
+    sides = ("chosen", "rejected")
+    exported = [tuple(p[side][0]["content"].strip() for side in sides) for p in pairs]
     decided = [vote for vote in votes if vote.choice != "tie"]
     voted = [tuple(v.replies[:: 1 if v.choice == "a" else -1]) for v in decided]
     assert Counter(exported) == Counter(voted)
