@@ -76,7 +76,11 @@ func (p *predictor) render(ctx context.Context, r *Rendering) (Example, error) {
 		return Example{}, err
 	}
 	lengths := p.lengthsFor(request, params)
-	input, err := p.format(ctx, request, lengths)
+	// A scorer reads a conversation for itself, and formatting it twice would take a third more time.
+	input, err := prompt.Input{}, p.checkInput(request.Input)
+	if !r.ForScorer || request.Conversation == nil {
+		input, err = p.format(ctx, request, lengths)
+	}
 	switch {
 	case err != nil:
 		return Example{}, err

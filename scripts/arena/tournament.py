@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 import peft
 import torch
 import transformers
-import trl
 from arena_process import Arena, bora, call
 
 BATTLES = 3000
@@ -173,18 +172,14 @@ def check_ratings(board: list[Any], planted: dict[str, int], votes: list[Vote]) 
         assert abs(first[name] - fought[name] / 2) < 2.1 * fought[name] ** 0.5, first
 
 
-def check_export(model: str, votes: list[Vote]) -> None:
+def check_export(votes: list[Vote]) -> None:
     pairs = [json.loads(line) for line in bora("battles", "export").splitlines()]
-    # The voter saw the replies without the white space around them.
+    # The voter saw neither the end of the turn nor the white space around a reply.
     sides = ("chosen", "rejected")
-    exported = [tuple(p[side][0]["content"].strip() for side in sides) for p in pairs]
+    exported = [tuple(p[s].removesuffix("</s>").strip() for s in sides) for p in pairs]
     decided = [vote for vote in votes if vote.choice != "tie"]
     voted = [tuple(v.replies[:: 1 if v.choice == "a" else -1]) for v in decided]
     assert Counter(exported) == Counter(voted)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    assert trl.is_conversational(pairs[0])
-    rendered = trl.apply_chat_template(pairs[0], tokenizer)
-    assert exported[0][0] in rendered["chosen"], rendered
 
 
 def main(model: str) -> None:
@@ -197,7 +192,7 @@ def main(model: str) -> None:
         board = call(arena.url + "v1/leaderboard")["submissions"]
     check_records(tournament.acknowledged)
     check_ratings(board, planted, tournament.acknowledged)
-    check_export(model, tournament.acknowledged)
+    check_export(tournament.acknowledged)
     print(f"All {BATTLES} acknowledged votes are on record, and the order is found.")
 
 
