@@ -2,7 +2,6 @@ package predict
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -25,9 +24,9 @@ type Renderer interface {
 type Rendering struct {
 	Request *Request
 	// Replies are the request's candidates. The generator reads their Tokens. One without any is
-	// tokenized, and gets Ending unless its FinishReason is FinishLength.
+	// written between Edges, and gets their Ending unless its FinishReason is FinishLength.
 	Replies []Candidate
-	Ending  string
+	Edges   TurnEdges
 	// ForScorer asks for the view of a reward model that takes the place of Scorer. If that is
 	// empty, it is the first scorer with a weight, or else the --reward-model yet to be given.
 	ForScorer bool
@@ -101,9 +100,9 @@ func (p *predictor) asGenerated(ctx context.Context, r *Rendering, input prompt.
 		case ids != nil:
 			err = p.checkIDs("candidates.token_ids", ids)
 		case reply.FinishReason == FinishLength:
-			ids, err = input.Continuation(ctx, reply.Text, "")
+			ids, err = input.Continuation(ctx, r.Edges.written(reply, input), "")
 		default:
-			ids, err = input.Continuation(ctx, reply.Text, r.Ending)
+			ids, err = input.Continuation(ctx, r.Edges.written(reply, input), r.Edges.Ending)
 		}
 		if err != nil {
 			return Example{}, err
@@ -151,52 +150,4 @@ func sharedLength[T comparable](a, b []T) (length int) {
 		length++
 	}
 	return length
-}
-
-// TurnEdges fit a text that another model wrote to this one's prompt.
-type TurnEdges struct {
-	// Lead is the white space between the prompt and a reply's first word.
-	Lead string
-	// Ending is what follows a reply in the history, up to the first thing that stops the generator.
-	// If nothing there does, it is the end token.
-	Ending string
-}
-
-// TurnEdges compares a prompt with the same one after the bot has spoken.
-func (p *predictor) TurnEdges(ctx context.Context, conversation bool) (edges TurnEdges, _ error) {
-	const marker = "REPLY731059"
-	said := []prompt.Message{{Role: "user", Content: "Hi"}, {Role: "assistant", Content: marker}}
-	inputs := [2]Input{{Chat: &prompt.Chat{Messages: said[:1], AddGenerationPrompt: true}}, {Chat: &prompt.Chat{Messages: said}}}
-	if conversation {
-		history := []prompt.Turn{{Sender: "A", Message: "Hi"}, {Sender: "B", Message: marker}}
-		for i := range inputs {
-			inputs[i] = Input{Conversation: &prompt.Conversation{BotName: "B", UserName: "A", ChatHistory: history[:i+1]}}
-		}
-	}
-	var texts [2]string
-	for i, input := range inputs {
-		formatted, err := p.encode(ctx, &Request{Input: input}, p.Info().MaxContext)
-		if err != nil {
-			return edges, translate(err)
-		}
-		texts[i] = formatted.Text
-	}
-	before, after, _ := strings.Cut(texts[1], marker)
-	if lead, ok := strings.CutPrefix(before, texts[0]); ok && strings.TrimSpace(lead) == "" {
-		edges.Lead = lead
-	}
-	stops := slices.Clone(p.Info().Defaults.StoppingWords)
-	for _, id := range p.EndTokens {
-		stops = append(stops, string(p.Tokenizer.TokenBytes(id)))
-	}
-	for end := range len(after) + 1 {
-		if slices.ContainsFunc(stops, func(stop string) bool { return stop != "" && strings.HasSuffix(after[:end], stop) }) {
-			edges.Ending = after[:end]
-			return edges, nil
-		}
-	}
-	if edges.Ending = p.Tokenizer.NamedTokens()["eos_token"]; edges.Ending == "" && len(p.EndTokens) > 0 {
-		edges.Ending = string(p.Tokenizer.TokenBytes(p.EndTokens[0]))
-	}
-	return edges, nil
 }

@@ -8,8 +8,19 @@ import (
 	"bora/internal/prompt/jinja"
 )
 
-// thoughtTag matches <think>, </think>, [THINK], [/THINK] and their like.
-var thoughtTag = regexp.MustCompile(`</?(?:seed:)?(?:think|thinking|thought|reasoning)>|\[/?THINK\]`)
+// ThoughtOpenings are the tags with which models open a thought.
+var ThoughtOpenings = []string{"<think>", "[THINK]", "<thinking>", "<thought>", "<reasoning>", "<seed:think>"}
+
+// ThoughtClosing is the tag that closes one of ThoughtOpenings.
+func ThoughtClosing(opening string) string { return opening[:1] + "/" + opening[1:] }
+
+var thoughtTag = func() *regexp.Regexp {
+	var tags []string
+	for _, opening := range ThoughtOpenings {
+		tags = append(tags, regexp.QuoteMeta(opening), regexp.QuoteMeta(ThoughtClosing(opening)))
+	}
+	return regexp.MustCompile(strings.Join(tags, "|"))
+}()
 
 // IsThoughtTag says whether a token's text opens or closes a thought.
 func IsThoughtTag(token string) bool { return token != "" && thoughtTag.FindString(token) == token }

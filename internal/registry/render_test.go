@@ -127,17 +127,36 @@ func TestAReplyWithoutTokensIsFittedToThePrompt(t *testing.T) {
 		`formatter: {bot_template: "B:\n{message} </s>", response_template: "B:\n"}`: {Ending: " </s>"},
 	} {
 		renderer := must(OpenRenderer(t.Context(), withTestDefaults(Options{Model: model, Settings: decode[settings.File](t, config)}), ""))
-		if got := must(renderer.TurnEdges(t.Context(), true)); got != want {
+		if got := must(renderer.TurnEdges(t.Context(), true)); got.Lead != want.Lead || got.Ending != want.Ending {
 			t.Errorf("%s: got %+v, want %+v", config, got, want)
 		}
 		texts := []string{" Yes.", "No </s>", "\n\n1"}
 		replies := []predict.Candidate{{Text: texts[0]}, {Text: texts[1], FinishReason: predict.FinishLength}, {Text: texts[2]}}
-		example := must(renderer.Render(t.Context(), &predict.Rendering{Request: overflowing(t)["conversation"], Replies: replies, Ending: "</s>"}))
+		example := must(renderer.Render(t.Context(), &predict.Rendering{Request: overflowing(t)["conversation"], Replies: replies, Edges: predict.TurnEdges{Ending: "</s>"}}))
 		for i, ending := range []string{"</s>", "", "</s>"} {
 			const endToken = 2
 			if got := example.Completions[i]; got.Text != texts[i]+ending || slices.Contains(got.IDs, endToken) != (ending != "") {
 				t.Errorf("%q is shown as %v", texts[i], got)
 			}
+		}
+	}
+}
+
+func TestAThoughtWithoutTokensIsWrittenAsTheTemplateWould(t *testing.T) {
+	const turns = `{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}assistant: `
+	request := &predict.Request{Input: predict.Input{Chat: &prompt.Chat{Messages: []prompt.Message{{Role: "user", Content: "Hi"}}, AddGenerationPrompt: true}}}
+	for template, want := range map[string]string{
+		string(must(os.ReadFile("../prompt/testdata/templates/thinking.jinja"))): "true <think>\nHm.\n</think>\n\nYes.</s>|No.</s>",
+		turns + "[THINK]{% endif %}": "true Hm.\n[/THINK]\n\nYes.</s>|\n[/THINK]\n\nNo.</s>",
+		turns + "{% endif %}":        "false <think>\nHm.\n</think>\n\nYes.</s>|No.</s>",
+	} {
+		model := editedModel(t, "tokenizer_config.json", func(c map[string]any) { c["chat_template"] = template })
+		renderer := must(OpenRenderer(t.Context(), withTestDefaults(Options{Model: model}), ""))
+		edges := must(renderer.TurnEdges(t.Context(), false))
+		replies := []predict.Candidate{{Text: "Yes.", Reasoning: "Hm."}, {Text: "No."}}
+		shown := must(renderer.Render(t.Context(), &predict.Rendering{Request: request, Replies: replies, Edges: edges})).Completions
+		if got := fmt.Sprint(edges.Thinks, " ", shown[0].Text, "|", shown[1].Text); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

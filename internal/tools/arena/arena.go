@@ -57,6 +57,8 @@ func (i Input) Chat() []Message {
 // Reply is a submission's answer as it was generated, white space included.
 type Reply struct {
 	Text string
+	// Reasoning is its thought, which no voter sees.
+	Reasoning string
 	// Unfinished says that the limit on its length ended it.
 	Unfinished bool
 }

@@ -185,10 +185,14 @@ func (l *learner) render(ctx context.Context, voted records.Voted) (predict.Exam
 	}
 	replies := make([]predict.Candidate, len(texts.Replies))
 	for i, side := range voted.Sides {
-		replies[i].Text = texts.Replies[i]
+		replies[i].Text, replies[i].Reasoning = texts.Replies[i], texts.Thoughts[i]
 		// White space that only tells who wrote a reply must not be learnt as a preference.
 		if texts.Unfinished == nil || !l.writesLike(side, conversation) {
 			replies[i].Text = edges.Lead + strings.TrimSpace(texts.Replies[i])
+			// Nor must a thought, by a model that has none.
+			if !edges.Thinks {
+				replies[i].Reasoning = ""
+			}
 		}
 		if texts.Unfinished != nil && texts.Unfinished[i] {
 			replies[i].FinishReason = predict.FinishLength
@@ -198,6 +202,6 @@ func (l *learner) render(ctx context.Context, voted records.Voted) (predict.Exam
 		slices.Reverse(replies)
 	}
 	return l.renderer.Render(ctx, &predict.Rendering{
-		Request: request, Replies: replies, Ending: edges.Ending, ForScorer: l.options.Kind == pairs.Reward, Scorer: l.options.Scorer,
+		Request: request, Replies: replies, Edges: edges, ForScorer: l.options.Kind == pairs.Reward, Scorer: l.options.Scorer,
 	})
 }

@@ -106,7 +106,12 @@ func (s *Server) chat(ctx context.Context, messages []arena.Message) (reply aren
 		ranking
 		Choices []struct {
 			// Content is null beside a refusal, a thought or calls.
-			Message      *struct{ Content string }
+			Message *struct {
+				Content string
+				// Some servers give these a shape that is no text.
+				Reasoning        any
+				ReasoningContent any `json:"reasoning_content"`
+			}
 			FinishReason string `json:"finish_reason"`
 		}
 	}
@@ -119,7 +124,12 @@ func (s *Server) chat(ctx context.Context, messages []arena.Message) (reply aren
 	if len(answer.Choices) == 0 || answer.Choices[0].Message == nil {
 		return reply, errors.New("the answer holds no message")
 	}
-	return arena.Reply{Text: answer.Choices[0].Message.Content, Unfinished: answer.Choices[0].FinishReason == predict.FinishLength}, answer.fault(nil)
+	message := answer.Choices[0].Message
+	thought, _ := message.Reasoning.(string)
+	if thought == "" {
+		thought, _ = message.ReasoningContent.(string)
+	}
+	return arena.Reply{Text: message.Content, Reasoning: thought, Unfinished: answer.Choices[0].FinishReason == predict.FinishLength}, answer.fault(nil)
 }
 
 // RankedBy has a Bora score one token, and returns what it scored with.

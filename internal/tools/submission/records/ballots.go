@@ -18,6 +18,7 @@ type Texts struct {
 	Prompt       []arena.Message      `json:"prompt,omitempty"`
 	Conversation *prompt.Conversation `json:"conversation,omitempty"`
 	Replies      [2]string            `json:"replies"`
+	Thoughts     [2]string            `json:"thoughts,omitzero"`
 	// Unfinished is as in arena.Reply. It is nil in a ballot of schema 2, which has its replies
 	// trimmed, and a conversation only as the messages of Input.Chat.
 	Unfinished *[2]bool `json:"unfinished,omitempty"`
@@ -27,7 +28,8 @@ type Texts struct {
 func NewTexts(input arena.Input, replies [2]arena.Reply) *Texts {
 	return &Texts{
 		Prompt: input.Messages, Conversation: input.Conversation,
-		Replies: [2]string{replies[0].Text, replies[1].Text}, Unfinished: &[2]bool{replies[0].Unfinished, replies[1].Unfinished},
+		Replies: [2]string{replies[0].Text, replies[1].Text}, Thoughts: [2]string{replies[0].Reasoning, replies[1].Reasoning},
+		Unfinished: &[2]bool{replies[0].Unfinished, replies[1].Unfinished},
 	}
 }
 

@@ -53,8 +53,8 @@ type answer struct {
 func newAnswer(side *contestant, reply arena.Reply, err error) answer {
 	a := answer{side, failed, reply, err}
 	switch code := status(err); {
-	case len(reply.Text) > maxReplyBytes:
-		a.reply, a.err = arena.Reply{}, fmt.Errorf("its reply has %d bytes", len(reply.Text))
+	case len(reply.Text)+len(reply.Reasoning) > maxReplyBytes:
+		a.reply, a.err = arena.Reply{}, fmt.Errorf("its reply has %d bytes", len(reply.Text)+len(reply.Reasoning))
 	case err == nil && a.shown() == "":
 		a.outcome = withheld
 	case err == nil:

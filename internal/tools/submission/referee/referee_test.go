@@ -60,6 +60,8 @@ func deployments(t testing.TB, ids ...string) *records.Store {
 		case id == "unscored":
 			w.WriteHeader(http.StatusServiceUnavailable)
 			fmt.Fprintf(w, `{"error": %q}`, &rank.Failure{Scorer: "r"})
+		case bytes.Contains(body, []byte(`"model":"thinker`)):
+			fmt.Fprint(w, `{"choices": [{"message": {"content": " So", "reasoning": {}, "reasoning_content": "Hm."}, "finish_reason": "length"}]}`)
 		case r.URL.Path == "/v1/chat/completions":
 			fmt.Fprint(w, `{"choices": [{"message": {"content": "The start"}, "finish_reason": "content_filter"}]}`)
 		default:
@@ -173,6 +175,21 @@ func TestASideThatFailsOrIsLateMakesNoBattle(t *testing.T) {
 		if _, err := start(t, deployments(t, strings.Fields(ids)...), nil).Battle(t.Context(), greeting); !errors.Is(err, want) {
 			t.Errorf("%q: got %v, want %v", ids, err, want)
 		}
+	}
+}
+
+func TestABattleKeepsThoughtsAndWhetherAReplyEnded(t *testing.T) {
+	store := deployments(t, "thinker1", "thinker2")
+	r := start(t, store, func(o *Options) { o.KeepConversations = true })
+	must(r.Vote(*must(r.Battle(t.Context(), arena.Input{Messages: greeting.Chat()})).Battle, arena.A))
+	var got *records.Texts
+	err := store.EachVoted(func(voted records.Voted) error {
+		got = voted.Texts
+		return nil
+	})
+	want := &records.Texts{Prompt: greeting.Chat(), Replies: [2]string{" So", " So"}, Thoughts: [2]string{"Hm.", "Hm."}, Unfinished: &[2]bool{true, true}}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, error %v", got, err)
 	}
 }
 
