@@ -61,6 +61,12 @@ func toolFrom(index int, message *borav1.Tool) (prompt.Tool, error) {
 			return tool, err
 		}
 	}
+	if definition := strings.TrimSpace(message.GetDefinition()); definition != "" {
+		if tool.JSON = json.RawMessage(definition); definition[0] != '{' || !json.Valid(tool.JSON) {
+			return tool, invalid.Field(fmt.Sprintf("tools[%d].definition", index), "must be a JSON object")
+		}
+		return tool, nil
+	}
 	type function struct {
 		Name        string          `json:"name"`
 		Description string          `json:"description,omitempty"`

@@ -112,13 +112,21 @@ func takeTools(line *object, chat *borav1.Chat) {
 		}
 	}
 	if !line.isEmpty("tools") {
+		// The template gets each as it was written, as on the OpenAI routes.
+		var definitions []json.RawMessage
+		_ = json.Unmarshal(line.fields["tools"], &definitions) // each names any fault.
 		line.each("tools", func(o *object) {
+			tool := &borav1.Tool{}
+			if o.has("type") && len(chat.Tools) < len(definitions) {
+				tool.Definition = string(definitions[len(chat.Tools)])
+			} else {
+				tool.Definition = `{"type":"function","function":` + string(o.fields["function"]) + "}"
+			}
 			readFunction(o, func(function *object) {
-				tool := &borav1.Tool{Parameters: takeJSON(function, "parameters")}
 				function.require("name", &tool.Name)
-				function.take("description", &tool.Description)
-				chat.Tools = append(chat.Tools, tool)
+				tool.Parameters = takeJSON(function, "parameters")
 			})
+			chat.Tools = append(chat.Tools, tool)
 		})
 	}
 	line.take("parallel_tool_calls", &chat.ParallelToolCalls)

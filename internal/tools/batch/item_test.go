@@ -14,8 +14,8 @@ const hi = `"messages": [{"role": "user", "content": "Hi"}]`
 
 func TestChatsAreReadWhole(t *testing.T) {
 	const user = `messages {role: "user" content: "Hi"} `
-	const weather = `{"type": "function", "function": {"name": "weather", "description": "D", "parameters": {"b":1,"a":2}}}`
-	const tool = `tools {name: "weather" description: "D" parameters: '{"b":1,"a":2}'} `
+	const weather = `{"type": "function", "function": {"name": "weather", "strict": true, "parameters": {"b":1,"a":2}}}`
+	const tool = `tools {name: "weather" parameters: '{"b":1,"a":2}' definition: '` + weather + `'} `
 	for line, want := range map[string]string{
 		hi + `, "prompt": "Hi", "tools": [], "system": "", "rating": 5, "bot_name": ""`:                                  user,
 		`"prompt": [{"role": "user", "content": "Hi"}], "chosen": [], "messages": null`:                                  user,

@@ -482,7 +482,9 @@ type Tool struct {
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Description string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
 	// The JSON Schema of its arguments. It is text, since properties are generated in its order.
-	Parameters    string `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	Parameters string `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	// The JSON object that the chat template gets for it. The default is OpenAI's form of the fields above.
+	Definition    string `protobuf:"bytes,4,opt,name=definition,proto3" json:"definition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -534,6 +536,13 @@ func (x *Tool) GetDescription() string {
 func (x *Tool) GetParameters() string {
 	if x != nil {
 		return x.Parameters
+	}
+	return ""
+}
+
+func (x *Tool) GetDefinition() string {
+	if x != nil {
+		return x.Definition
 	}
 	return ""
 }
@@ -2680,13 +2689,16 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	" \x01(\bH\x02R\x10includeReasoning\x88\x01\x01B\x18\n" +
 	"\x16_add_generation_promptB\x16\n" +
 	"\x14_parallel_tool_callsB\x14\n" +
-	"\x12_include_reasoning\"\\\n" +
+	"\x12_include_reasoning\"|\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
 	"\n" +
 	"parameters\x18\x03 \x01(\tR\n" +
-	"parameters\"L\n" +
+	"parameters\x12\x1e\n" +
+	"\n" +
+	"definition\x18\x04 \x01(\tR\n" +
+	"definition\"L\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
