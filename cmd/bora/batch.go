@@ -124,7 +124,7 @@ func (f *batchFlags) report(totals batch.Totals) error {
 		if path == "" {
 			continue
 		}
-		if fmt.Fprintf(out, "%s: %v\n", path, totals.Pairs[kind]); totals.Pairs[kind].Pairs == 0 {
+		if fmt.Fprintf(out, "%s: %v\n", path, totals.Pairs[kind]); totals.Pairs[kind].Pairs == 0 && totals.Fallbacks+totals.Failed < totals.Done {
 			fmt.Fprintln(f.command.ErrOrStderr(), "warning: a pair needs two ranked candidates that differ, and that no floor vetoed: raise --best-of")
 		}
 	}

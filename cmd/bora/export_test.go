@@ -93,7 +93,7 @@ func TestExportNeedsNoServerAndNoWeights(t *testing.T) {
 	vote("ours", "tuned", records.NewTexts(talk, replies("Yes.", "  No")), arena.B)
 	vote("ours", "live", records.NewTexts(talk, replies(" Same", "Same")), arena.A)
 	vote("ours", "live", records.NewTexts(talk, replies("A", "B")), arena.Tie)
-	vote("ours", "live", records.NewTexts(arena.Input{Messages: []arena.Message{{Role: "user", Content: strings.Repeat("Long. ", 40)}}}, replies("A", "B")), arena.A)
+	vote("ours", "live", records.NewTexts(arena.Input{Conversation: &prompt.Conversation{BotName: "Bo", UserName: "Bo"}}, replies("A", "B")), arena.A)
 	vote("ours", "live", nil, arena.A)
 	vote("ours", "live", &records.Texts{Prompt: hi, Replies: [2]string{"A", ""}}, arena.A)
 	// So the first release kept a conversation whose names were equal.

@@ -75,16 +75,12 @@ func (p *predictor) render(ctx context.Context, r *Rendering) (Example, error) {
 		return Example{}, err
 	}
 	lengths := p.lengthsFor(request, params)
-	// A scorer reads a conversation for itself, and formatting it twice would take a third more time.
-	input, err := prompt.Input{}, p.checkInput(request.Input)
-	if !r.ForScorer || request.Conversation == nil {
-		input, err = p.format(ctx, request, lengths)
+	if r.ForScorer {
+		return p.asScored(ctx, r, lengths)
 	}
-	switch {
-	case err != nil:
+	input, err := p.format(ctx, request, lengths)
+	if err != nil {
 		return Example{}, err
-	case r.ForScorer:
-		return p.asScored(ctx, r, p.subject(request, input, lengths))
 	}
 	return p.asGenerated(ctx, r, input)
 }
@@ -117,11 +113,20 @@ func (p *predictor) asGenerated(ctx context.Context, r *Rendering, input prompt.
 	return example, nil
 }
 
-func (p *predictor) asScored(ctx context.Context, r *Rendering, subject rank.Subject) (Example, error) {
+func (p *predictor) asScored(ctx context.Context, r *Rendering, lengths lengths) (Example, error) {
 	reader, err := p.RewardReader(r.Scorer)
 	if err != nil {
 		return Example{}, err
 	}
+	// Formatting for the generator too would take half as long again.
+	input, err := prompt.Input{}, p.checkInput(r.Request.Input)
+	if reader.Shape.NeedsInput(r.Request.Chat, r.Request.Conversation) {
+		input, err = p.format(ctx, r.Request, lengths)
+	}
+	if err != nil {
+		return Example{}, err
+	}
+	subject := p.subject(r.Request, input, lengths)
 	replies := make([]prompt.Reply, len(r.Replies))
 	for i, reply := range r.Replies {
 		replies[i] = prompt.Reply{Text: reply.Text, Reasoning: reply.Reasoning, ToolCalls: reply.ToolCalls}

@@ -69,6 +69,11 @@ func (s Shape) Scoring(ctx context.Context, vocabulary *tokenizer.Tokenizer, sub
 	return plain.Text(ctx, input.Text, prompt.PlainTexts(candidates))
 }
 
+// NeedsInput says whether Scoring depends on the Input of a Subject with this chat or conversation.
+func (s Shape) NeedsInput(chat *prompt.Chat, conversation *prompt.Conversation) bool {
+	return conversation == nil && (chat == nil || s.Template == nil || chat.ContinueFinalMessage)
+}
+
 // step is the scorer's own truncate_step, or else the generator's. That was sized for
 // another window, so it is held to a third of the scorer's.
 func (s Shape) step(subject *Subject) (int, error) {
