@@ -122,7 +122,15 @@ func (d *Decoder) Next(id int32) string {
 	if token.whole {
 		return d.Flush() + text
 	}
-	if d.inherited && utf8.RuneStart(token.text[0]) {
+	return d.NextText(text)
+}
+
+// NextText is Next for some of the bytes of tokens, whose spaces it keeps. A zero Decoder can take them.
+func (d *Decoder) NextText(text string) string {
+	if text == "" || len(d.unfinished) == 0 && utf8.ValidString(text) {
+		return text
+	}
+	if d.inherited && utf8.RuneStart(text[0]) {
 		d.Flush()
 	}
 	raw := append(d.unfinished, text...)

@@ -136,6 +136,9 @@ func (t *Tokenizer) token(id int32) token {
 // character. It is empty for an unknown id.
 func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.token(id).text) }
 
+// TokenText is TokenBytes without the copy.
+func (t *Tokenizer) TokenText(id int32) string { return t.token(id).text }
+
 // IsSpecial reports whether id is a token that Decode can hide.
 func (t *Tokenizer) IsSpecial(id int32) bool { return t.token(id).special }
 

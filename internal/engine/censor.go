@@ -7,7 +7,7 @@ import (
 	"bora/internal/device"
 )
 
-// Censor looks at the end of a reply. If a banned string ends in the last token, it
+// Censor looks at the end of one candidate's reply, after each token but an end token. If a banned string ends in the last token, it
 // returns the number of tokens from the one in which that begins. Otherwise it returns
 // the number that could still be the start of one. The engine's goroutine calls it.
 type Censor func(reply []int32) (tokens int, banned bool)
@@ -23,6 +23,7 @@ const (
 // censored is a sequence's last tokens, which its caller has not been given, since it may
 // yet take them back.
 type censored struct {
+	look Censor
 	held []device.Sample
 	// refused has the tokens that each of those places, and the next, may not take again.
 	refused map[int][]int32
@@ -42,13 +43,13 @@ func (s *sequence) refusedAt(place int) []int32 {
 // sequence has no way left to go on, it is stuck.
 func (s *scheduler) censor(seq *sequence, request *Request, sample device.Sample, masked bool) (final []device.Sample, stuck bool) {
 	if seq.censored == nil {
-		seq.censored = &censored{refused: map[int][]int32{}}
+		seq.censored = &censored{look: request.NewCensor(), refused: map[int][]int32{}}
 	}
 	c := seq.censored
 	c.held = append(c.held, sample)
 	open, banned, ends := 0, false, slices.Contains(request.EndTokens, sample.Token)
 	if !ends {
-		open, banned = request.Censor(seq.tokens)
+		open, banned = c.look(seq.tokens)
 	}
 	// A match may begin in tokens that were final before an earlier rewinding.
 	open = min(open, len(c.held))

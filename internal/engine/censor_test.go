@@ -22,7 +22,7 @@ func TestCensoredRepliesGoBackAndRepeat(t *testing.T) {
 		for _, overlap := range []bool{false, true} {
 			r := newRig(t, Limits{Rows: 64, Outputs: 32, Pages: 200}, overlap, overlap)
 			request := newRequest(2, promptTokens, 32, 40)
-			request.Censor = banPairs
+			request.NewCensor = forAll(banPairs)
 			j := r.start(request)
 			streamed := make([][]int32, request.Candidates)
 			for r.step() {
@@ -66,10 +66,13 @@ func TestCensoredRepliesGoBackAndRepeat(t *testing.T) {
 func TestAReplyEndsWhenEverythingIsBanned(t *testing.T) {
 	r := newCountingRig(t, testLimits)
 	request := newRequest(1, 5, 2, 1000)
-	request.Censor = func(reply []int32) (int, bool) { return max(len(reply)-3, 0), len(reply) > 4 }
+	request.NewCensor = forAll(func(reply []int32) (int, bool) { return max(len(reply)-3, 0), len(reply) > 4 })
 	j := r.start(request)
 	r.drain()
 	if got := generationOf(j).whole(); !slices.Equal(lengths(got), []int{3, 3}) || got[0].Finish != Length || r.scheduler.steps > 300 {
 		t.Errorf("got %v after %d steps", got, r.scheduler.steps)
 	}
 }
+
+// forAll gives all candidates one Censor.
+func forAll(censor Censor) func() Censor { return func() Censor { return censor } }

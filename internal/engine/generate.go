@@ -33,8 +33,8 @@ type Request struct {
 	// Prune is in order of AfterTokens, and every Keep is at least 1. It needs a Judge.
 	Prune []Cut
 	Judge Judge
-	// Censor may be nil. A candidate that it leaves no way to go on ends with Length.
-	Censor Censor
+	// NewCensor makes a candidate's Censor, or is nil. A candidate that it leaves no way to go on ends with Length.
+	NewCensor func() Censor
 	// NewGuide makes a candidate's Guide, or is nil if any token may come. A candidate ends with
 	// Length where bans, biases or MinTokens leave none of the tokens that its Guide allows. Only
 	// where it allows nothing but EndTokens do they give way.

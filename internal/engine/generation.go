@@ -73,7 +73,7 @@ func (g *generation) take(l *Lane, t target, sample device.Sample, collected tim
 			if seq.tokens = append(seq.tokens, sample.Token); g.request.MaxTokens > 0 {
 				l.generatedTokens++
 			}
-			if g.request.Censor != nil {
+			if g.request.NewCensor != nil {
 				final, stuck = l.scheduler.censor(seq, g.request, sample, ruled.Mask > 0)
 			}
 		}

@@ -113,7 +113,9 @@ func TestWhatBansLeaveOfAMask(t *testing.T) {
 	ban := func(token int32) func(*Request) {
 		return func(r *Request) { r.Params.Bias = []sampler.TokenBias{{Token: token, Bias: float32(math.Inf(-1))}} }
 	}
-	censor := func(tokens ...int32) func(*Request) { return func(r *Request) { r.Censor = banTokens(tokens...) } }
+	censor := func(tokens ...int32) func(*Request) {
+		return func(r *Request) { r.NewCensor = forAll(banTokens(tokens...)) }
+	}
 	minTokens := func(r *Request) { r.MinTokens = 10 }
 	long := slices.Repeat([]int32{1}, heldUnderMask+3)
 	for _, c := range []struct {
@@ -164,7 +166,7 @@ func TestARewindingEndsFreedom(t *testing.T) {
 			return allowOnly(mask, 1, 2)
 		}).guide(newRequest(1, 20, 8, 6))
 		// Whatever follows 1 is banned, a few tokens later.
-		request.Censor = func(reply []int32) (int, bool) { return len(reply) * int(2-reply[0]), reply[0] == 1 && len(reply) == 4 }
+		request.NewCensor = forAll(func(reply []int32) (int, bool) { return len(reply) * int(2-reply[0]), reply[0] == 1 && len(reply) == 4 })
 		j := r.start(request)
 		r.drain()
 		for _, got := range generationOf(j).whole() {
@@ -254,7 +256,7 @@ func TestGuidedRepliesDependOnNoTiming(t *testing.T) {
 				request = guideFunc(byHash).guide(request)
 			}
 			if random.IntN(2) == 0 {
-				request.Censor = banPairs
+				request.NewCensor = forAll(banPairs)
 			}
 			if random.IntN(3) == 0 {
 				request.Prune = []Cut{{AfterTokens: 6, Keep: 2}}
@@ -279,7 +281,7 @@ func TestGuidedRepliesDependOnNoTiming(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				if alone[i] = result.Candidates; request.Censor == nil && request.Prune == nil {
+				if alone[i] = result.Candidates; request.NewCensor == nil && request.Prune == nil {
 					checkAgainstSolo(t, request, alone[i])
 				}
 			}

@@ -70,13 +70,15 @@ func (a *answer) prepare(ctx context.Context) (err error) {
 	if err := checkPromptEntries(request, len(a.input.IDs)); err != nil {
 		return err
 	}
-	a.rules = reply.Apply(&a.generation, a.Tokenizer, params, reply.Options{ShowSpecialTokens: request.ShowSpecialTokens, KeepStopText: request.KeepStopText})
+	if a.rules, err = reply.Apply(ctx, &a.generation, a.Language, params, request.replyOptions(a.input)); err != nil {
+		return err
+	}
 	a.ranking, a.generation.Judge = a.Panel.Begin(a.subject(request, a.input, lengths)), a.judge
 	a.reply = Reply{
 		PromptTokens: len(a.input.IDs), ModelInput: a.input.Text, Echo: a.echo(request, a.input),
 		DroppedMessages: a.input.Dropped, Truncated: a.input.Cut,
 	}
-	a.memory, err = a.reserve(ctx, request, params, a.input, &a.generation)
+	a.memory, err = a.reserve(ctx, params)
 	return err
 }
 
@@ -94,23 +96,32 @@ func (a *answer) run(ctx context.Context, onDelta func(Delta) error) error {
 	}
 	for i := 0; i < len(a.reply.Candidates) && onDelta != nil && err == nil; i++ {
 		c := a.reply.Candidates[i]
-		err = onDelta(a.delta(c.Index, c.Text, c.Tokens, c.FinishReason))
+		whole := Delta{Candidate: c.Index, Text: c.Text, Reasoning: c.Reasoning, Tokens: c.Tokens, FinishReason: c.FinishReason}
+		for n, call := range c.ToolCalls {
+			whole.ToolCalls = append(whole.ToolCalls, ToolCallDelta{Index: n, ID: call.ID, Name: call.Name, Arguments: call.Arguments})
+		}
+		err = onDelta(a.completed(whole))
 	}
 	return err
 }
 
 // sample fills in the reply from one set of candidates, and says whether any can win.
 func (a *answer) sample(ctx context.Context, onDelta func(Delta) error) (survived bool, _ error) {
-	textOf, onPiece := a.rules.TextOf, (func(engine.Piece) error)(nil)
+	contentOf, onPiece := a.rules.ContentOf, (func(engine.Piece) error)(nil)
 	if onDelta != nil {
 		writers := make([]*reply.Writer, a.generation.Candidates)
 		for i := range writers {
 			writers[i] = a.rules.NewWriter()
 		}
-		textOf = func(piece engine.Piece) string { return writers[piece.Candidate].Text() }
+		contentOf = func(piece engine.Piece) reply.Content { return writers[piece.Candidate].Content() }
 		onPiece = func(piece engine.Piece) error {
 			a.notePrompt(piece.Prompt)
-			return onDelta(a.delta(piece.Candidate, writers[piece.Candidate].Write(piece), tokensOf(piece.Tokens), finishReasons[piece.Finish]))
+			gain := writers[piece.Candidate].Write(piece)
+			delta := Delta{Candidate: piece.Candidate, Text: gain.Text, Reasoning: a.shown(gain.Reasoning), ToolCalls: gain.ToolCalls, Tokens: tokensOf(gain.Tokens)}
+			if piece.Finish != engine.Unfinished {
+				delta.FinishReason = finishReason(piece, contentOf(piece))
+			}
+			return onDelta(a.completed(delta))
 		}
 	}
 	result, err := a.Lane.Generate(ctx, a.generation, a.memory.watching(ctx, &a.generation, onPiece))
@@ -118,7 +129,7 @@ func (a *answer) sample(ctx context.Context, onDelta func(Delta) error) (survive
 		return false, err
 	}
 	a.noteResult(result)
-	ranked := contenders(result.Candidates, textOf)
+	ranked, contents := contenders(result.Candidates, contentOf)
 	if !a.request.PromptOnly {
 		if err := a.ranking.Finish(ctx, ranked, a.request.Order != AsSampled); err != nil {
 			return false, err
@@ -127,7 +138,7 @@ func (a *answer) sample(ctx context.Context, onDelta func(Delta) error) (survive
 	if a.request.Order == BestFirst {
 		a.ranking.Sort(ranked)
 	}
-	a.noteRanking(ranked, result.Candidates)
+	a.noteRanking(ranked, result.Candidates, contents)
 	survived = slices.ContainsFunc(ranked, func(c rank.Candidate) bool { return !c.Vetoed && !c.Pruned })
 	// The next turn of a chat will hold the reply that the client takes.
 	if !survived {
@@ -140,7 +151,7 @@ func (a *answer) sample(ctx context.Context, onDelta func(Delta) error) (survive
 
 // judge is the engine.Judge.
 func (a *answer) judge(ctx context.Context, pieces []engine.Piece) error {
-	ranked := contenders(pieces, a.rules.TextOf)
+	ranked, _ := contenders(pieces, a.rules.ContentOf)
 	err := a.ranking.Cut(ctx, ranked)
 	place := func(p engine.Piece) int {
 		return slices.IndexFunc(ranked, func(c rank.Candidate) bool { return c.Index == p.Candidate })
@@ -149,23 +160,24 @@ func (a *answer) judge(ctx context.Context, pieces []engine.Piece) error {
 	return err
 }
 
-func contenders(pieces []engine.Piece, textOf func(engine.Piece) string) []rank.Candidate {
-	candidates := make([]rank.Candidate, len(pieces))
+func contenders(pieces []engine.Piece, contentOf func(engine.Piece) reply.Content) ([]rank.Candidate, []reply.Content) {
+	candidates, contents := make([]rank.Candidate, len(pieces)), make([]reply.Content, len(pieces))
 	for i, piece := range pieces {
-		candidates[i] = rank.Candidate{
-			Index: piece.Candidate, Text: textOf(piece), Logprob: piece.MeanLogprob(),
-			Growing: piece.Finish == engine.Unfinished, Pruned: piece.Finish == engine.Pruned,
-		}
+		c, growing := contentOf(piece), piece.Finish == engine.Unfinished
+		candidates[i], contents[i] = rank.Candidate{
+			Index: piece.Candidate, Text: c.Text, Reasoning: c.Reasoning, ToolCalls: c.ToolCalls, Logprob: piece.MeanLogprob(),
+			Growing: growing, Pruned: piece.Finish == engine.Pruned, Broken: c.Broken && !growing,
+		}, c
 	}
-	return candidates
+	return candidates, contents
 }
 
-func (a *answer) delta(candidate int, text string, tokens []Token, finishReason string) Delta {
+// completed adds what a Delta repeats of the reply.
+func (a *answer) completed(d Delta) Delta {
 	r := &a.reply
-	return Delta{
-		Candidate: candidate, Text: text, Tokens: tokens, FinishReason: finishReason, RankingFallback: a.ranking.Fallback(),
-		PromptTokens: r.PromptTokens, DroppedMessages: r.DroppedMessages, Truncated: r.Truncated, Echo: r.Echo, Prompt: r.Prompt,
-	}
+	d.RankingFallback, d.Echo, d.Prompt = a.ranking.Fallback(), r.Echo, r.Prompt
+	d.PromptTokens, d.DroppedMessages, d.Truncated = r.PromptTokens, r.DroppedMessages, r.Truncated
+	return d
 }
 
 // notePrompt takes the prompt's logprobs, which each candidate's first piece has.
@@ -186,22 +198,39 @@ func (a *answer) noteResult(result *engine.Result) {
 }
 
 // noteRanking is the one place where candidates enter the reply, and so where a veto takes effect.
-func (a *answer) noteRanking(ranked []rank.Candidate, pieces []engine.Piece) {
+func (a *answer) noteRanking(ranked []rank.Candidate, pieces []engine.Piece, contents []reply.Content) {
 	r := &a.reply
 	r.RankedBy, r.RankingFallback, r.RewardInput, r.RewardSuffix = a.ranking.RankedBy, a.ranking.Fallback(), a.ranking.Context, a.ranking.Suffix
 	r.Candidates = make([]Candidate, len(ranked))
 	for i, c := range ranked {
 		shown, piece := Candidate{Index: c.Index, Score: c.Score, Scores: c.Values}, pieces[c.Index]
 		if c.Vetoed {
-			shown.FinishReason, r.WithheldTokens = FinishFiltered, r.WithheldTokens+len(piece.Tokens)
+			shown.FinishReason = FinishFiltered
 		} else {
-			shown.FinishReason, shown.Text, shown.Tokens = finishReasons[piece.Finish], c.Text, tokensOf(piece.Tokens)
+			content := contents[c.Index]
+			shown.FinishReason, shown.Tokens, shown.ReasoningTokens = finishReason(piece, content), tokensOf(content.Tokens), content.ReasoningTokens
+			shown.Text, shown.Reasoning, shown.ToolCalls = content.Text, a.shown(content.Reasoning), content.ToolCalls
 		}
+		r.WithheldTokens += len(piece.Tokens) - len(shown.Tokens)
 		r.Candidates[i] = shown
 	}
 }
 
 var finishReasons = map[engine.Finish]string{engine.Stopped: FinishStop, engine.Length: FinishLength, engine.Pruned: FinishPruned}
+
+func finishReason(piece engine.Piece, content reply.Content) string {
+	if piece.Finish == engine.Stopped && len(content.ToolCalls) > 0 {
+		return FinishToolCalls
+	}
+	return finishReasons[piece.Finish]
+}
+
+func (a *answer) shown(reasoning string) string {
+	if a.request.HideReasoning {
+		return ""
+	}
+	return reasoning
+}
 
 func tokensOf(samples []device.Sample) []Token {
 	tokens := make([]Token, len(samples))

@@ -36,6 +36,7 @@ func (p *predictor) checkParams(request *Request, params settings.Params) error 
 	spareBiases := device.MaxBiases - len(params.StopTokenIDs) - len(p.EndTokens)
 	return cmp.Or(
 		checkCacheSalt(request.CacheSalt),
+		p.checkShape(request, params),
 		invalid.OutOfRange("prompt_logprobs", request.PromptLogprobs, 0, settings.MaxLogprobs, fmt.Sprint("from 0 to ", settings.MaxLogprobs)),
 		p.checkIDs("stop_token_ids", params.StopTokenIDs),
 		p.checkIDs("logit_bias", slices.Collect(maps.Keys(params.LogitBias))),

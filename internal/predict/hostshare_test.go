@@ -8,6 +8,7 @@ import (
 
 	"bora/internal/device"
 	"bora/internal/engine"
+	"bora/internal/reply"
 	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	"bora/sampler"
@@ -49,7 +50,7 @@ func BenchmarkHostShareOfAStep(b *testing.B) {
 	var steps int64
 	for b.Loop() {
 		e := engine.New(engine.Config{Models: []engine.Model{{Runner: &instantRunner{}, Limits: limits}}, MaxQueue: requests, Overlap: true})
-		service := New(Options{Engine: e, Lane: e.Lane(""), Tokenizer: vocabulary, Info: Info{MaxContext: 2048, Vocabulary: vocabulary.Size()}})
+		service := New(Options{Engine: e, Lane: e.Lane(""), Tokenizer: vocabulary, Language: reply.NewLanguage(vocabulary, nil, vocabulary.Size()), Info: Info{MaxContext: 2048, Vocabulary: vocabulary.Size()}})
 		var clients sync.WaitGroup
 		for i := range int32(requests) {
 			prompt := make([]int32, promptTokens)

@@ -50,7 +50,7 @@ func (p *predictor) lengthsFor(request *Request, params settings.Params) lengths
 	}
 	if params.MaxOutputTokens != nil {
 		l.maxOutput = *params.MaxOutputTokens
-	} else if l.total = p.MaxLength; request.FillContext {
+	} else if l.total = p.MaxLength; request.FillContext || request.needsToEnd(params) {
 		l.maxOutput = l.context
 	}
 	if l.flexible {

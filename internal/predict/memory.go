@@ -7,7 +7,6 @@ import (
 
 	"bora/internal/budget"
 	"bora/internal/engine"
-	"bora/internal/prompt"
 	"bora/internal/settings"
 )
 
@@ -37,14 +36,15 @@ type replyMemory struct {
 }
 
 // reserve charges for a request that is about to enter the engine.
-func (p *predictor) reserve(ctx context.Context, request *Request, params settings.Params, input prompt.Input, g *engine.Request) (*replyMemory, error) {
+func (a *answer) reserve(ctx context.Context, params settings.Params) (*replyMemory, error) {
+	request, input, g := a.request, a.input, &a.generation
 	length := g.MaxTokens
 	if !*params.IgnoreEOS {
 		length = min(length, max(expectedTokens, g.MinTokens))
 	}
 	m := &replyMemory{
 		inputBytes:    len(input.Text),
-		workBytes:     idBytes*len(input.IDs) + g.Candidates*(candidateBytes+len(input.IDs)/2+8*len(params.StoppingWords)),
+		workBytes:     a.rules.Bytes(g.Candidates) + idBytes*len(input.IDs) + g.Candidates*(candidateBytes+len(input.IDs)/2+8*len(params.StoppingWords)),
 		bytesPerToken: tokenBytes + alternativeBytes*g.TopLogprobs,
 		expected:      g.Candidates * length,
 	}
@@ -54,13 +54,13 @@ func (p *predictor) reserve(ctx context.Context, request *Request, params settin
 	for _, text := range slices.Concat(params.StoppingWords, params.BannedStrings) {
 		m.workBytes += matcherCopies * len(text)
 	}
-	if request.Order != AsSampled || len(g.Prune) > 0 || p.Panel.HasFloor() {
+	if request.Order != AsSampled || len(g.Prune) > 0 || a.Panel.HasFloor() {
 		// A scorer may see turns that the generator does not.
 		most := math.MaxInt
 		if !input.Cut {
 			most = 2 * (len(input.IDs) + g.MaxTokens)
 		}
-		m.workBytes += g.Candidates * p.Panel.InputTokens(most) * idBytes
+		m.workBytes += g.Candidates * a.Panel.InputTokens(most) * idBytes
 	}
 	if err := budget.Expect(ctx, request.BatchSize*m.expected*m.bytesPerToken); err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"bora/internal/invalid"
 	"bora/internal/prompt"
 	"bora/internal/rank"
+	"bora/internal/reply"
 	"bora/internal/settings"
 	"bora/tokenizer"
 )
@@ -24,8 +25,10 @@ type Options struct {
 	// Tokenizer is nil for a model that takes only token ids.
 	Tokenizer  *tokenizer.Tokenizer
 	FormatChat prompt.ChatFormatter
-	EndTokens  []int32
-	Panel      rank.Panel
+	// Language is nil where Tokenizer is, and for a classifier.
+	Language  *reply.Language
+	EndTokens []int32
+	Panel     rank.Panel
 	// RewardReader takes Rendering.Scorer.
 	RewardReader func(scorer string) (RewardReader, error)
 	// MaxLength, unless 0, is the checkpoint's limit on an input and its reply together.

@@ -9,6 +9,7 @@ import (
 	"bora/internal/breakers"
 	"bora/internal/device"
 	"bora/internal/engine"
+	"bora/internal/reply"
 	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
 	"bora/sampler"
@@ -78,7 +79,7 @@ func TestXTCSparesAStepThatWouldLoseANewlineOrTheEnd(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		stopped := make(chan error)
 		go func() { stopped <- e.Run(ctx) }()
-		service := New(Options{Engine: e, Lane: e.Lane(""), Tokenizer: vocabulary, EndTokens: []int32{id("</s>")}, Info: Info{MaxContext: 64, Vocabulary: vocabulary.Size()}})
+		service := New(Options{Engine: e, Lane: e.Lane(""), Tokenizer: vocabulary, Language: reply.NewLanguage(vocabulary, nil, vocabulary.Size()), EndTokens: []int32{id("</s>")}, Info: Info{MaxContext: 64, Vocabulary: vocabulary.Size()}})
 		reply, err := service.Predict(ctx, &Request{Input: Input{Tokens: []int32{id("▁the")}}, Params: settings.Params{
 			BestOf: new(1), MaxOutputTokens: new(1), Temperature: new(0.0), TopP: new(1.0), StoppingWords: []string{},
 			XTCProbability: new(1.0), XTCThreshold: new(0.1),

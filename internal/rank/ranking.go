@@ -28,6 +28,8 @@ type Candidate struct {
 	Logprob float64
 	// Growing says that it has not ended, and Pruned that a cut dropped it.
 	Growing, Pruned bool
+	// Broken says that it ended inside its thought, or short of a whole value or call.
+	Broken bool
 
 	// Score is the scorers' weighted sum, or else Logprob. Values has each scorer's own.
 	Score  float64
@@ -205,6 +207,8 @@ const (
 	// Log-probability favours these two most, and neither is a reply.
 	parroting tier = iota + 1
 	blank
+	// No score makes up for a reply that its client cannot use.
+	broken
 	vetoed
 	pruned
 )
@@ -221,9 +225,11 @@ func (r *Ranking) Sort(candidates []Candidate) {
 			tiers[c.Index] = pruned
 		case c.Vetoed:
 			tiers[c.Index] = vetoed
+		case c.Broken:
+			tiers[c.Index] = broken
 		case r.RankedBy != ByLogprob:
-		// Calls are a reply, and may well repeat an earlier turn's words. A thought is none.
-		case len(c.ToolCalls) > 0:
+		// Calls and constrained answers may well repeat an earlier turn's words.
+		case len(c.ToolCalls) > 0 || r.subject.Constrained:
 		case !c.Growing && strings.TrimSpace(c.Text) == "":
 			tiers[c.Index] = blank
 		case echoes.parrots(c):

@@ -36,6 +36,11 @@ func TestCopiesAndLoopsRankWithTheBlankOnes(t *testing.T) {
 	if got, want := order(subject), []int{6, 7, 8, 1, 2, 3, 4, 5, 0}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
+	// So may a schema or a choice.
+	subject.Constrained = true
+	if got, want := order(subject), []int{0, 1, 2, 3, 4, 5, 6, 7, 8}; !slices.Equal(got, want) {
+		t.Errorf("under a constraint, got %v, want %v", got, want)
+	}
 	// A raw prompt may well ask for a copy.
 	if got, want := order(Subject{Input: subject.Input}), []int{1, 2, 3, 4, 5, 6, 7, 8, 0}; !slices.Equal(got, want) {
 		t.Errorf("for a raw prompt, got %v, want %v", got, want)

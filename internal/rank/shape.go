@@ -32,6 +32,8 @@ type Subject struct {
 	// scorer to step through it. In Input, its grid would move with each of the generator's cuts.
 	Wider  func(ctx context.Context, step, window int) (prompt.Input, error)
 	Client engine.Client
+	// Constrained says that the answers follow a schema, a pattern or a choice.
+	Constrained bool
 }
 
 // Scoring returns a model's input for each candidate, measured in its vocabulary.

@@ -8,6 +8,7 @@ import (
 	"bora/internal/engine"
 	"bora/internal/model"
 	"bora/internal/predict"
+	"bora/internal/reply"
 	"bora/internal/settings"
 )
 
@@ -35,6 +36,9 @@ type generator struct {
 	// These are set by load.
 	resident *resident
 	common   predict.Options
+	// sampled is the number of ids that a reply can have, and language is the base's.
+	sampled  int
+	language *reply.Language
 }
 
 // openGenerator reads all but the weights.
@@ -61,11 +65,11 @@ func openGenerator(ctx context.Context, o *Options, source *model.Source) (g *ge
 }
 
 func (g *generator) load(ctx context.Context, l *loader) (_ *engine.Engine, err error) {
-	vocabulary := 0
-	if g.text.tokenizer != nil {
-		vocabulary = g.text.tokenizer.Size()
+	if g.sampled = g.source.Config.Vocabulary; g.text.tokenizer != nil {
+		g.sampled = min(g.sampled, g.text.tokenizer.Size())
 	}
-	if g.resident, err = l.loadMain(ctx, settings.GeneratorName, g.source, vocabulary); err != nil {
+	g.language = g.languageOf(g.text)
+	if g.resident, err = l.loadMain(ctx, settings.GeneratorName, g.source, g.sampled); err != nil {
 		return nil, err
 	}
 	if limit := g.file.GenerationParams.MaxInputTokens; limit != nil {
@@ -97,12 +101,24 @@ func (g *generator) textOptions(ctx context.Context, v variant) (options predict
 	return options, err
 }
 
+// languageOf is nil without a tokenizer. Adapters that read as the base does share its tables.
+func (g *generator) languageOf(t text) *reply.Language {
+	switch {
+	case t.tokenizer == nil:
+		return nil
+	case g.language != nil && t.tokenizer == g.text.tokenizer && t.template == g.text.template:
+		return g.language
+	}
+	return reply.NewLanguage(t.tokenizer, t.template, g.sampled)
+}
+
 // serve is the one way in which the base and each adapter become a service.
 func (g *generator) serve(v variant) (predict.Service, error) {
 	options, err := g.textOptions(context.Background(), v)
 	if err != nil {
 		return nil, err
 	}
+	options.Language = g.languageOf(v.text)
 	var scorers []string
 	options.Panel, scorers = g.scorers.panel(v.file.AllScorers(g.options.RewardTemplate), v.logger)
 	options.Info.Fingerprint = fingerprint(options, g.resident.digest, v.adapterDigest, v.text.digest(), scorers)

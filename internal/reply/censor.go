@@ -8,7 +8,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"bora/internal/engine"
 	"bora/internal/settings"
 )
 
@@ -17,7 +16,7 @@ const maxLookBack = 1024
 
 // tokenTexts is the part of a tokenizer that a reply needs.
 type tokenTexts interface {
-	TokenBytes(id int32) []byte
+	TokenText(id int32) string
 	IsSpecial(id int32) bool
 }
 
@@ -49,7 +48,7 @@ func keepCase(r rune) rune { return r }
 
 // newCensor returns nil if nothing is banned. As in ExLlama, banned strings ignore
 // letter case. As in vLLM, bad words do not, and lose their leading spaces.
-func newCensor(tokens tokenTexts, params settings.Params, showSpecial bool) engine.Censor {
+func newCensor(tokens tokenTexts, params settings.Params, showSpecial bool) *censor {
 	c := &censor{tokens: tokens, showSpecial: showSpecial}
 	words := make([]string, len(params.BadWords))
 	for i, word := range params.BadWords {
@@ -60,7 +59,7 @@ func newCensor(tokens tokenTexts, params settings.Params, showSpecial bool) engi
 	if len(c.lists) == 0 {
 		return nil
 	}
-	return c.look
+	return c
 }
 
 // ban adds a list, for which it takes texts over.
@@ -80,7 +79,7 @@ func (c *censor) ban(texts []string, fold func(rune) rune) {
 	}
 }
 
-// look is an engine.Censor. A special token's own text can be banned, and where the
+// look answers as an engine.Censor does, for the tokens of an answer. A special token's own text can be banned, and where the
 // reply hides that token, so can the text that closes over it.
 func (c *censor) look(reply []int32) (tokens int, banned bool) {
 	open, match := 0, 0
@@ -107,7 +106,9 @@ func (c *censor) read(reply []int32, hideSpecial bool) (hasSpecial bool) {
 				continue
 			}
 		}
-		for _, b := range slices.Backward(c.tokens.TokenBytes(id)) {
+		text := c.tokens.TokenText(id)
+		for i := len(text) - 1; i >= 0; i-- {
+			b := text[i]
 			c.raw, c.rawFrom = append(c.raw, b), append(c.rawFrom, back)
 			if back > 1 && utf8.RuneStart(b) {
 				characters++

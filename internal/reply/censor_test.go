@@ -12,8 +12,8 @@ import (
 // spelled is a vocabulary in which the special tokens begin with <.
 type spelled []string
 
-func (s spelled) TokenBytes(id int32) []byte { return []byte(s[id]) }
-func (s spelled) IsSpecial(id int32) bool    { return strings.HasPrefix(s[id], "<") }
+func (s spelled) TokenText(id int32) string { return s[id] }
+func (s spelled) IsSpecial(id int32) bool   { return strings.HasPrefix(s[id], "<") }
 
 // spell takes a reply with | between its tokens.
 func spell(text string) (tokens spelled, reply []int32) {
@@ -45,12 +45,12 @@ func TestCensor(t *testing.T) {
 		"a| shi|<pad>|<pad>|ver!": "4 true",
 	} {
 		tokens, reply := spell(text)
-		if count, banned := newCensor(tokens, params, false)(reply); fmt.Sprint(count, banned) != want {
+		if count, banned := newCensor(tokens, params, false).look(reply); fmt.Sprint(count, banned) != want {
 			t.Errorf("%q: got %d %v, want %s", text, count, banned, want)
 		}
 	}
 	tokens, reply := spell("shi|<pad>|ver")
-	if _, banned := newCensor(tokens, params, true)(reply); banned {
+	if _, banned := newCensor(tokens, params, true).look(reply); banned {
 		t.Error("a special token that is shown did not part the word")
 	}
 }
@@ -74,7 +74,7 @@ func TestCensorAgreesWithAPlainSearch(t *testing.T) {
 			for _, ban := range bans {
 				want = want || strings.Contains(strings.ToLower(whole[:end]), strings.ToLower(ban))
 			}
-			if _, banned = newCensor(tokens, settings.Params{BannedStrings: bans}, false)(reply); banned != want {
+			if _, banned = newCensor(tokens, settings.Params{BannedStrings: bans}, false).look(reply); banned != want {
 				t.Fatalf("%q in %q: got %v", bans, tokens, banned)
 			}
 		}
@@ -87,7 +87,7 @@ func BenchmarkCensor(b *testing.B) {
 		params.BannedStrings = append(params.BannedStrings, fmt.Sprintf("%c shiver ran down her spine, %d times over", 'a'+i%26, i))
 	}
 	tokens, reply := spell(strings.Repeat(" The| light|house| keeper| smiled|.|", 10) + " She")
-	look := newCensor(tokens, params, false)
+	look := newCensor(tokens, params, false).look
 	for b.Loop() {
 		look(reply)
 	}

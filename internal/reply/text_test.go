@@ -1,18 +1,12 @@
 package reply
 
 import (
-	"bytes"
-	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
-	"bora/internal/device"
 	"bora/internal/engine"
 	"bora/internal/settings"
 	"bora/internal/testkit/testmodel"
-	"bora/sampler"
 	"bora/tokenizer"
 )
 
@@ -21,6 +15,7 @@ func TestReplyText(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	language := NewLanguage(vocabulary, nil, vocabulary.Size())
 	emoji := []string{"<0xF0>", "<0x9F>", "<0x98>", "<0x80>"}
 	for _, test := range []struct {
 		stops, tokens         []string
@@ -42,10 +37,12 @@ func TestReplyText(t *testing.T) {
 		{stops: []string{"ab"}, tokens: []string{"▁the", "a"}, want: []string{" the", "", "a"}},
 	} {
 		prompt, _ := vocabulary.Encode("Hello", true)
-		reply := &replyText{
-			tokenizer: vocabulary, decoder: vocabulary.NewDecoder(prompt), matcher: sampler.NewStopMatcher(test.stops),
-			showSpecial: test.showSpecial, keepStop: test.keepStop,
+		options := Options{ShowSpecialTokens: test.showSpecial, KeepStopText: test.keepStop}
+		rules, err := Apply(t.Context(), &engine.Request{Prompt: prompt}, language, settings.Params{StoppingWords: test.stops}, options)
+		if err != nil {
+			t.Fatal(err)
 		}
+		reply := rules.newReader()
 		var got []string
 		var stopped bool
 		for _, token := range test.tokens {
@@ -53,35 +50,15 @@ func TestReplyText(t *testing.T) {
 			if !ok {
 				t.Fatalf("no token %q", token)
 			}
-			var text string
-			text, stopped = reply.Add(id, true)
-			got = append(got, text)
+			var settled texts
+			settled, stopped = reply.next(id, true)
+			got = append(got, settled.answer)
 		}
 		if !stopped {
-			got = append(got, reply.Flush())
+			got = append(got, reply.flush(true).answer)
 		}
 		if !slices.Equal(got, test.want) {
 			t.Errorf("%q with stops %q: got %q, want %q", test.tokens, test.stops, got, test.want)
 		}
-	}
-}
-
-func TestASpecialThoughtTagStaysInTheText(t *testing.T) {
-	folder := t.TempDir()
-	file, err := os.ReadFile(filepath.Join(testmodel.Dir(), "tokenizer.json"))
-	if err == nil {
-		err = os.WriteFile(filepath.Join(folder, "tokenizer.json"), bytes.ReplaceAll(file, []byte(`"[INST]"`), []byte(`"[THINK]"`)), 0o600)
-	}
-	thinking, loadErr := tokenizer.Load(folder)
-	if err = errors.Join(err, loadErr); err != nil {
-		t.Fatal(err)
-	}
-	var piece engine.Piece
-	for _, token := range []string{"[THINK]", "a", "[/INST]"} {
-		id, _ := thinking.TokenID(token)
-		piece.Tokens = append(piece.Tokens, device.Sample{TokenLogprob: sampler.TokenLogprob{Token: id}})
-	}
-	if got := Apply(&engine.Request{}, thinking, settings.Params{}, Options{}).TextOf(piece); got != "[THINK]a" || !thinking.IsSpecial(piece.Tokens[0].Token) {
-		t.Errorf("got %q", got)
 	}
 }
