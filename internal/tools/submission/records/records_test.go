@@ -80,7 +80,7 @@ func TestSchemaVersion2(t *testing.T) {
 }
 
 // The sample was left by the sample of version 2, then a submission with warnings and a schema,
-// an import of 1,100 battles, and a new anchor.
+// an import of 1,100 battles, a new anchor, and a vote on a conversation.
 func TestSchemaVersion3(t *testing.T) {
 	store := open(t, copySample(t, "v3"))
 	all, rules := must(store.All()), must(store.Rules())
@@ -90,6 +90,12 @@ func TestSchemaVersion3(t *testing.T) {
 		t.Errorf("record %+v, rules %+v", warned, rules)
 	}
 	wantNothingLost(t, store, warned)
+	var last Voted
+	err := store.EachVoted(func(voted Voted) error { last = voted; return nil })
+	if texts := last.Texts; err != nil || last.Choice != arena.B || texts.Conversation.BotName != "Bo" ||
+		texts.Replies != [2]string{" Yes.", " So"} || texts.Thoughts[0] != "Hm." || *texts.Unfinished != [2]bool{false, true} {
+		t.Errorf("the last vote is %s on %+v, error %v", last.Choice, texts, err)
+	}
 }
 
 func talliesSince(store *Store, revision int64) (tallies []ratings.Tally) {
