@@ -92,6 +92,8 @@ def play(address: str, seconds: float) -> None:
         # A pause of any length lets a vote, and not only a battle, meet a refit's start.
         time.sleep(random.uniform(0, 0.01))
         timed("vote", f"/v1/battles/{battle}/vote", {"choice": random.choice("ab")})
+        # This does no work, so its time is what the machine's other load costs.
+        timed("health", "/health")
         if len(times["vote"]) % 25 == 1:
             timed("leaderboard", "/v1/leaderboard")
     for name, taken in times.items():
