@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -11,7 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"bora/internal/invalid"
+	"bora/internal/registry"
 	"bora/internal/settings"
+	"bora/internal/testkit/testmodel"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/kserve/oippb"
 )
@@ -131,4 +134,35 @@ func TestGRPCCarriesASchemaAsWritten(t *testing.T) {
 	h.get("/playground/info").is(200).has("generation_params.structured_outputs.json", fmt.Sprintf("%q", awkwardSchema))
 	_, err = h.bora.Predict(t.Context(), chatRequest(&borav1.Chat{Tools: []*borav1.Tool{{Name: "a", Parameters: "{"}}}))
 	failsWith(t, err, codes.InvalidArgument, "tools[0].parameters: is not valid JSON")
+}
+
+func TestEveryRouteConstrainsARealModel(t *testing.T) {
+	defaults := paramsOf(t, `{"seed":1,"structured_outputs":{"choice":["yes","no"]}}`)
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 2048, Settings: settings.File{GenerationParams: defaults}})
+	const schema = `{"properties":{"tools":{"const":null},"2":{"const":1},"1":{"const":"<a>"}},"required":["1","2","tools"],"additionalProperties":false,"type":"object"}`
+	for _, route := range textRoutes {
+		reply := func(fields string) string { return route.text(h.post(route.path, route.with(fields)).is(200)) }
+		var compact bytes.Buffer
+		must(t, json.Compact(&compact, []byte(reply(`"structured_outputs":{"json":`+schema+`},"best_of":2`))))
+		equal(t, compact.String(), `{"tools":null,"2":1,"1":"<a>"}`)
+
+		isChoice := func(text string) bool { return slices.Contains(defaults.StructuredOutputs.Choice, text) }
+		equal(t, []bool{isChoice(reply(`"best_of":1`)), isChoice(reply(`"structured_outputs":{},"max_output_tokens":8`))}, []bool{true, false})
+		h.post(route.path, route.with(`"structured_outputs":{"regex":"a","json_object":true}`)).is(400, "structured_outputs: has json_object and regex")
+		h.post(route.path, route.with(`"structured_outputs":{"regex":"(a"}`)).is(400, "structured_outputs.regex: ")
+	}
+	for _, route := range routesWithAliases() {
+		h.post(route.path, route.with(`"guided_json":"{"`)).is(400, "guided_json: is not valid JSON")
+		h.post(route.path, route.with(`"response_format":{"type":"json_object","schema":{"$ref":"a.json"}}`)).is(400, "response_format.schema: ", "$ref")
+	}
+}
+
+func TestTheFingerprintFollowsADefaultSchemasOrder(t *testing.T) {
+	fingerprints := map[any]bool{}
+	for _, structured := range []string{`null`, `{"json":{"properties":{"a":{},"b":{}}}}`, `{"json":{"properties":{"b":{},"a":{}}}}`} {
+		file := settings.File{GenerationParams: paramsOf(t, `{"structured_outputs":`+structured+`}`)}
+		h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 256, Settings: file})
+		fingerprints[h.get("/playground/info").at("system_fingerprint")] = true
+	}
+	equal(t, len(fingerprints), 3)
 }

@@ -12,6 +12,8 @@ import (
 	"bora/internal/invalid"
 	"bora/internal/predict"
 	"bora/internal/prompt"
+	"bora/internal/registry"
+	"bora/internal/testkit/testmodel"
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -204,4 +206,28 @@ func TestAThoughtStreamsBeforeItsAnswer(t *testing.T) {
 	h.model.set(func() { h.model.script = []predict.Delta{{Reasoning: "Hm", FinishReason: predict.FinishLength}} })
 	h.post(chat, `{`+userSaysHi+`,`+twoTools+`}`).has("choices.0.message.content", `""`)
 	equal(t, deltasOf(h.post(chat, `{`+userSaysHi+`,`+twoTools+`,"stream":true}`), 0)[1], `{"content":"","reasoning":"Hm","reasoning_content":"Hm"}length`)
+}
+
+func TestAHiddenThoughtIsInNoPartOfAReply(t *testing.T) {
+	template := testmodel.Path("../../prompt/testdata/templates/qwen-tools.jinja")
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), ChatTemplate: template, KVTokens: 1024})
+	const request = `{` + userSaysHi + `,"seed":1,"max_tokens":30,"thinking_token_budget":8,"logprobs":true,"top_logprobs":1,"return_token_ids":true`
+	shown := h.post(chat, request+`}`).is(200)
+	thought := int(shown.at("usage.completion_tokens_details.reasoning_tokens").(float64))
+	equal(t, thought > 8 && shown.at("choices.0.message.reasoning") != nil, true)
+
+	for _, fields := range []string{`"n":1`, `"stream":true,"stream_options":{"include_usage":true}`} {
+		hidden := h.post(chat, request+`,"include_reasoning":false,`+fields+`}`).is(200)
+		equal(t, strings.Contains(hidden.body, `"reasoning"`) || strings.Contains(hidden.body, "reasoning_content"), false)
+		equal(t, hidden.last().at("usage.completion_tokens_details"), shown.at("usage.completion_tokens_details"))
+		equal(t, hidden.last().at("usage.completion_tokens"), shown.at("usage.completion_tokens"))
+		for _, path := range []string{"choices.0.token_ids", "choices.0.logprobs.content"} {
+			var entries []any
+			for _, piece := range hidden.pieces() {
+				more, _ := piece.at(path).([]any)
+				entries = append(entries, more...)
+			}
+			equal(t, entries, shown.at(path).([]any)[thought:])
+		}
+	}
 }

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Real clients get the same seeded reply from `bora serve` over every protocol.
+# Real clients get the same seeded reply from `bora serve` over every protocol,
+# and their typed replies and tool calls work.
 set -euo pipefail
 source .ci/hub.sh
 source .ci/grpcurl.sh

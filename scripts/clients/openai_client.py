@@ -130,11 +130,13 @@ class OpenAI(unittest.TestCase):
         self.assertEqual(self.strict.models.retrieve(MODEL).id, MODEL)
 
     def test_errors(self) -> None:
-        with self.assertRaises(openai.BadRequestError) as refused:
+        # This model's own template has no tools.
+        tool: Any = {"type": "function", "function": {"name": "clock"}}
+        with self.assertRaisesRegex(openai.BadRequestError, "template") as refused:
             self.client.chat.completions.create(
-                messages=QUESTION, response_format={"type": "json_object"}, **SHORT
+                messages=QUESTION, tools=[tool], **SHORT
             )
-        self.assertEqual(refused.exception.param, "response_format")
+        self.assertEqual(refused.exception.param, "tools")
         # LiteLLM falls back to a longer model on these words.
         with self.assertRaisesRegex(
             openai.BadRequestError, "this model's maximum context length is"

@@ -1,7 +1,8 @@
 """Drives `bora serve` with the clients that people use.
 
 For each published Chaiverse configuration it serves a model, takes the seeded gRPC
-reply to a 40-turn conversation, and has every client module ask for the same.
+reply to a 40-turn conversation, and has every client module ask for the same. Two more
+servers show a scorer's floor, and schemas and tools.
 
 Usage: run.py BORA MODEL
 """
@@ -133,10 +134,19 @@ def check_a_floor(bora: str, folder: Path) -> None:
         run_module("floor_client", Case(http=http, grpc=grpc, max_input_tokens=0))
 
 
+def check_tools(bora: str, model: str) -> None:
+    flags = ["--model", model, "--name", MODEL]
+    flags += ["--chat-template", str(HERE / "tools.jinja")]
+    with serving(bora, *flags, key=KEY) as (http, grpc):
+        run_module("structured_client", Case(http=http, grpc=grpc, max_input_tokens=0))
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         print("== a floor", flush=True)
         check_a_floor(sys.argv[1], Path(folder))
+        print("== schemas and tools", flush=True)
+        check_tools(sys.argv[1], sys.argv[2])
         for name in CONFIGS:
             print(f"== the settings of {name}", flush=True)
             check(sys.argv[1], sys.argv[2], name, Path(folder))

@@ -107,6 +107,8 @@ func (s *server) malformedCalls() []call {
 		s.post("/v1/completions", []byte(`{"prompt":[1,99999999]}`)),
 		s.post("/v1/completions", []byte(`{"prompt":"hi","n":129,"stream":true}`)),
 		s.post("/v1/chat/completions", []byte(`{"messages":[{"role":"user","content":7}]}`)),
+		s.post("/v1/completions", []byte(`{"prompt":"hi","guided_regex":"(a"}`)),
+		s.post("/v1/completions", []byte(`{"prompt":"hi","guided_json":{"$ref":"#/nowhere"}}`)),
 		s.post("/v1/models/soak:predict", []byte(`{"instances":["hi"],"parameters":{"temperature":-1}}`)),
 		s.post("/v2/models/soak/infer", bytes.Repeat([]byte("["), 20000)),
 		s.post("/models/soak/chat", []byte(`{"bot_name":"Bo","formatter":{"bot_template":"{nobody}"}}`)),

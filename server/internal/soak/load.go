@@ -29,22 +29,23 @@ const (
 	capacityShare, leastForCapacity = 0.05, 200
 
 	// The shares of the mix; the rest are good requests that wait for their reply.
-	malformedShare, oversizedShare, adapterShare, hangUpShare = 0.1, 0.002, 0.1, 0.1
+	malformedShare, oversizedShare, adapterShare, constrainedShare, hangUpShare = 0.1, 0.002, 0.1, 0.1, 0.1
 )
 
 // The outcomes that are not failures.
 const (
-	served        = "served, equal to its solo run"
-	servedAdapter = "served by an adapter, equal to its solo run"
-	servedLarge   = "served in a burst of the largest, equal to its solo run"
-	noMemory      = "refused: memory in use (429, RESOURCE_EXHAUSTED)"
-	unloaded      = "refused: adapter unloaded (404)"
-	queueFull     = "refused: queue full (429, RESOURCE_EXHAUSTED)"
-	malformed     = "refused: malformed (400, INVALID_ARGUMENT)"
-	oversized     = "refused: body too large (413)"
-	hungUp        = "the client hung up first"
-	unavailable   = "refused after SIGTERM (503, UNAVAILABLE, port closed)"
-	wrong         = "WRONG"
+	served            = "served, equal to its solo run"
+	servedAdapter     = "served by an adapter, equal to its solo run"
+	servedConstrained = "served under a constraint, equal to its solo run"
+	servedLarge       = "served in a burst of the largest, equal to its solo run"
+	noMemory          = "refused: memory in use (429, RESOURCE_EXHAUSTED)"
+	unloaded          = "refused: adapter unloaded (404)"
+	queueFull         = "refused: queue full (429, RESOURCE_EXHAUSTED)"
+	malformed         = "refused: malformed (400, INVALID_ARGUMENT)"
+	oversized         = "refused: body too large (413)"
+	hungUp            = "the client hung up first"
+	unavailable       = "refused after SIGTERM (503, UNAVAILABLE, port closed)"
+	wrong             = "WRONG"
 )
 
 // trial is a call, and what should come of it.
@@ -60,11 +61,11 @@ type trial struct {
 
 // load sends the mix and judges each answer.
 type load struct {
-	server                   *server
-	prose                    string
-	good, adapted, malformed []trial
-	oversized                trial
-	random                   *rand.Rand
+	server                                *server
+	prose                                 string
+	good, adapted, constrained, malformed []trial
+	oversized                             trial
+	random                                *rand.Rand
 	// terminated is set before SIGTERM is sent.
 	terminated atomic.Bool
 
@@ -91,6 +92,13 @@ func newLoad(ctx context.Context, s *server, requests int) (*load, error) {
 		calls = append(calls, s.callsFor(l.random, words)...)
 	}
 	if l.good, err = runAlone(ctx, calls, served); err != nil {
+		return nil, err
+	}
+	calls = nil
+	for seed := range 3 {
+		calls = append(calls, s.constrainedCalls(strings.Join(words[200*seed:200*seed+40], " "), int64(seed))...)
+	}
+	if l.constrained, err = runAlone(ctx, calls, servedConstrained); err != nil {
 		return nil, err
 	}
 	for i := range adapters {
@@ -125,7 +133,10 @@ func (l *load) next() trial {
 		from = []trial{l.oversized}
 	case kind < malformedShare+oversizedShare+adapterShare:
 		from = l.adapted
+	case kind < malformedShare+oversizedShare+adapterShare+constrainedShare:
+		from = l.constrained
 	case kind > 1-hangUpShare:
+		from = [][]trial{l.good, l.constrained}[l.random.IntN(2)]
 		patience = time.Duration(l.random.Int64N(int64(200 * time.Millisecond)))
 	}
 	t := from[l.random.IntN(len(from))]
