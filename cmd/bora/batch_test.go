@@ -1,9 +1,12 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -77,4 +80,54 @@ func TestBatchTakesUpFormat1AndRefusesAnotherRun(t *testing.T) {
 	runBora(t, args...)
 	wantBoraToFail(t, "other weights, or another profile", append(args, "--profile", "none")...)
 	wantBoraToFail(t, `are now ["reward weight=1"]`, append(args, "--reward-model", testmodel.Fixture("mistral-classifier"))...)
+}
+
+func TestBatchPairsHoldThoughtsCallsAndConstrainedReplies(t *testing.T) {
+	folder := t.TempDir()
+	path := func(name string) string { return filepath.Join(folder, name) }
+	const schema = `{"type": "object", "properties": {"day": {"type": "integer", "minimum": 1, "maximum": 99}}, "required": ["day"], "additionalProperties": false}`
+	writeTestFile(t, path("in"), `{"messages": [{"role": "user", "content": "Rain?"}, {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "weather", "arguments": {"day": 0}}}]}, `+
+		`{"role": "tool", "tool_call_id": "a", "content": "No such day"}], "tools": [{"type": "function", "function": {"name": "weather", "strict": true, "parameters": `+schema+`}}], `+
+		`"tool_choice": {"type": "function", "function": {"name": "weather"}}}`+"\n"+
+		`{"messages": [{"role": "user", "content": "When?"}], "response_format": {"type": "json_schema", "json_schema": {"schema": `+schema+`}}}`)
+	template := testmodel.Path("../../prompt/testdata/templates/qwen-tools.jinja")
+	runBora(t, "batch", "--input", path("in"), "--output", path("out"), "--pairs", path("reward"), "--dpo-pairs", path("dpo"), "--best-of", "8", "--seed", "1",
+		"--model", testmodel.Dir(), "--device", "cpu", "--threads", "1", "--chat-template", template, "--thinking-token-budget", "4",
+		"--reward-model", testmodel.Fixture("mistral-classifier"), "--reward-template", template)
+	type line struct {
+		Prompt, Chosen string
+		ChosenTokens   []int32 `json:"chosen_token_ids"`
+		ModelInput     string  `json:"model_input"`
+		RewardInput    string  `json:"reward_input"`
+		Reasoning      string
+		Candidates     []struct {
+			Tokens []int32 `json:"token_ids"`
+		}
+	}
+	read := func(name string) (lines [2]line) {
+		data, _ := os.ReadFile(path(name))
+		if err := json.Unmarshal([]byte("["+strings.Replace(string(data), "\n", ",", 1)+"]"), &lines); err != nil {
+			t.Fatalf("%s: %v\n%s", name, err, data)
+		}
+		return lines
+	}
+	replies, reward, dpo := read("out"), read("reward"), read("dpo")
+	for i, want := range []string{`(?s)<tool_call>.*"weather".*"day".*</tool_call>`, `"day"\s*:\s*\d`} {
+		thought := strings.TrimSpace(replies[i].Reasoning)
+		holds := func(text string) bool {
+			before, after, _ := strings.Cut(text, "</think>")
+			return thought != "" && strings.Contains(before, thought) && regexp.MustCompile(want).MatchString(after)
+		}
+		if dpo[i].Prompt != replies[i].ModelInput || !slices.Equal(dpo[i].ChosenTokens, replies[i].Candidates[0].Tokens) || !holds(dpo[i].Chosen) {
+			t.Errorf("the DPO pair is %+v, of %+v", dpo[i], replies[i])
+		}
+		if !strings.HasPrefix(replies[i].RewardInput, reward[i].Prompt) || !holds(reward[i].Chosen) {
+			t.Errorf("the reward pair is %+v, of %+v", reward[i], replies[i])
+		}
+	}
+	for _, text := range []string{dpo[0].Prompt, reward[0].Prompt} {
+		if !strings.Contains(text, `"strict": true`) || !strings.Contains(text, `{"day": 0}`) || !strings.Contains(text, "No such day") {
+			t.Errorf("a prompt lacks the tool, its call or its result: %s", text)
+		}
+	}
 }
