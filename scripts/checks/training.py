@@ -22,6 +22,8 @@ from pathlib import Path
 import training_pairs as pairs
 from training_pairs import TOLERANCE, Json, read_lines, write_lines
 
+# Rounding may swap two candidates whose scores from TRL are closer than this.
+NEAR_TIE = 0.004
 CHATS = 50
 SETTINGS = {"best_of": 8, "max_output_tokens": 24}
 # The published settings of the system that Bora replaces, for Mistral Small.
@@ -189,17 +191,24 @@ def compare(chats: list[Json], http: str, grpc: str) -> None:
         )
 
     expected = trl_scores([(case[1], [text for text, _ in case[2]]) for case in cases])
-    worst, spread = 0.0, 0.0
+    worst, spread, swaps = 0.0, 0.0, 0
     for (route, messages, scored, winner), want in zip(cases, expected, strict=True):
         worst = max(
             worst, *(abs(got - w) for (_, got), w in zip(scored, want, strict=True))
         )
         spread += (max(want) - min(want)) / len(cases)
-        if winner != scored[want.index(max(want))][0]:
+        place = [text for text, _ in scored].index(winner)
+        swaps += want[place] < max(want)
+        if (
+            scored[place][1] < max(s for _, s in scored)
+            or want[place] < max(want) - NEAR_TIE
+        ):
             sys.exit(
                 f"{route} chose {winner!r} for {messages}: {scored}, and TRL gives {want}"
             )
-    print(f"TRL's winner on {len(chats)} chats by three routes.")
+    print(
+        f"TRL's winner on {len(chats)} chats by three routes, but for {swaps} near ties."
+    )
     print(
         f"Scores differ by at most {worst:.5f}; a chat's span {spread:.2f} on average."
     )
@@ -259,11 +268,16 @@ def collect_votes(config: Json, chats: list[Json]) -> tuple[str, list[pairs.Vote
                 )
                 votes = []
                 for number, chat in enumerate(chats):
-                    if battle := post(url, chat)["battle_id"]:
-                        choice = {"choice": "ab"[number % 2]}
+                    offer = post(url, chat)
+                    if battle := offer["battle_id"]:
+                        # The sides come in random order, and the training must not.
+                        first, second = offer["replies"]
+                        place = int((first < second) == (number % 4 < 2))
+                        choice = {"choice": "ab"[place]}
                         wrote = post(f"{url}/{battle}/vote", choice)["submissions"]
-                        chosen, rejected = wrote[::-1] if number % 2 else wrote
-                        votes.append((chat, sides[chosen], sides[rejected]))
+                        votes.append(
+                            (chat, sides[wrote[place]], sides[wrote[1 - place]])
+                        )
             finally:
                 arena.terminate()
     finally:
