@@ -78,7 +78,7 @@ func Listen(config Config) (*Server, error) { return listen(config, standardLimi
 
 func listen(config Config, limits limits) (*Server, error) {
 	return open(config, limits, []address{{"HTTP", config.HTTPAddr}, {"gRPC", config.GRPCAddr}}, func(g *gate.Gate) ([]web.Route, []web.Service) {
-		return routes(g, config.Pprof), []web.Service{native.Service(g), kserve.Service(g)}
+		return routes(g, config.Pprof), []web.Service{native.Service(g), native.Training(g), kserve.Service(g)}
 	})
 }
 

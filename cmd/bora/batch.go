@@ -99,7 +99,7 @@ func (f *batchFlags) answer(job *batch.Job, forServer []string) error {
 		return fmt.Errorf("%s: %s (%s)", addr, status.Convert(err).Message(), status.Code(err))
 	}
 	return job.Run(ctx, batch.Options{
-		Client: inference, Model: f.name, Server: about, Scorer: f.scorer, Defaults: f.defaults(), Progress: f.command.ErrOrStderr(),
+		Client: inference, Training: borav1.NewTrainingClient(connection), Model: f.name, Server: about, Scorer: f.scorer, Defaults: f.defaults(), Progress: f.command.ErrOrStderr(),
 		Concurrency: cmp.Or(f.concurrency, batchConcurrency[about.GetDeviceKind()], 1),
 	})
 }

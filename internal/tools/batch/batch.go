@@ -199,7 +199,8 @@ func (j *Job) resume() (err error) {
 
 // Options say how a job's requests are sent.
 type Options struct {
-	Client borav1.InferenceClient
+	Client   borav1.InferenceClient
+	Training borav1.TrainingClient
 	// Model may be empty, and Server is its description.
 	Model  string
 	Server *borav1.DescribeResponse

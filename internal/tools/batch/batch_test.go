@@ -108,7 +108,7 @@ func run(t *testing.T, files Files, server *fakeServer) (Totals, error) {
 	}
 	defer job.Close()
 	options := Options{
-		Client: server, Server: &borav1.DescribeResponse{SystemFingerprint: fingerprint, MaxContext: 2048}, Concurrency: 3, Progress: io.Discard,
+		Client: server, Training: server, Server: &borav1.DescribeResponse{SystemFingerprint: fingerprint, MaxContext: 2048}, Concurrency: 3, Progress: io.Discard,
 		Defaults: &borav1.GenerationParams{BestOf: new(int32(8)), TopK: new(int32(40)), StoppingWords: []string{"\n"}},
 	}
 	if server.change != nil {

@@ -80,7 +80,7 @@ func (s *session) render(ctx context.Context, kind pairs.Kind, e entry) (*predic
 	if kind == pairs.DPO {
 		candidates = []*borav1.Candidate{candidates[0], candidates[len(candidates)-1]}
 	}
-	shown, err := call(ctx, s, s.Client.Render, &borav1.RenderRequest{Request: request, Candidates: candidates, ForScorer: kind == pairs.Reward, Scorer: s.Scorer})
+	shown, err := call(ctx, s, s.Training.Render, &borav1.RenderRequest{Request: request, Candidates: candidates, ForScorer: kind == pairs.Reward, Scorer: s.Scorer})
 	if err != nil {
 		return nil, err
 	}

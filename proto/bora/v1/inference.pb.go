@@ -2926,13 +2926,14 @@ const file_bora_v1_inference_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x15\n" +
 	"\x03min\x18\x03 \x01(\x01H\x00R\x03min\x88\x01\x01B\x06\n" +
-	"\x04_min2\xc9\x02\n" +
+	"\x04_min2\x8e\x02\n" +
 	"\tInference\x12<\n" +
 	"\aPredict\x12\x17.bora.v1.PredictRequest\x1a\x18.bora.v1.PredictResponse\x12J\n" +
 	"\rPredictStream\x12\x17.bora.v1.PredictRequest\x1a\x1e.bora.v1.PredictStreamResponse0\x01\x126\n" +
-	"\x05Score\x12\x15.bora.v1.ScoreRequest\x1a\x16.bora.v1.ScoreResponse\x129\n" +
-	"\x06Render\x12\x16.bora.v1.RenderRequest\x1a\x17.bora.v1.RenderResponse\x12?\n" +
-	"\bDescribe\x12\x18.bora.v1.DescribeRequest\x1a\x19.bora.v1.DescribeResponseB\x1bZ\x19bora/proto/bora/v1;borav1b\x06proto3"
+	"\x05Score\x12\x15.bora.v1.ScoreRequest\x1a\x16.bora.v1.ScoreResponse\x12?\n" +
+	"\bDescribe\x12\x18.bora.v1.DescribeRequest\x1a\x19.bora.v1.DescribeResponse2E\n" +
+	"\bTraining\x129\n" +
+	"\x06Render\x12\x16.bora.v1.RenderRequest\x1a\x17.bora.v1.RenderResponseB\x1bZ\x19bora/proto/bora/v1;borav1b\x06proto3"
 
 var (
 	file_bora_v1_inference_proto_rawDescOnce sync.Once
@@ -3015,13 +3016,13 @@ var file_bora_v1_inference_proto_depIdxs = []int32{
 	0,  // 31: bora.v1.Inference.Predict:input_type -> bora.v1.PredictRequest
 	0,  // 32: bora.v1.Inference.PredictStream:input_type -> bora.v1.PredictRequest
 	20, // 33: bora.v1.Inference.Score:input_type -> bora.v1.ScoreRequest
-	23, // 34: bora.v1.Inference.Render:input_type -> bora.v1.RenderRequest
-	26, // 35: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
+	26, // 34: bora.v1.Inference.Describe:input_type -> bora.v1.DescribeRequest
+	23, // 35: bora.v1.Training.Render:input_type -> bora.v1.RenderRequest
 	12, // 36: bora.v1.Inference.Predict:output_type -> bora.v1.PredictResponse
 	17, // 37: bora.v1.Inference.PredictStream:output_type -> bora.v1.PredictStreamResponse
 	21, // 38: bora.v1.Inference.Score:output_type -> bora.v1.ScoreResponse
-	24, // 39: bora.v1.Inference.Render:output_type -> bora.v1.RenderResponse
-	27, // 40: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
+	27, // 39: bora.v1.Inference.Describe:output_type -> bora.v1.DescribeResponse
+	24, // 40: bora.v1.Training.Render:output_type -> bora.v1.RenderResponse
 	36, // [36:41] is the sub-list for method output_type
 	31, // [31:36] is the sub-list for method input_type
 	31, // [31:31] is the sub-list for extension type_name
@@ -3057,7 +3058,7 @@ func file_bora_v1_inference_proto_init() {
 			NumEnums:      0,
 			NumMessages:   30,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_bora_v1_inference_proto_goTypes,
 		DependencyIndexes: file_bora_v1_inference_proto_depIdxs,

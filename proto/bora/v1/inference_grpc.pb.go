@@ -22,7 +22,6 @@ const (
 	Inference_Predict_FullMethodName       = "/bora.v1.Inference/Predict"
 	Inference_PredictStream_FullMethodName = "/bora.v1.Inference/PredictStream"
 	Inference_Score_FullMethodName         = "/bora.v1.Inference/Score"
-	Inference_Render_FullMethodName        = "/bora.v1.Inference/Render"
 	Inference_Describe_FullMethodName      = "/bora.v1.Inference/Describe"
 )
 
@@ -42,9 +41,6 @@ type InferenceClient interface {
 	// Score runs the classifier. Without one it gives FAILED_PRECONDITION, as Predict
 	// does on a classifier that is served alone.
 	Score(ctx context.Context, in *ScoreRequest, opts ...grpc.CallOption) (*ScoreResponse, error)
-	// Render shows a request and its candidates as a model reads them, for training.
-	// It runs no model.
-	Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error)
 	// Describe tells what is served, on what, and with which defaults.
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 }
@@ -96,16 +92,6 @@ func (c *inferenceClient) Score(ctx context.Context, in *ScoreRequest, opts ...g
 	return out, nil
 }
 
-func (c *inferenceClient) Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(RenderResponse)
-	err := c.cc.Invoke(ctx, Inference_Render_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 func (c *inferenceClient) Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DescribeResponse)
@@ -132,9 +118,6 @@ type InferenceServer interface {
 	// Score runs the classifier. Without one it gives FAILED_PRECONDITION, as Predict
 	// does on a classifier that is served alone.
 	Score(context.Context, *ScoreRequest) (*ScoreResponse, error)
-	// Render shows a request and its candidates as a model reads them, for training.
-	// It runs no model.
-	Render(context.Context, *RenderRequest) (*RenderResponse, error)
 	// Describe tells what is served, on what, and with which defaults.
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	mustEmbedUnimplementedInferenceServer()
@@ -155,9 +138,6 @@ func (UnimplementedInferenceServer) PredictStream(*PredictRequest, grpc.ServerSt
 }
 func (UnimplementedInferenceServer) Score(context.Context, *ScoreRequest) (*ScoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Score not implemented")
-}
-func (UnimplementedInferenceServer) Render(context.Context, *RenderRequest) (*RenderResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Render not implemented")
 }
 func (UnimplementedInferenceServer) Describe(context.Context, *DescribeRequest) (*DescribeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Describe not implemented")
@@ -230,24 +210,6 @@ func _Inference_Score_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Inference_Render_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(RenderRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(InferenceServer).Render(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: Inference_Render_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(InferenceServer).Render(ctx, req.(*RenderRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 func _Inference_Describe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DescribeRequest)
 	if err := dec(in); err != nil {
@@ -282,10 +244,6 @@ var Inference_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Inference_Score_Handler,
 		},
 		{
-			MethodName: "Render",
-			Handler:    _Inference_Render_Handler,
-		},
-		{
 			MethodName: "Describe",
 			Handler:    _Inference_Describe_Handler,
 		},
@@ -297,5 +255,113 @@ var Inference_ServiceDesc = grpc.ServiceDesc{
 			ServerStreams: true,
 		},
 	},
+	Metadata: "bora/v1/inference.proto",
+}
+
+const (
+	Training_Render_FullMethodName = "/bora.v1.Training/Render"
+)
+
+// TrainingClient is the client API for Training service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// Training gives what the next model is trained on. Its errors are as in Inference.
+type TrainingClient interface {
+	// Render shows a request and its candidates as a model reads them. It runs no model.
+	Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error)
+}
+
+type trainingClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewTrainingClient(cc grpc.ClientConnInterface) TrainingClient {
+	return &trainingClient{cc}
+}
+
+func (c *trainingClient) Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenderResponse)
+	err := c.cc.Invoke(ctx, Training_Render_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// TrainingServer is the server API for Training service.
+// All implementations must embed UnimplementedTrainingServer
+// for forward compatibility.
+//
+// Training gives what the next model is trained on. Its errors are as in Inference.
+type TrainingServer interface {
+	// Render shows a request and its candidates as a model reads them. It runs no model.
+	Render(context.Context, *RenderRequest) (*RenderResponse, error)
+	mustEmbedUnimplementedTrainingServer()
+}
+
+// UnimplementedTrainingServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedTrainingServer struct{}
+
+func (UnimplementedTrainingServer) Render(context.Context, *RenderRequest) (*RenderResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Render not implemented")
+}
+func (UnimplementedTrainingServer) mustEmbedUnimplementedTrainingServer() {}
+func (UnimplementedTrainingServer) testEmbeddedByValue()                  {}
+
+// UnsafeTrainingServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to TrainingServer will
+// result in compilation errors.
+type UnsafeTrainingServer interface {
+	mustEmbedUnimplementedTrainingServer()
+}
+
+func RegisterTrainingServer(s grpc.ServiceRegistrar, srv TrainingServer) {
+	// If the following call panics, it indicates UnimplementedTrainingServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&Training_ServiceDesc, srv)
+}
+
+func _Training_Render_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenderRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TrainingServer).Render(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Training_Render_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TrainingServer).Render(ctx, req.(*RenderRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// Training_ServiceDesc is the grpc.ServiceDesc for Training service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var Training_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "bora.v1.Training",
+	HandlerType: (*TrainingServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "Render",
+			Handler:    _Training_Render_Handler,
+		},
+	},
+	Streams:  []grpc.StreamDesc{},
 	Metadata: "bora/v1/inference.proto",
 }

@@ -1,4 +1,4 @@
-// Package native is Bora's own protocol: the gRPC service bora.v1.Inference, and
+// Package native is Bora's own protocol: the gRPC services of bora.v1, and
 // the same messages as JSON for the playground. It is safe for concurrent use.
 package native
 
@@ -60,14 +60,6 @@ func (s *service) Score(ctx context.Context, request *borav1.ScoreRequest) (*bor
 	return predictpb.Score(ctx, model, request)
 }
 
-func (s *service) Render(ctx context.Context, request *borav1.RenderRequest) (*borav1.RenderResponse, error) {
-	model, err := s.gate.Find(ctx, "request.model", request.GetRequest().GetModel())
-	if err != nil {
-		return nil, err
-	}
-	return predictpb.Render(ctx, model, request)
-}
-
 func (s *service) Describe(ctx context.Context, request *borav1.DescribeRequest) (*borav1.DescribeResponse, error) {
 	model, err := s.gate.Find(ctx, "model", request.GetModel())
 	if err != nil {
@@ -81,4 +73,22 @@ func (s *service) Describe(ctx context.Context, request *borav1.DescribeRequest)
 		}
 	}
 	return about, nil
+}
+
+type training struct {
+	borav1.UnimplementedTrainingServer
+	gate *gate.Gate
+}
+
+// Training returns bora.v1.Training.
+func Training(g *gate.Gate) web.Service {
+	return web.Service{Description: &borav1.Training_ServiceDesc, Implementation: &training{gate: g}}
+}
+
+func (s *training) Render(ctx context.Context, request *borav1.RenderRequest) (*borav1.RenderResponse, error) {
+	model, err := s.gate.Find(ctx, "request.model", request.GetRequest().GetModel())
+	if err != nil {
+		return nil, err
+	}
+	return predictpb.Render(ctx, model, request)
 }
