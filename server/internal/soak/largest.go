@@ -39,6 +39,13 @@ func (s *server) bursts(prose string) []burst {
 	for i := range room / len(`"00000":0,`) {
 		fields[fmt.Sprintf("%05x", i)] = 0
 	}
+	choices, properties := make([]string, settings.MaxChoices), object{}
+	for i := range choices {
+		choices[i] = fmt.Sprintf("%x", i*7919)
+	}
+	for _, name := range choices[:2000] {
+		properties[name] = object{"type": "string", "maxLength": 50}
+	}
 	const top = 1 + settings.MaxLogprobs
 	wide := &borav1.PredictRequest{
 		Input: &borav1.PredictRequest_Text{Text: "Once upon"},
@@ -59,6 +66,10 @@ func (s *server) bursts(prose string) []burst {
 			"seed":     1, "max_tokens": 8, "best_of": 2,
 		})},
 		{"4 MiB of unknown fields", 16, s.postJSON("/v1/completions", fields)},
+		{"65,536 choices", 16, s.postJSON("/v1/completions", object{"prompt": "Once upon", "seed": 1, "guided_choice": choices})},
+		{"a schema of 2,000 properties", 16, s.postJSON("/v1/completions", object{
+			"prompt": "Once upon", "seed": 1, "best_of": 8, "max_tokens": 128, "guided_json": object{"type": "object", "properties": properties},
+		})},
 		{"2 million logprobs, of 64 prompts", 5, s.postJSON("/v1/completions", object{
 			"prompt": slices.Repeat([]string{"Once upon"}, 64), "n": settings.MaxBestOf, "logprobs": settings.MaxLogprobs,
 			"max_tokens": predict.MaxReplyEntries / 64 / settings.MaxBestOf / top, "ignore_eos": true, "seed": 1,
