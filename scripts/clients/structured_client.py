@@ -25,12 +25,16 @@ ASKED: dict[str, Any] = {
 }
 
 
-class Item(pydantic.BaseModel, extra="forbid"):
+class Closed(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+
+class Item(Closed):
     name: str = pydantic.Field(max_length=12)
     count: int = pydantic.Field(ge=1, le=9)
 
 
-class State(pydantic.BaseModel, extra="forbid"):
+class State(Closed):
     """A character's state. Two of its fields are named like a request's."""
 
     temperature: Literal["cold", "warm"]
@@ -38,7 +42,7 @@ class State(pydantic.BaseModel, extra="forbid"):
     mood: Literal["calm", "cross"] | None
 
 
-class Forecast(pydantic.BaseModel, extra="forbid"):
+class Forecast(Closed):
     """Tells the weather."""
 
     place: Literal["harbour", "cliff"]
