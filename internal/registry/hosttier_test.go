@@ -18,7 +18,7 @@ import (
 	"bora/internal/testkit/testmodel"
 )
 
-var benchModel = flag.String("model", "", "the model of BenchmarkHostTier (default: the test checkpoint)")
+var benchModel = flag.String("model", "", "the model of the benchmarks (default: the test checkpoint)")
 
 // liveChats start with full windows, and take their turns in no fixed order.
 type liveChats struct {

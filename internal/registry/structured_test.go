@@ -2,10 +2,15 @@ package registry
 
 import (
 	"encoding/json"
+	"fmt"
+	"os"
 	"reflect"
 	"regexp"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"bora/internal/predict"
 	"bora/internal/prompt"
@@ -163,4 +168,42 @@ func TestShapesThatAreRefused(t *testing.T) {
 	wantInvalid(t, err, "thinking_token_budget", "needs messages")
 	// The server's own budget is for its chats.
 	mustPredict(t, start(t, Options{Settings: decode[settings.File](t, "{generation_params: {thinking_token_budget: 5}}")}), textRequest(t, "A", ""))
+}
+
+// BenchmarkConstrained alternates best-of-8 requests of 1,024 tokens in and 64 out, with and without a
+// schema, and reports the share of the throughput that the schema leaves.
+func BenchmarkConstrained(b *testing.B) {
+	options := Options{Model: *benchModel, NoPrefixCache: true}
+	options.Backend.Threads = runtime.NumCPU()
+	service := start(b, options)
+	prose, err := os.ReadFile(testmodel.Prose())
+	if err != nil {
+		b.Fatal(err)
+	}
+	for _, clients := range []int{1, 8} {
+		b.Run(fmt.Sprint("clients=", clients), func(b *testing.B) {
+			var spent [2]time.Duration
+			for round := 0; b.Loop(); round++ {
+				for n := range spent {
+					kind := (round + n) % 2
+					request := textRequest(b, string(prose[:8000])+"\n\nThe people in this story, as JSON:\n", "best_of: 8, top_k: 40, max_input_tokens: 1024, max_output_tokens: 64, ignore_eos: true")
+					if kind == 1 {
+						request.Params.StructuredOutputs = &settings.Structured{JSON: []byte(testmodel.LongSchema)}
+					}
+					var all sync.WaitGroup
+					started := time.Now()
+					for range clients {
+						all.Go(func() {
+							if reply, err := service.Predict(b.Context(), request, nil); err != nil || reply.GeneratedTokens() != 8*64 {
+								b.Error(err, reply)
+							}
+						})
+					}
+					all.Wait()
+					spent[kind] += time.Since(started)
+				}
+			}
+			b.ReportMetric(float64(spent[0])/float64(spent[1]), "kept")
+		})
+	}
 }

@@ -34,3 +34,9 @@ var folder = func() string {
 	}
 	return filepath.Join(dir, "internal", "testkit", "testmodel")
 }()
+
+// LongSchema is for benchmarks: it has each common kind of value, and no reply of 64 tokens completes it.
+const LongSchema = `{"type": "array", "minItems": 8, "items": {"type": "object", "additionalProperties": false,
+	"required": ["name", "mood", "age", "awake", "says"], "properties": {
+	"name": {"type": "string", "pattern": "^[A-Z][a-z]{2,11}$"}, "mood": {"enum": ["calm", "cross", "glad"]},
+	"age": {"type": "integer", "minimum": 0, "maximum": 120}, "awake": {"type": "boolean"}, "says": {"type": "string", "maxLength": 80}}}}`
