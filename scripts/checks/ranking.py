@@ -168,7 +168,7 @@ class Judge:
         assert pairs, "there are no pairs"
         for pair, (case, *texts) in zip(pairs, wanted, strict=True):
             for side, text in zip(("chosen", "rejected"), texts, strict=True):
-                assert text.strip() in pair[side], pair
+                assert pair[side].removesuffix("</s>").strip() == text.strip(), pair
             self.check_no_leak(case, pair)
             self.routes["--pairs"] += 1
 

@@ -22,8 +22,9 @@ from pathlib import Path
 import training_pairs as pairs
 from training_pairs import TOLERANCE, Json, read_lines, write_lines
 
-# Rounding may swap two candidates whose scores from TRL are closer than this.
-NEAR_TIE = 0.004
+# Rounding may swap two candidates whose scores from TRL are closer than this. Such
+# a draw has no right winner, so its chat is sampled again.
+NEAR_TIE = 0.001
 CHATS = 50
 SETTINGS = {"best_of": 8, "max_output_tokens": 24}
 # The published settings of the system that Bora replaces, for Mistral Small.
@@ -152,8 +153,15 @@ def trl_scores(rankings: list[tuple[list[Json], list[str]]]) -> list[list[float]
         return [list(itertools.islice(scores, len(texts))) for _, texts in rankings]
 
 
-def compare(chats: list[Json], http: str, grpc: str) -> None:
-    settings = [SETTINGS | {"seed": seed} for seed in range(len(chats))]
+# A route, the chat, its candidates with their scores, and the winner.
+Case = tuple[str, list[Json], list[tuple[str, float]], str]
+ROUTES = 3
+
+
+def draw(chats: list[Json], first_seed: int, http: str, grpc: str) -> list[Case]:
+    """Returns a case for each route of each chat."""
+    settings = [SETTINGS | {"seed": first_seed + n} for n in range(len(chats))]
+    Path("ranked.jsonl").unlink(missing_ok=True)
     write_lines(
         "new.jsonl", [c | {"generation_params": s} for c, s in zip(chats, settings)]
     )
@@ -170,8 +178,7 @@ def compare(chats: list[Json], http: str, grpc: str) -> None:
     subprocess.run(batch, check=True)
     ranked = read_lines("ranked.jsonl")
 
-    # Each is a route, the chat, its candidates with their scores, and the winner.
-    cases: list[tuple[str, list[Json], list[tuple[str, float]], str]] = []
+    cases: list[Case] = []
     for chat, params, reply in zip(chats, settings, ranked, strict=True):
         messages = messages_of(chat)
         scored = [(c["text"], c["score"]) for c in reply["candidates"]]
@@ -189,26 +196,36 @@ def compare(chats: list[Json], http: str, grpc: str) -> None:
         cases.append(
             ("OpenAI chat", messages, scored, best["choices"][0]["message"]["content"])
         )
+    return cases
 
-    expected = trl_scores([(case[1], [text for text, _ in case[2]]) for case in cases])
-    worst, spread, swaps = 0.0, 0.0, 0
-    for (route, messages, scored, winner), want in zip(cases, expected, strict=True):
-        worst = max(
-            worst, *(abs(got - w) for (_, got), w in zip(scored, want, strict=True))
-        )
-        spread += (max(want) - min(want)) / len(cases)
-        place = [text for text, _ in scored].index(winner)
-        swaps += want[place] < max(want)
-        if (
-            scored[place][1] < max(s for _, s in scored)
-            or want[place] < max(want) - NEAR_TIE
+
+def compare(chats: list[Json], http: str, grpc: str) -> None:
+    worst, spans, left = 0.0, [], chats
+    for attempt in range(4):
+        cases = draw(left, 1000 * attempt, http, grpc)
+        expected = trl_scores([(c[1], [text for text, _ in c[2]]) for c in cases])
+        tied = set()
+        for n, ((route, messages, scored, winner), want) in enumerate(
+            zip(cases, expected, strict=True)
         ):
-            sys.exit(
-                f"{route} chose {winner!r} for {messages}: {scored}, and TRL gives {want}"
-            )
-    print(
-        f"TRL's winner on {len(chats)} chats by three routes, but for {swaps} near ties."
-    )
+            by_text = {text: w for (text, _), w in zip(scored, want, strict=True)}
+            worst = max(worst, *(abs(got - by_text[text]) for text, got in scored))
+            spans.append(max(want) - min(want))
+            best, *others = sorted(by_text, key=by_text.__getitem__, reverse=True)
+            if others and by_text[best] - by_text[others[0]] < NEAR_TIE:
+                tied.add(n // ROUTES)
+            elif winner != best:
+                sys.exit(
+                    f"{route} chose {winner!r} for {messages}: {scored}, and TRL gives {want}"
+                )
+        left = [left[n] for n in sorted(tied)]
+        if not left:
+            break
+        print(f"{len(left)} chats are sampled again, as TRL's two best are tied.")
+    else:
+        sys.exit("TRL has no clear winner for some chats")
+    spread = sum(spans) / len(spans)
+    print(f"TRL's winner on {len(chats)} chats by three routes.")
     print(
         f"Scores differ by at most {worst:.5f}; a chat's span {spread:.2f} on average."
     )
