@@ -35,6 +35,9 @@ type level struct {
 	seen  *shape.Set
 	id    uint64
 	hasID bool
+	// surplus counts the frames and ids, here and in the levels around, that are kept only because
+	// the text can be read in several ways.
+	surplus int32
 }
 
 // A frame is a level that waits for its item or member to close. Cursors that open the same shape
@@ -141,7 +144,9 @@ func begin(l *level, v *shape.Value, b byte, out []cursor) []cursor {
 	switch {
 	case b == '"':
 		for _, text := range v.Strings {
-			out = append(out, startString(l, text, afterValue))
+			if !l.unique() || text.HasUnseen(shape.TextPlace{}, shape.EmptyStringID, l.seen) {
+				out = append(out, startString(l, text, afterValue))
+			}
 		}
 	case b == '-' || '0' <= b && b <= '9':
 		for _, number := range v.Numbers {
@@ -150,11 +155,11 @@ func begin(l *level, v *shape.Value, b byte, out []cursor) []cursor {
 		}
 	case b == '[':
 		for _, array := range v.Arrays {
-			out = append(out, cursor{level: level{array: array, outer: &frame{level: *l}}, phase: afterOpen})
+			out = append(out, cursor{level: level{array: array, outer: &frame{level: *l}, surplus: l.surplus}, phase: afterOpen})
 		}
 	case b == '{':
 		for _, object := range v.Objects {
-			out = append(out, cursor{level: level{object: object, outer: &frame{level: *l}, seen: object.Taken}, phase: afterOpen})
+			out = append(out, cursor{level: level{object: object, outer: &frame{level: *l}, seen: object.Taken, surplus: l.surplus}, phase: afterOpen})
 		}
 	}
 	return out

@@ -47,7 +47,7 @@ func Repeat(part Expr, min, max int) Expr {
 }
 
 // Regex is the texts that pattern matches as a whole. field is for errors. Its masks are slower if
-// more text may follow it, since any token may then run on into that.
+// more text may follow it, since tokens may then run on into that.
 func Regex(field, pattern string) Expr { return Expr{&expr{kind: regex, field: field, text: pattern}} }
 
 // Schema is a JSON value that satisfies a JSON Schema, with bounded white space inside it and none

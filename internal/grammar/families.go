@@ -15,8 +15,9 @@ const familyLength = 16
 // alike, and then take or leave the whole family up to some length, without a walk of its trie.
 type family struct {
 	traits
-	trie *trie
-	upTo [familyLength + 1]bitmap // by length in characters
+	trie  *trie
+	bytes byteSet                  // all that its tokens have
+	upTo  [familyLength + 1]bitmap // by length in characters
 }
 
 // traits is a set of the groups of characters below.
@@ -92,6 +93,9 @@ func (v *Vocabulary) groupIntoFamilies(ids []int32) {
 	v.others = newTrie(v.tokens, others)
 	for i, ids := range members {
 		f := family{traits: familyTraits[i], trie: newTrie(v.tokens, ids)}
+		for _, b := range f.trie.labels[1:] {
+			f.bytes.add(b)
+		}
 		for length := range f.upTo {
 			f.upTo[length] = make(bitmap, v.words())
 		}
@@ -144,4 +148,15 @@ func (f *family) reach(text *shape.Text, at shape.TextPlace, classes *[groupCoun
 		return 0, true, work
 	}
 	return length, alike, work
+}
+
+// classes returns the automaton's classes that f's characters are in, from those of each group.
+func (f *family) classes(byGroup *[groupCount][]int32) (classes []int32) {
+	for group := range groupCount {
+		if f.allowed&(1<<group) != 0 {
+			classes = append(classes, byGroup[group]...)
+		}
+	}
+	slices.Sort(classes)
+	return slices.Compact(classes)
 }

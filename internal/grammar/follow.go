@@ -20,6 +20,10 @@ func (s *byteSet) addAll(other *byteSet) {
 	}
 }
 
+func (s *byteSet) meets(other *byteSet) bool {
+	return s[0]&other[0]|s[1]&other[1]|s[2]&other[2]|s[3]&other[3] != 0
+}
+
 var (
 	allBytes     = byteSet{1<<64 - 1, 1<<64 - 1, 1<<64 - 1, 1<<64 - 1}
 	numberStarts = newByteSet("-0123456789")
@@ -48,7 +52,7 @@ func (c *cursor) follow(s *byteSet) {
 			if e.value != nil {
 				s.addStarts(e.value)
 			} else if e.text != nil {
-				*s = allBytes
+				s.addAll(e.firsts)
 			}
 		}
 		return
@@ -96,4 +100,21 @@ func (s *byteSet) addStarts(v *shape.Value) {
 	if len(v.Objects) > 0 {
 		s.add('{')
 	}
+}
+
+// breadth is about how many alternatives a step of c tries, beside those that it returns.
+func (c *cursor) breadth() int {
+	switch {
+	case c.junction != nil && (!c.inScalar() || c.mayEnd()):
+		return c.junction.breadth
+	case c.inScalar():
+		return 1
+	case c.phase == afterColon:
+		return 1 + len(c.member.Numbers)
+	case c.array != nil && c.array.Wanted != nil:
+		return 1 + len(c.array.Rest.Numbers) + len(c.array.Wanted.Numbers)
+	case c.array != nil:
+		return 1 + len(c.array.Item(c.count).Numbers)
+	}
+	return 1
 }

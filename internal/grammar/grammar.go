@@ -21,7 +21,6 @@ package grammar
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"bora/internal/grammar/quota"
 	"bora/internal/invalid"
@@ -29,10 +28,10 @@ import (
 
 // Grammar is a compiled Expr.
 type Grammar struct {
-	vocabulary *Vocabulary
-	start      *junction
-	field      string // what an error in a mask blames
-	bytes      int
+	vocabulary        *Vocabulary
+	start             *junction
+	field             string // what an error in a mask blames
+	bytes, stateBytes int
 }
 
 // Compile returns ctx's error, or else an *invalid.Error that names the field, and for a schema the
@@ -46,128 +45,22 @@ func Compile(ctx context.Context, v *Vocabulary, e Expr) (*Grammar, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return &Grammar{vocabulary: v, start: start, field: l.field, bytes: l.meter.Bytes()}, nil
+	return &Grammar{vocabulary: v, start: start, field: l.field, bytes: l.meter.Bytes(), stateBytes: stateBytes(l.widest, l.forks)}, nil
 }
 
-// Bytes is the most memory that g ever holds. States are their holders' to count: see State.Bytes.
+// Bytes is the most memory that g ever holds. Its States are their holders' to count.
 func (g *Grammar) Bytes() int { return g.bytes }
 
-// State is how far a reply has come. It never changes, so to rewind is to use an older State. The
-// zero State allows nothing.
-type State struct {
-	cursors []cursor
-	// overflowed is whether cursors were dropped, so that Mask must fail.
-	overflowed bool
-}
+// StateBytes is the most that one State holds, beside what the reply itself needs: 80 bytes for each
+// array or object that is open, and 24 for each name, item or character in them that is kept to
+// refuse a repeat. Mask fails for a State that needs more.
+func (g *Grammar) StateBytes() int { return g.stateBytes }
 
-// maxCursors bounds a State, and so the time of each byte.
-const maxCursors = 4096
-
-// Bytes is about how much memory s holds that the States before it do not.
-func (s State) Bytes() int {
-	const cursorAndFrame = 256
-	return len(s.cursors) * cursorAndFrame
-}
-
-// Start is the State of an empty reply.
-func (g *Grammar) Start() State { return State{cursors: []cursor{{level: level{junction: g.start}}}} }
-
-// Complete reports whether the text so far is in the language.
-func (g *Grammar) Complete(s State) bool {
-	for i := range s.cursors {
-		if s.cursors[i].complete() {
-			return true
-		}
+// stateBytes is small where a text can be read in only a few ways, and generous elsewhere.
+func stateBytes(edges, forks int) int {
+	bytes := (8 + 4*edges) * cursorBytes
+	if forks > 0 {
+		bytes += 64<<10 + min(forks, 1<<10)*4<<10
 	}
-	return false
-}
-
-// Next returns the State after a token, or false if the token is not allowed.
-func (g *Grammar) Next(s State, token int32) (State, bool) {
-	if token < 0 || int(token) >= len(g.vocabulary.tokens) {
-		return State{}, false
-	}
-	var next State
-	if text := g.vocabulary.tokens[token]; len(text) > 0 {
-		next, _ = g.NextText(s, text)
-	}
-	for i := range s.cursors {
-		for e := range s.cursors[i].tokenEdges {
-			if after := (cursor{level: level{junction: e.to}}); e.token == token && !slices.Contains(next.cursors, after) {
-				next.cursors = append(next.cursors, after)
-			}
-		}
-	}
-	return next, len(next.cursors) > 0
-}
-
-// NextText returns the State after some bytes, or false if they are not allowed.
-func (g *Grammar) NextText(s State, text []byte) (State, bool) {
-	var buffers [2][4]cursor
-	now, next := append(buffers[0][:0], s.cursors...), buffers[1][:0]
-	overflowed := s.overflowed
-	for _, b := range text {
-		for i := range now {
-			if next = now[i].step(b, next); len(next) > 16*maxCursors {
-				overflowed = true
-				break
-			}
-		}
-		if len(next) > 1 {
-			next = merge(next)
-		}
-		if len(next) > maxCursors {
-			next, overflowed = next[:maxCursors], true
-		}
-		now, next = next, now[:0]
-	}
-	if len(now) == 0 {
-		return State{}, false
-	}
-	return State{cursors: append(make([]cursor, 0, len(now)), now...), overflowed: overflowed}, true
-}
-
-// tokenEdges yields the edges of the Tokens that may follow.
-func (c *cursor) tokenEdges(yield func(edge) bool) {
-	if c.junction == nil || c.inScalar() && !c.mayEnd() {
-		return
-	}
-	for _, e := range c.junction.edges {
-		if e.value == nil && e.text == nil && !yield(e) {
-			return
-		}
-	}
-}
-
-// merge drops the cursors that repeat another, and joins those that have just opened one shape.
-func merge(cursors []cursor) []cursor {
-	const worthAMap = 12
-	var index map[cursor]int
-	if len(cursors) > worthAMap {
-		index = make(map[cursor]int, len(cursors))
-	}
-	var few [worthAMap]cursor
-	kept := 0
-	for _, c := range cursors {
-		// Cursors in the same array or object have seen the same, even if their sets are copies.
-		key, opened := c, c.phase == afterOpen && c.space == noSpace
-		if key.seen = nil; opened {
-			key.outer = nil
-		}
-		same, found := index[key]
-		if index == nil {
-			same = slices.Index(few[:kept], key)
-			found, few[kept] = same >= 0, key
-		} else if !found {
-			index[key] = kept
-		}
-		if !found {
-			cursors[kept] = c
-			kept++
-		} else if opened {
-			// c's frame was made for this byte, so nothing else has seen it yet.
-			c.outer.other, cursors[same].outer = cursors[same].outer, c.outer
-		}
-	}
-	return cursors[:kept]
+	return min(bytes, 1<<20)
 }

@@ -5,13 +5,17 @@ import (
 	"slices"
 	"sync"
 
+	"bora/internal/grammar/shape"
 	"bora/internal/invalid"
 )
 
 const (
 	// maxMaskWork bounds one mask, in units of some 5 ns.
 	maxMaskWork = 4 << 20
-	stepWork    = 6
+	stepWork    = 4
+	mergeWork   = 30
+	// worthCaching is how many tokens a subtree must have for its mask to be kept.
+	worthCaching = 1000
 )
 
 // masker finds the tokens that some cursors take.
@@ -38,14 +42,11 @@ func (g *Grammar) Mask(s State, into []uint32) (some bool, err error) {
 
 	m.fillInsides(s.cursors)
 	for i := range s.cursors {
-		c := &s.cursors[i]
-		if t := v.trieFor(c); t != nil {
-			m.walk(t, 0, c)
-		}
+		m.addOthers(s.cursors[i : i+1])
 	}
 	if m.work > maxMaskWork || s.overflowed {
 		clear(into)
-		return false, invalid.Field(g.field, "is too complex: so many of its alternatives fit the reply that the next token passes the limit of work")
+		return false, invalid.Field(g.field, "is too complex: so many of its alternatives fit the reply so far that the next token passes the limit of work or memory")
 	}
 	for _, t := range v.twins {
 		if m.mask.has(t.original) {
@@ -53,8 +54,10 @@ func (g *Grammar) Mask(s State, into []uint32) (some bool, err error) {
 		}
 	}
 	for i := range s.cursors {
-		for e := range s.cursors[i].tokenEdges {
-			m.mask.set(e.token)
+		for e := range s.cursors[i].edges {
+			if e.isToken() {
+				m.mask.set(e.token)
+			}
 		}
 	}
 	return slices.ContainsFunc(into, func(word uint32) bool { return word != 0 }), nil
@@ -70,14 +73,17 @@ func (m *masker) release() {
 	}
 }
 
-// fillInsides starts the mask with the tokens that stay inside the texts that are being read.
+// fillInsides starts the mask with the tokens that stay inside a text: one that is being read, or
+// a last regex that may begin here.
 func (m *masker) fillInsides(cursors []cursor) {
 	for i := range cursors {
-		if c := &cursors[i]; c.text != nil && m.work <= maxMaskWork {
-			inside, work := m.vocabulary.inside(c.text, c.textPlace)
-			m.work += work + len(m.insides)
-			if len(inside) > 0 && !slices.ContainsFunc(m.insides, func(other bitmap) bool { return &other[0] == &inside[0] }) {
-				m.insides, m.work = append(m.insides, inside), m.work+len(inside)/8
+		c := &cursors[i]
+		if c.text != nil {
+			m.addInside(c)
+		}
+		for e := range c.edges {
+			if e.text != nil && !e.to.takesText {
+				m.addInside(&cursor{text: e.text})
 			}
 		}
 	}
@@ -91,51 +97,127 @@ func (m *masker) fillInsides(cursors []cursor) {
 	}
 }
 
-// trieFor returns the tokens that c may take beside those inside its text, or nil for none.
-func (v *Vocabulary) trieFor(c *cursor) *trie {
-	switch {
-	case c.text == nil || !c.text.Quoted && c.junction.takesText():
-		return v.all
-	case !c.text.Quoted:
-		return nil
-	case c.junction != nil:
-		return v.quotes
-	case c.phase == afterName:
-		return v.nameEnds
+func (m *masker) addInside(c *cursor) {
+	if m.work > maxMaskWork {
+		return
 	}
-	return v.valueEnds
+	inside, work := m.vocabulary.inside(c.text, c.textPlace, 0)
+	m.work += work + stepWork + len(m.insides)
+	if c.turnsAway() && c.seen.Has(shape.PrefixID(c.id)) {
+		inside = slices.Clone(inside)
+		m.work += len(inside)
+		m.strikeTraps(inside, c, 0, c.textPlace, c.id)
+	}
+	if len(inside) > 0 && !slices.ContainsFunc(m.insides, func(other bitmap) bool { return &other[0] == &inside[0] }) {
+		m.insides, m.work = append(m.insides, inside), m.work+len(inside)/8
+	}
 }
 
-// walk sets the tokens below node that c takes.
-func (m *masker) walk(t *trie, node int32, c *cursor) {
+// strikeTraps takes from inside the tokens below node after which c's string could only repeat an
+// earlier item. It follows the trie only as long as the string begins like one of them.
+func (m *masker) strikeTraps(inside bitmap, c *cursor, node int32, at shape.TextPlace, id uint64) {
+	t := m.vocabulary.all
+	for child := t.nodes[node].first; child < t.nodes[node].end && m.work <= maxMaskWork; child++ {
+		m.work += 4 * stepWork
+		next := at
+		r, ok := c.text.Read(&next, t.labels[child])
+		switch id := shape.ExtendID(id, r); {
+		case !ok || !c.seen.Has(shape.PrefixID(id)):
+		case c.text.HasUnseen(next, id, c.seen):
+			m.strikeTraps(inside, c, child, next, id)
+		default:
+			for _, token := range t.below(child) {
+				inside.unset(token)
+			}
+		}
+	}
+}
+
+// addOthers sets the tokens that one cursor takes beside those of fillInsides.
+func (m *masker) addOthers(alone []cursor) {
+	switch v, c := m.vocabulary, &alone[0]; {
+	case c.text == nil:
+		m.walk(v.all, 0, alone)
+	case c.text.Quoted && c.junction != nil:
+		m.walk(v.quotes, 0, alone)
+	case c.text.Quoted && c.phase == afterName:
+		m.walk(v.nameEnds, 0, alone)
+	case c.text.Quoted:
+		m.walk(v.valueEnds, 0, alone)
+	case c.junction.takesText:
+		// A token that leaves a regex has a byte with which the next part begins.
+		var exits byteSet
+		(&cursor{level: c.level}).follow(&exits)
+		for i := range v.families {
+			if f := &v.families[i]; f.bytes.meets(&exits) {
+				m.walk(f.trie, 0, alone)
+			}
+		}
+		m.walk(v.others, 0, alone)
+	}
+}
+
+// inLastRegex reports whether c reads a regex after which no text may come.
+func (c *cursor) inLastRegex() bool { return c.text != nil && !c.text.Quoted && !c.junction.takesText }
+
+// walk sets the tokens below node that one of cursors takes.
+func (m *masker) walk(t *trie, node int32, cursors []cursor) {
 	first, end := t.nodes[node].first, t.nodes[node].end
-	follow := allBytes
+	follow, breadth := allBytes, 0
 	if end-first > 2 {
 		follow = byteSet{}
-		c.follow(&follow)
 	}
-	m.work += int(end-first) / 4
+	for i := range cursors {
+		if breadth += cursors[i].breadth(); end-first > 2 {
+			cursors[i].follow(&follow)
+		}
+	}
+	m.work += int(end-first)/4 + stepWork*breadth
 	base := len(m.stack)
 	for i, b := range t.labels[first:end] {
 		if !follow.has(b) {
 			continue
 		}
-		if m.work > maxMaskWork {
-			return
+		m.work += stepWork * breadth
+		for j := range cursors {
+			if m.work+mergeWork*(len(m.stack)-base) > maxMaskWork {
+				m.work += maxMaskWork
+				return
+			}
+			m.stack = cursors[j].step(b, m.stack)
 		}
-		m.stack = c.step(b, m.stack)
-		top := len(m.stack)
-		if m.work += stepWork * (1 + top - base); top == base {
+		if len(m.stack) > base {
+			m.arrive(t, first+int32(i), node == 0, m.stack[base:])
+			m.stack = m.stack[:base]
+		}
+	}
+}
+
+// arrive goes on from a node that cursors, which it may change, have reached.
+func (m *masker) arrive(t *trie, node int32, fromRoot bool, cursors []cursor) {
+	n := &t.nodes[node]
+	if n.token != noToken {
+		m.mask.set(n.token)
+	}
+	if m.work += mergeWork * (len(cursors) - 1); n.first == n.end {
+		return
+	}
+	if len(cursors) > 1 {
+		cursors = merge(cursors)
+	}
+	for i := len(cursors) - 1; i >= 0; i-- {
+		c := &cursors[i]
+		if !c.inLastRegex() || !fromRoot && (t != m.vocabulary.all || len(t.below(node)) < worthCaching) {
 			continue
 		}
-		child := first + int32(i)
-		n := &t.nodes[child]
-		if n.token != noToken {
-			m.mask.set(n.token)
+		if !fromRoot && m.work <= maxMaskWork { // from the root, fillInsides has these tokens
+			inside, work := m.vocabulary.inside(c.text, c.textPlace, node)
+			m.mask.or(inside)
+			m.work += work + len(inside)/8
 		}
-		for j := base; j < top && n.first < n.end; j++ {
-			m.walk(t, child, &m.stack[j])
-		}
-		m.stack = m.stack[:base]
+		cursors = slices.Delete(cursors, i, i+1)
+	}
+	if len(cursors) > 0 {
+		m.walk(t, node, cursors)
 	}
 }

@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"cmp"
 	"slices"
 	"unicode/utf8"
 
@@ -13,31 +14,34 @@ import (
 // A junction is a place between the parts of an Expr. Junctions make a nondeterministic automaton
 // whose edges read whole values, texts and tokens.
 type junction struct {
-	edges []edge
-	final bool
+	edges     []edge
+	final     bool
+	takesText bool // whether any byte may follow
+	breadth   int  // see cursor.breadth
 	// While compiling: the junctions that are reached without reading anything.
 	skips []*junction
 }
 
 // edge reads something that is not empty: a value, a text, or else the token.
 type edge struct {
-	value *shape.Value
-	text  *shape.Text
-	token int32
-	to    *junction
+	value  *shape.Value
+	text   *shape.Text
+	firsts *byteSet // the bytes that text may begin with
+	token  int32
+	to     *junction
 }
 
-// takesText reports whether any byte may follow.
-func (j *junction) takesText() bool {
-	return slices.ContainsFunc(j.edges, func(e edge) bool { return e.value != nil || e.text != nil })
-}
+func (e edge) isToken() bool { return e.value == nil && e.text == nil }
 
 type linker struct {
 	meter      *quota.Meter
 	vocabulary *Vocabulary
 	field      string // what a refusal blames
+	outermost  string // the last field that was done with
 	junctions  []*junction
 	compiled   map[*expr]edge
+	// The most edges of a junction, and the most forks of a schema.
+	widest, forks int
 }
 
 func (l *linker) junction(skips ...*junction) *junction {
@@ -51,6 +55,7 @@ func (l *linker) program(e Expr) *junction {
 	end := l.junction()
 	end.final = true
 	start := l.link(e, end)
+	l.field = cmp.Or(l.outermost, l.field)
 	// Only the start and the ends of edges are ever stood at.
 	closed := map[*junction]junction{start: l.closure(start)}
 	for _, j := range l.junctions {
@@ -72,7 +77,7 @@ func (l *linker) closure(from *junction) (whole junction) {
 	for queue := []*junction{from}; len(queue) > 0; queue = queue[1:] {
 		j := queue[0]
 		l.meter.Spend(10 + 5*len(j.skips))
-		l.meter.Hold(64 * len(j.edges))
+		l.meter.Hold(80 * len(j.edges))
 		whole.edges, whole.final = append(whole.edges, j.edges...), whole.final || j.final
 		for _, next := range j.skips {
 			if !visited[next] {
@@ -80,6 +85,13 @@ func (l *linker) closure(from *junction) (whole junction) {
 			}
 		}
 	}
+	whole.takesText = slices.ContainsFunc(whole.edges, func(e edge) bool { return !e.isToken() })
+	for _, e := range whole.edges {
+		if whole.breadth++; e.value != nil {
+			whole.breadth += len(e.value.Numbers)
+		}
+	}
+	l.widest = max(l.widest, len(whole.edges))
 	return whole
 }
 
@@ -90,8 +102,17 @@ func (l *linker) link(e Expr, next *junction) *junction {
 		return next
 	}
 	if e.field != "" {
+		// A refusal leaves the field as it is, since it never returns.
+		outer := l.field
 		l.field = e.field
+		next = l.linkParts(e, next)
+		l.field, l.outermost = outer, e.field
+		return next
 	}
+	return l.linkParts(e, next)
+}
+
+func (l *linker) linkParts(e Expr, next *junction) *junction {
 	switch {
 	case e.kind == sequence:
 		for _, part := range slices.Backward(e.parts) {
@@ -152,9 +173,17 @@ func (l *linker) edge(e Expr) edge {
 			quota.Refuse("matches no text")
 		}
 		l.meter.Hold(automaton.Bytes())
-		return edge{text: shape.NewText(l.meter, automaton, false, 0, shape.Unbounded)}
+		read := edge{text: shape.NewText(l.meter, automaton, false, 0, shape.Unbounded), firsts: new(byteSet)}
+		for b := range 256 {
+			if _, ok := read.text.Read(new(shape.TextPlace), byte(b)); ok {
+				read.firsts.add(byte(b))
+			}
+		}
+		return read
 	case anySchema, objectSchema:
-		return edge{value: schema.Compile(l.meter, e.schema, e.kind == objectSchema)}
+		value, forks := schema.Compile(l.meter, e.schema, e.kind == objectSchema)
+		l.forks = max(l.forks, forks)
+		return edge{value: value}
 	case literal:
 		return l.words([]Expr{e})
 	}

@@ -15,22 +15,29 @@ func startString(l *level, text *shape.Text, then phase) cursor {
 // is not such a string, though its level still has the id of the member's name.
 func (c *cursor) refusesRepeat() bool { return c.hasID && (c.array != nil || c.phase == afterName) }
 
+// turnsAway reports whether the string that is being read could be trapped into a repeat.
+func (c *cursor) turnsAway() bool { return c.unique() && !c.text.Endless() }
+
 func (c *cursor) stepText(b byte, out []cursor) []cursor {
-	if b == '"' && c.text.Quoted && c.textPlace.Between() {
-		if c.text.Ends(c.textPlace) && !(c.refusesRepeat() && c.seen.Has(c.id)) {
-			out = append(out, cursor{level: c.level, phase: c.phase})
+	place, id := c.textPlace, c.id
+	if b == '"' && c.text.Quoted && place.Between() {
+		if !c.text.Ends(place) || c.refusesRepeat() && c.seen.Has(id) {
+			return out
 		}
-		return out
+		out = append(out, cursor{level: c.level, phase: c.phase})
+	} else {
+		r, ok := c.text.Read(&place, b)
+		if c.refusesRepeat() {
+			id = shape.ExtendID(id, r)
+		}
+		if !ok || c.turnsAway() && !c.text.HasUnseen(place, id, c.seen) {
+			return out
+		}
+		out = append(out, *c)
+		out[len(out)-1].textPlace, out[len(out)-1].id = place, id
 	}
-	place := c.textPlace
-	r, ok := c.text.Read(&place, b)
-	if !ok {
-		return out
-	}
-	out = append(out, *c)
-	next := &out[len(out)-1]
-	if next.textPlace = place; r != shape.Unfinished && c.refusesRepeat() {
-		next.id = shape.ExtendID(c.id, r)
+	if c.turnsAway() && place.Between() {
+		out[len(out)-1].seen = c.seen.With(shape.PrefixID(c.id))
 	}
 	return out
 }

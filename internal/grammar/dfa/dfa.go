@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"iter"
 	"slices"
 	"sync"
 
@@ -17,7 +18,7 @@ const (
 	// Dead is where a character leads if no accepted text goes on with it.
 	Dead = -1
 	// MaxStates bounds each automaton.
-	MaxStates = 20_000
+	MaxStates = 50_000
 )
 
 // DFA starts in state 0. Each of its states leads to an accepting one, so it has no states if it
@@ -54,6 +55,24 @@ func (d *DFA) Row(state int32) []int32 { return d.next[int(state)*d.classes:][:d
 
 // Step gives the state that r leads to.
 func (d *DFA) Step(state int32, r rune) int32 { return d.next[int(state)*d.classes+int(d.class(r))] }
+
+// Span is a stretch of characters that lead to one state.
+type Span struct {
+	First, Last rune
+	Next        int32
+}
+
+// Spans yields all characters that may follow in state.
+func (d *DFA) Spans(state int32) iter.Seq[Span] {
+	return func(yield func(Span) bool) {
+		row := d.Row(state)
+		for i, class := range d.classOf {
+			if row[class] != Dead && !yield(Span{d.starts[i], d.starts[i+1] - 1, row[class]}) {
+				return
+			}
+		}
+	}
+}
 
 // Endless reports whether every state has infinitely many ways to an end.
 func (d *DFA) Endless() bool { return d.endless }

@@ -79,7 +79,7 @@ func (n *nfa) start(m *quota.Meter, whole bool) int32 {
 }
 
 func (n *nfa) add(added node) int32 {
-	n.meter.Spend(20)
+	n.meter.Spend(40)
 	n.nodes = append(n.nodes, added)
 	return int32(len(n.nodes) - 1)
 }

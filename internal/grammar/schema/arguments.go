@@ -16,7 +16,7 @@ func (c *compiler) expect(v *value, kind kinds) *value {
 	if v.kind != kind {
 		c.refuse(v, "must be %s", kindNames[kind])
 	}
-	c.meter.Spend(len(v.children))
+	c.meter.Spend(2 * v.weight)
 	return v
 }
 

@@ -38,6 +38,7 @@ const (
 type value struct {
 	kind     kinds
 	id       int32
+	weight   int      // the work of looking at each child, and at its name and text
 	text     string   // a string's content, or another scalar as it is written
 	children []*value // items or members
 	parent   *value
@@ -202,6 +203,9 @@ func (p *parser) children(v *value, depth int) {
 		}
 	}
 	p.take(1)
+	for _, child := range v.children {
+		v.weight += 3 + (len(child.name)+len(child.text))/64
+	}
 }
 
 func (p *parser) string() (text string) {

@@ -58,7 +58,8 @@ const (
 	uriEnd    = `(\?` + queryPart + `)?(#` + queryPart + `)?`
 	scheme    = `[a-zA-Z][a-zA-Z\d+.-]*:`
 
-	template = `([!#$&(-;=?-\[\]_a-z~]|` + percent + `|\{[+#./;?&]?\w+\*?(,\w+\*?)*\})*`
+	// RFC 6570, where some validators want a URI too.
+	template = `(?!//)(` + scheme + `//[\w.-]+(:\d{1,5})?/)?([\w.~!$&()*+,;=/?#@-]|` + percent + `|\{[+#./;?&]?\w+\*?(,\w+\*?)*\})*`
 	pointer  = `(/([^/~]|~[01])*)*`
 
 	// Regular expressions that all dialects read, with groups that do not nest.

@@ -23,6 +23,7 @@ func (c *compiler) assume(terms []*term, what claim) []*term {
 	case differs:
 		return c.each(terms, func(t *term) []*term { return c.unlike(t, what.about) })
 	}
+	c.meter.Spend(2 * len(terms))
 	for _, t := range terms {
 		t.excluded = append(t.excluded, what.about)
 	}
@@ -56,7 +57,7 @@ func (c *compiler) enter(schema *value) {
 	if schema.kind != objects && schema.kind != booleans {
 		c.refuse(schema, "must be a schema: an object, true or false")
 	}
-	c.meter.Spend(5 + 3*len(schema.children))
+	c.meter.Spend(5 + schema.weight)
 	if c.applied++; c.applied > maxApplied {
 		c.refuse(schema, "applies to one value through a loop of $ref, or through more than %d schemas", maxApplied)
 	}
@@ -79,7 +80,7 @@ func (c *compiler) apply(terms []*term, schema *value) []*term {
 	}
 	keywords := c.keywords(schema)
 	return c.each(terms, func(t *term) []*term {
-		c.meter.Spend(3 * len(keywords))
+		c.meter.Spend(schema.weight)
 		oldItemRules, oldMemberRules := len(t.itemRules), len(t.memberRules)
 		for _, c.at = range keywords {
 			c.narrow(t, c.at)
@@ -105,6 +106,7 @@ func (c *compiler) apply(terms []*term, schema *value) []*term {
 			terms = c.condition(terms, keyword)
 		}
 		for _, t := range terms {
+			c.meter.Spend(len(keywords))
 			for _, keyword := range keywords {
 				t.unevaluated(keyword, oldItemRules, oldMemberRules)
 			}
@@ -141,6 +143,7 @@ func (c *compiler) narrow(t *term, v *value) {
 			if c.loose {
 				t.pattern = c.intersect(t.pattern, f.outline())
 			} else {
+				c.held[f.written()] = true // by the program, for all schemas
 				t.pattern = c.intersect(t.pattern, f.written())
 				t.length.atMost(f.maxLength)
 			}
@@ -235,7 +238,7 @@ func (c *compiler) among(t *term, values []*value) (union []*term) {
 			continue
 		}
 		u, size := c.fork(t, v.kind), int32(len(v.children))
-		c.meter.Spend(10 * len(v.children))
+		c.meter.Spend(5 * v.weight)
 		for i, child := range v.children {
 			if v.kind == arrays {
 				u.demandItem(int32(i), claim{child, equals})

@@ -191,11 +191,12 @@ func (c *compiler) array(user *draft, t *term) arrayDraft {
 // checkUnique refuses items among which a repeat would show only when it is too late to turn away.
 func (c *compiler) checkUnique(d *draft) {
 	listsNumbers := slices.ContainsFunc(d.shape.Words, func(word shape.Word) bool { return word.Text[0] != '"' && word.Text[0] <= '9' })
+	listsStrings := slices.ContainsFunc(d.shape.Words, func(word shape.Word) bool { return word.Text[0] == '"' })
 	switch {
 	case len(d.arrays)+len(d.objects) > 0:
 		c.refuse(d.unique, "cannot be enforced for items that are arrays or objects")
-	case slices.ContainsFunc(d.shape.Strings, func(text *shape.Text) bool { return !text.Endless() }):
-		c.refuse(d.unique, "cannot be enforced for strings whose length is bounded, unless enum lists them")
+	case (listsStrings || len(d.shape.Strings) > 1) && slices.ContainsFunc(d.shape.Strings, func(text *shape.Text) bool { return !text.Endless() }):
+		c.refuse(d.unique, "cannot be enforced for a union of several kinds of strings, one of them of bounded length")
 	case len(d.shape.Numbers) > 1 || len(d.shape.Numbers) == 1 && listsNumbers:
 		c.refuse(d.unique, "cannot be enforced for a union of several kinds of numbers")
 	}

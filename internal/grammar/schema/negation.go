@@ -68,7 +68,7 @@ func (c *compiler) foreignRequirement(t *term, schema *value) (name string, foun
 		return "", false
 	}
 	for _, name := range c.strings(required) {
-		c.meter.Spend(len(t.declared) + len(t.required))
+		c.meter.Spend((len(t.declared) + len(t.required)) * (1 + len(name)/64))
 		if !slices.Contains(t.declared, name) && !slices.Contains(t.required, name) {
 			return name, true
 		}

@@ -69,12 +69,15 @@ func (c *compiler) object(user *draft, t *term) objectDraft {
 			}
 		}
 	}
+	if int(t.members.min) > len(o.fields)+1 && slices.ContainsFunc(o.extras, func(extra extraDraft) bool { return !extra.name.Endless() }) {
+		c.refuse(user.claims[0].about, "has a minProperties that cannot be enforced where the length of names is bounded")
+	}
 	return o
 }
 
 func (c *compiler) allowsName(nameTerms []*term, name string) bool {
 	return slices.ContainsFunc(nameTerms, func(t *term) bool {
-		c.meter.Spend(len(t.only))
+		c.meter.Spend(len(t.only) * (1 + len(name)/64))
 		return c.admits(t, &value{kind: texts, text: name}) &&
 			(!t.listed || slices.ContainsFunc(t.only, func(v *value) bool { return v.text == name }))
 	})

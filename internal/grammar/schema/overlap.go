@@ -12,29 +12,32 @@ const proofDepth = 4
 // overlap gives the kinds in which t may have a value that satisfies schema.
 func (c *compiler) overlap(t *term, schema *value) (shared kinds) {
 	if only := schema.get("const"); only != nil && only.kind == texts && len(t.only) == 1 && t.only[0].text != only.text && schema.get("$ref") == nil {
-		c.meter.Spend(3)
+		c.meter.Spend(3 + len(only.text)/64)
 		return 0 // a oneOf of hundreds of constants is common
 	}
-	defer c.loosen()()
-	for _, u := range c.applyAll(c.fork(t, anything), schema) {
-		shared |= c.inhabited(u, proofDepth)
-	}
+	c.loosely(func() {
+		for _, u := range c.applyAll(c.fork(t, anything), schema) {
+			shared |= c.inhabited(u, proofDepth)
+		}
+	})
 	return shared
 }
 
 // inhabitedOnly takes from terms the kinds that are sure to have no value.
 func (c *compiler) inhabitedOnly(terms []*term) []*term {
-	defer c.loosen()()
-	return slices.DeleteFunc(terms, func(t *term) bool {
-		t.kinds = c.inhabited(t, proofDepth)
-		return t.kinds == 0
+	c.loosely(func() {
+		for _, t := range terms {
+			t.kinds = c.inhabited(t, proofDepth)
+		}
 	})
+	return slices.DeleteFunc(terms, func(t *term) bool { return t.kinds == 0 })
 }
 
-func (c *compiler) loosen() (restore func()) {
+func (c *compiler) loosely(prove func()) {
 	loose, at := c.loose, c.at
 	c.loose = true
-	return func() { c.loose, c.at = loose, at }
+	prove()
+	c.loose, c.at = loose, at
 }
 
 // inhabited gives the kinds in which t may have a value.

@@ -69,11 +69,8 @@ func (c *compiler) finishArray(a arrayDraft) *shape.Array {
 	if array.Min > array.Max || a.wanted != nil && !a.wanted.writable {
 		return nil
 	}
-	if array.Unique && array.Min > 0 {
-		c.meter.Spend(10 * (int(array.Min) + len(array.Rest.Words)))
-		if !array.Rest.HasDistinct(int(array.Min)) {
-			return nil
-		}
+	if array.Unique && array.Min > 1 && !array.Rest.HasDistinct(c.meter, int(array.Min)) {
+		return nil
 	}
 	return array
 }

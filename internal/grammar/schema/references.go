@@ -143,13 +143,13 @@ func (r *references) index(schema *value, base string) {
 		switch child.name {
 		case "$anchor", "$dynamicAnchor":
 			r.name(base+"#"+child.text, schema)
-		case "const", "enum", "default", "examples":
 		case "properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas":
 			for _, member := range child.children {
 				r.index(member, base)
 			}
-		default:
-			r.index(child, base)
+		case "", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems", "additionalItems", "contains",
+			"additionalProperties", "propertyNames", "unevaluatedItems", "unevaluatedProperties":
+			r.index(child, base) // an item of a list has no name
 		}
 	}
 }

@@ -34,17 +34,18 @@ type compiler struct {
 	impossibles map[string]bool
 
 	texts  map[textKey]*shape.Text
-	held   map[*dfa.DFA]bool
+	held   map[*dfa.DFA]bool // those whose memory is accounted for
 	drafts []*draft
 	byKey  map[string]*draft
 }
 
 // Compile returns the values, or only the objects, that satisfy the schema in data. It runs under
-// quota.Catch, and its refusals begin with the path of the keyword to blame.
-func Compile(m *quota.Meter, data []byte, onlyObjects bool) (compiled *shape.Value) {
+// quota.Catch, and its refusals begin with the path of the keyword to blame. forks is the sum of
+// the values' Forks.
+func Compile(m *quota.Meter, data []byte, onlyObjects bool) (compiled *shape.Value, forks int) {
 	c := &compiler{
 		patterns: map[string]*dfa.DFA{}, products: map[[2]*dfa.DFA]*dfa.DFA{}, complements: map[*dfa.DFA]*dfa.DFA{},
-		impossibles: map[string]bool{}, texts: map[textKey]*shape.Text{}, held: map[*dfa.DFA]bool{}, byKey: map[string]*draft{},
+		impossibles: map[string]bool{}, texts: map[textKey]*shape.Text{}, held: map[*dfa.DFA]bool{dfa.Any: true}, byKey: map[string]*draft{},
 	}
 	err := quota.Catch(func() {
 		c.references = newReferences(m, parseDocument(m, data))
@@ -58,6 +59,9 @@ func Compile(m *quota.Meter, data []byte, onlyObjects bool) (compiled *shape.Val
 		}
 		c.prune(root)
 		compiled = root.shape
+		for _, d := range c.drafts {
+			forks += d.shape.Forks()
+		}
 	})
 	if refusal := quota.Refusal(""); errors.As(err, &refusal) && c.at != nil && c.at.parent != nil {
 		err = quota.Refusal(c.at.path()) + " " + refusal
@@ -65,7 +69,7 @@ func Compile(m *quota.Meter, data []byte, onlyObjects bool) (compiled *shape.Val
 	if err != nil {
 		quota.Abort(err)
 	}
-	return compiled
+	return compiled, forks
 }
 
 // expand returns the union of terms that claims amount to.

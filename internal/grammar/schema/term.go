@@ -106,7 +106,8 @@ func newTerm(of kinds) *term {
 
 // fork copies t, for only some of its kinds. The copies share their lists until either appends.
 func (c *compiler) fork(t *term, of kinds) *term {
-	c.meter.Spend(50 + len(t.except) + len(t.itemRules) + len(t.declared) + len(t.required) + len(t.memberRules) + len(t.pins) + len(t.excluded)/8)
+	c.meter.Spend(50 + len(t.except) + len(t.numbers.Except) + len(t.numbers.NotSteps) + len(t.excluded)/2 +
+		2*(len(t.itemRules)+len(t.declared)+len(t.required)+len(t.memberRules)+len(t.pins)+len(t.nameClaims)))
 	u := *t
 	u.kinds &= of
 	u.except, u.excluded = slices.Clip(u.except), slices.Clip(u.excluded)
@@ -156,7 +157,7 @@ func (t *term) ruleOut(v *value) {
 }
 
 func (c *compiler) scalar(v *value) scalar {
-	if v.kind == numbers {
+	if c.meter.Spend(len(v.text) / 64); v.kind == numbers {
 		c.spendOnNumber(v)
 	}
 	return v.scalar()
@@ -224,7 +225,7 @@ func (c *compiler) itemClaims(t *term, index int32) (claims []claim) {
 }
 
 func (c *compiler) memberClaims(t *term, name memberName) (claims []claim) {
-	c.meter.Spend(len(t.pins))
+	c.meter.Spend(len(t.pins) * (1 + len(name.text)/64))
 	for _, rule := range t.memberRules {
 		own := c.namedClaims(rule, name)
 		claims = append(claims, own...)
@@ -244,7 +245,7 @@ func (c *compiler) memberClaims(t *term, name memberName) (claims []claim) {
 
 // namedClaims gives what a rule's properties and patternProperties say of a member.
 func (c *compiler) namedClaims(rule *memberRule, name memberName) (claims []claim) {
-	c.meter.Spend(5 + len(rule.patterns)*(1+len(name.text)+len(name.matched)))
+	c.meter.Spend(5 + len(name.text)/64 + len(rule.patterns)*(1+len(name.text)+len(name.matched)))
 	if schema := rule.properties.get(name.text); schema != nil && !name.undeclared {
 		claims = append(claims, claim{about: schema})
 	}

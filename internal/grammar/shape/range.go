@@ -74,7 +74,7 @@ func (r *Range) Has(x *big.Rat) bool {
 
 // Empty reports whether r is sure to hold no number, however many digits it may have.
 func (r *Range) Empty() bool {
-	if r.Low.Value != nil && r.High.Value != nil && !(r.Low.admits(r.High.Value, 1) && r.High.admits(r.Low.Value, -1)) {
+	if r.Low.Value != nil && r.High.Value != nil && (!r.Low.admits(r.High.Value, 1) || !r.High.admits(r.Low.Value, -1)) {
 		return true
 	}
 	return slices.ContainsFunc(r.NotSteps, func(not *big.Rat) bool {

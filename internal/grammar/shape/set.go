@@ -6,8 +6,13 @@ package shape
 // EmptyStringID is the id that ExtendID starts from.
 const EmptyStringID = 0xcbf29ce484222325
 
-// ExtendID gives the id of a string that has one more character.
-func ExtendID(id uint64, r rune) uint64 { return mix(id ^ uint64(r)) }
+// ExtendID gives the id of a string that has one more character, or the same for Unfinished.
+func ExtendID(id uint64, r rune) uint64 {
+	if r == Unfinished {
+		return id
+	}
+	return mix(id ^ uint64(r))
+}
 
 // StringID gives a string's id.
 func StringID(text string) uint64 {

@@ -6,7 +6,6 @@ package shape
 
 import (
 	"math"
-	"slices"
 
 	"bora/internal/grammar/quota"
 )
@@ -23,23 +22,18 @@ type Value struct {
 	Objects []*Object
 }
 
-// HasDistinct reports whether v has count scalars that all differ. Its strings must be endless.
-func (v *Value) HasDistinct(count int) bool {
-	ids := map[uint64]bool{}
-	for _, word := range v.Words {
-		ids[word.ID] = true
+// Forks counts the alternatives that begin as another one of v does, and so are read beside it.
+func (v *Value) Forks() (forks int) {
+	for _, alike := range []int{len(v.Strings), len(v.Numbers), len(v.Arrays), len(v.Objects)} {
+		forks += max(alike-1, 0)
 	}
-	count -= len(ids)
-	for _, number := range v.Numbers {
-		count -= number.Count(count, nil)
+	for _, array := range v.Arrays {
+		forks += int(array.MinWanted)
 	}
-	return count <= 0 || len(v.Strings) > 0
-}
-
-// HasUnseen reports whether v has a scalar that is not in seen. Its strings must be endless.
-func (v *Value) HasUnseen(seen *Set) bool {
-	return len(v.Strings) > 0 || slices.ContainsFunc(v.Words, func(word Word) bool { return !seen.Has(word.ID) }) ||
-		slices.ContainsFunc(v.Numbers, func(number *Number) bool { return number.Count(1, seen) > 0 })
+	for _, object := range v.Objects {
+		forks += max(len(object.Extras)-1, 0)
+	}
+	return forks
 }
 
 // Array is one kind of array.

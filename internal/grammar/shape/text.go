@@ -109,3 +109,6 @@ func (t *Text) Outlook(p TextPlace, horizon int32) Outlook {
 	}
 	return o
 }
+
+// IgnoresLength reports whether, within the horizon, the automaton alone says what may follow.
+func (o Outlook) IgnoresLength() bool { return o.room == Unbounded && o.missing == 0 }
