@@ -35,8 +35,8 @@ type level struct {
 	seen  *shape.Set
 	id    uint64
 	hasID bool
-	// surplus counts the frames and ids, here and in the levels around, that are kept only because
-	// the text can be read in several ways.
+	// surplus is the bytes of frames and ids, here and in the levels around, that are kept only
+	// because the text can be read in several ways.
 	surplus int32
 }
 

@@ -176,12 +176,13 @@ func TestATokenMayRunFromAGapIntoARegex(t *testing.T) {
 	for i := range 2 * worthCaching {
 		tokens = append(tokens, fmt.Appendf(nil, " %x", i))
 	}
-	g, err := Compile(t.Context(), NewVocabulary(tokens), Sequence(Regex("", " ?"), Regex("regex", `\d[a-f]*`)))
+	g, err := Compile(t.Context(), NewVocabulary(tokens), Sequence(Regex("", " {0,2}"), Regex("regex", `\d[a-f]*`)))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for range 2 { // the second time from the cache
-		checkMask(t, g, g.Start(), allowed(t, g, g.Start()), nil)
+	for _, text := range []string{"", " ", "  ", ""} { // the last time from the cache
+		s, _ := g.NextText(g.Start(), []byte(text))
+		checkMask(t, g, s, allowed(t, g, s), []byte(text))
 	}
 }
 

@@ -12,8 +12,9 @@
 //
 // A mask is a walk of the vocabulary's trie with each cursor (mask.go). Between JSON's tokens few
 // bytes may follow, and the walk is short. Inside a string nearly all tokens may, so that part of
-// the mask comes from a cache in the Vocabulary (inside.go), and only the tokens with a quote are
-// walked. A miss in that cache takes or leaves whole families of tokens at once (families.go).
+// the mask comes from a cache in the Vocabulary (insides.go, cache.go), and only the tokens with a
+// quote are walked. A miss in that cache takes or leaves whole families of tokens at once
+// (families.go), and walks the rest (textwalk.go).
 //
 // Any goroutine may use a Vocabulary, a Grammar or a State.
 package grammar

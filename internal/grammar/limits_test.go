@@ -40,7 +40,7 @@ func TestRefusalsNameTheKeywordAndItsPath(t *testing.T) {
 		{`{"properties": {"a/b": {"type": "text"}}}`, `schema: #/properties/a~1b/type has "text"`},
 		{`{"properties": []}`, "#/properties must be an object"},
 		{`{"items": 1}`, "#/items must be a schema"},
-		{`{"required": true}`, "#/required must be an array"},
+		{`{"required": "a"}`, "#/required must be an array"},
 		{`{"minLength": -1}`, "#/minLength must be a whole number"},
 		{`{"multipleOf": 0}`, "#/multipleOf must be more than 0"},
 		{`{"items": {"multipleOf": 1e-30}}`, "#/items has a multipleOf that needs more than 19 digits"},

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 
-	"bora/internal/grammar/shape"
 	"bora/internal/invalid"
 )
 
@@ -13,7 +12,7 @@ const (
 	// maxMaskWork bounds one mask, in units of some 5 ns.
 	maxMaskWork = 4 << 20
 	stepWork    = 4
-	mergeWork   = 30
+	mergeWork   = 50
 	// worthCaching is how many tokens a subtree must have for its mask to be kept.
 	worthCaching = 1000
 )
@@ -73,95 +72,33 @@ func (m *masker) release() {
 	}
 }
 
-// fillInsides starts the mask with the tokens that stay inside a text: one that is being read, or
-// a last regex that may begin here.
-func (m *masker) fillInsides(cursors []cursor) {
-	for i := range cursors {
-		c := &cursors[i]
-		if c.text != nil {
-			m.addInside(c)
-		}
-		for e := range c.edges {
-			if e.text != nil && !e.to.takesText {
-				m.addInside(&cursor{text: e.text})
-			}
-		}
-	}
-	if len(m.insides) == 0 {
-		clear(m.mask)
-		return
-	}
-	clear(m.mask[copy(m.mask, m.insides[0]):])
-	for _, inside := range m.insides[1:] {
-		m.mask.or(inside)
-	}
-}
-
-func (m *masker) addInside(c *cursor) {
-	if m.work > maxMaskWork {
-		return
-	}
-	inside, work := m.vocabulary.inside(c.text, c.textPlace, 0)
-	m.work += work + stepWork + len(m.insides)
-	if c.turnsAway() && c.seen.Has(shape.PrefixID(c.id)) {
-		inside = slices.Clone(inside)
-		m.work += len(inside)
-		m.strikeTraps(inside, c, 0, c.textPlace, c.id)
-	}
-	if len(inside) > 0 && !slices.ContainsFunc(m.insides, func(other bitmap) bool { return &other[0] == &inside[0] }) {
-		m.insides, m.work = append(m.insides, inside), m.work+len(inside)/8
-	}
-}
-
-// strikeTraps takes from inside the tokens below node after which c's string could only repeat an
-// earlier item. It follows the trie only as long as the string begins like one of them.
-func (m *masker) strikeTraps(inside bitmap, c *cursor, node int32, at shape.TextPlace, id uint64) {
-	t := m.vocabulary.all
-	for child := t.nodes[node].first; child < t.nodes[node].end && m.work <= maxMaskWork; child++ {
-		m.work += 4 * stepWork
-		next := at
-		r, ok := c.text.Read(&next, t.labels[child])
-		switch id := shape.ExtendID(id, r); {
-		case !ok || !c.seen.Has(shape.PrefixID(id)):
-		case c.text.HasUnseen(next, id, c.seen):
-			m.strikeTraps(inside, c, child, next, id)
-		default:
-			for _, token := range t.below(child) {
-				inside.unset(token)
-			}
-		}
-	}
-}
-
 // addOthers sets the tokens that one cursor takes beside those of fillInsides.
 func (m *masker) addOthers(alone []cursor) {
 	switch v, c := m.vocabulary, &alone[0]; {
 	case c.text == nil:
-		m.walk(v.all, 0, alone)
+		m.walk(v.all, 0, alone, true)
 	case c.text.Quoted && c.junction != nil:
-		m.walk(v.quotes, 0, alone)
+		m.walk(v.quotes, 0, alone, true)
 	case c.text.Quoted && c.phase == afterName:
-		m.walk(v.nameEnds, 0, alone)
+		m.walk(v.nameEnds, 0, alone, true)
 	case c.text.Quoted:
-		m.walk(v.valueEnds, 0, alone)
+		m.walk(v.valueEnds, 0, alone, true)
 	case c.junction.takesText:
 		// A token that leaves a regex has a byte with which the next part begins.
 		var exits byteSet
 		(&cursor{level: c.level}).follow(&exits)
 		for i := range v.families {
 			if f := &v.families[i]; f.bytes.meets(&exits) {
-				m.walk(f.trie, 0, alone)
+				m.walk(f.trie, 0, alone, true)
 			}
 		}
-		m.walk(v.others, 0, alone)
+		m.walk(v.others, 0, alone, true)
 	}
 }
 
-// inLastRegex reports whether c reads a regex after which no text may come.
-func (c *cursor) inLastRegex() bool { return c.text != nil && !c.text.Quoted && !c.junction.takesText }
-
-// walk sets the tokens below node that one of cursors takes.
-func (m *masker) walk(t *trie, node int32, cursors []cursor) {
+// walk sets the tokens below node that one of cursors takes. covered is whether those that their
+// lastRegexes take are set already.
+func (m *masker) walk(t *trie, node int32, cursors []cursor, covered bool) {
 	first, end := t.nodes[node].first, t.nodes[node].end
 	follow, breadth := allBytes, 0
 	if end-first > 2 {
@@ -187,14 +124,15 @@ func (m *masker) walk(t *trie, node int32, cursors []cursor) {
 			m.stack = cursors[j].step(b, m.stack)
 		}
 		if len(m.stack) > base {
-			m.arrive(t, first+int32(i), node == 0, m.stack[base:])
+			m.arrive(t, first+int32(i), m.stack[base:], covered)
 			m.stack = m.stack[:base]
 		}
 	}
 }
 
-// arrive goes on from a node that cursors, which it may change, have reached.
-func (m *masker) arrive(t *trie, node int32, fromRoot bool, cursors []cursor) {
+// arrive goes on from a node that cursors, which it may change, have reached. covered is as for
+// the walk from its parent.
+func (m *masker) arrive(t *trie, node int32, cursors []cursor, covered bool) {
 	n := &t.nodes[node]
 	if n.token != noToken {
 		m.mask.set(n.token)
@@ -205,19 +143,20 @@ func (m *masker) arrive(t *trie, node int32, fromRoot bool, cursors []cursor) {
 	if len(cursors) > 1 {
 		cursors = merge(cursors)
 	}
-	for i := len(cursors) - 1; i >= 0; i-- {
-		c := &cursors[i]
-		if !c.inLastRegex() || !fromRoot && (t != m.vocabulary.all || len(t.below(node)) < worthCaching) {
-			continue
+	for i := len(cursors) - 1; i >= 0 && covered; i-- {
+		if cursors[i].inLastRegex() {
+			cursors = slices.Delete(cursors, i, i+1)
 		}
-		if !fromRoot && m.work <= maxMaskWork { // from the root, fillInsides has these tokens
-			inside, work := m.vocabulary.inside(c.text, c.textPlace, node)
-			m.mask.or(inside)
-			m.work += work + len(inside)/8
+	}
+	if len(cursors) == 0 {
+		return
+	}
+	if covered = cursors[0].junction != nil && len(t.below(node)) >= worthCaching; covered {
+		for i := range cursors {
+			for text, at := range cursors[i].lastRegexes {
+				m.mask.or(m.inside(text, at, t, node))
+			}
 		}
-		cursors = slices.Delete(cursors, i, i+1)
 	}
-	if len(cursors) > 0 {
-		m.walk(t, node, cursors)
-	}
+	m.walk(t, node, cursors, covered)
 }

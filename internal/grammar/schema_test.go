@@ -91,6 +91,18 @@ func TestKeywords(t *testing.T) {
 	})
 }
 
+// The validator takes neither of these as a schema of 2020-12.
+func TestKeywordsOfOtherDialects(t *testing.T) {
+	g := compile(t, schemaOf(`{"type": "object", "properties": {"a": {"required": true}, "b": {"required": false}}}`))
+	if !accepts(g, `{"a": 1}`) || accepts(g, `{"b": 1}`) {
+		t.Error("required: true must require its property, and false must not")
+	}
+	g = compile(t, schemaOf(`{"items": [{"type": "null"}], "additionalItems": false, "dependencies": {"a": ["b"]}}`))
+	if !accepts(g, `[null]`) || accepts(g, `[null, null]`) || accepts(g, `{"a": 1}`) {
+		t.Error("draft 7's keywords must hold without a $schema")
+	}
+}
+
 func TestUniqueItems(t *testing.T) {
 	unique := func(items string, least int) string {
 		return fmt.Sprintf(`{"type": "array", "uniqueItems": true, "minItems": %d, "items": %s}`, least, items)

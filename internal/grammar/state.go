@@ -3,6 +3,8 @@ package grammar
 import (
 	"slices"
 	"unsafe"
+
+	"bora/internal/grammar/shape"
 )
 
 // State is how far a reply has come. It never changes, so to rewind is to use an older State. The
@@ -61,7 +63,7 @@ func (g *Grammar) NextText(s State, text []byte) (State, bool) {
 		}
 		if len(next) > 1 {
 			surplus := countSurplus(next)
-			if next = merge(next); len(next)*cursorBytes+surplus*frameBytes > g.stateBytes {
+			if next = merge(next); len(next)*cursorBytes+surplus > g.stateBytes {
 				next, overflowed = next[:1], true
 			}
 		}
@@ -85,18 +87,16 @@ func (c *cursor) edges(yield func(edge) bool) {
 	}
 }
 
-// countSurplus notes what several cursors have come to hold with the last byte, and returns the
-// most that one of them counts.
+// countSurplus notes what several cursors have come to hold with the last byte, beyond what one
+// would, and returns the most that one of them counts.
 func countSurplus(cursors []cursor) (most int) {
-	var added int32 = -1 // one is not surplus
+	var all, largest int
 	for i := range cursors {
-		if cursors[i].grew() {
-			added++
-		}
+		all, largest = all+cursors[i].growth(), max(largest, cursors[i].growth())
 	}
 	for i := range cursors {
-		if cursors[i].grew() {
-			cursors[i].surplus += added
+		if cursors[i].growth() > 0 {
+			cursors[i].surplus += int32(all - largest)
 		}
 		most = max(most, int(cursors[i].surplus))
 	}
@@ -105,9 +105,16 @@ func countSurplus(cursors []cursor) (most int) {
 
 func (c *cursor) justOpened() bool { return c.phase == afterOpen && c.space == noSpace }
 
-// grew reports whether c's last byte may have added a frame, or an id to seen.
-func (c *cursor) grew() bool {
-	return c.justOpened() || c.text != nil && c.turnsAway() || c.phase == afterComma && c.space == noSpace && (c.unique() || c.object != nil && int(c.next) == len(c.object.Fields))
+// growth is the memory that c's last byte may have added: a frame, or an id in seen.
+func (c *cursor) growth() int {
+	afterID := c.unique() || c.object != nil && int(c.next) == len(c.object.Fields)
+	switch {
+	case c.justOpened():
+		return frameBytes
+	case afterID && c.phase == afterComma && c.space == noSpace, c.text != nil && c.turnsAway():
+		return int(unsafe.Sizeof(shape.Set{}))
+	}
+	return 0
 }
 
 // identity is equal for cursors that merge. Those in the same array or object have seen the same,

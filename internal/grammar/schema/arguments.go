@@ -56,6 +56,14 @@ func (c *compiler) strings(v *value) []string {
 	return names
 }
 
+// required reads that keyword. As true or false it is about its own property: see combine.
+func (c *compiler) required(v *value) []string {
+	if v.kind == booleans {
+		return nil
+	}
+	return c.strings(v)
+}
+
 var typeNames = map[string]kinds{"null": nulls, "boolean": booleans, "number": numbers, "string": texts, "array": arrays, "object": objects}
 
 // types reads type. With integer, the numbers among them are only the whole ones.

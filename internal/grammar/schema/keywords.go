@@ -157,7 +157,7 @@ func (c *compiler) narrow(t *term, v *value) {
 	case "contains":
 		c.contain(t, v)
 	case "required":
-		t.required = append(t.required, c.strings(v)...)
+		t.required = append(t.required, c.required(v)...)
 	case "propertyNames":
 		t.nameClaims = append(t.nameClaims, claim{about: v})
 	case "discriminator":
@@ -195,6 +195,10 @@ func (c *compiler) combine(terms []*term, v *value) []*term {
 		for _, t := range terms {
 			for _, member := range c.expect(v, objects).children {
 				t.declared = append(t.declared, member.name)
+				// Draft 3's way to require a property lives on in schemas that are written by hand.
+				if member.get("required").isTrue() && !c.loose {
+					t.required = append(t.required, member.name)
+				}
 			}
 		}
 	case "$ref":

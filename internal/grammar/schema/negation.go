@@ -67,7 +67,7 @@ func (c *compiler) foreignRequirement(t *term, schema *value) (name string, foun
 	if t.kinds&objects == 0 || len(t.declared)+len(t.required) == 0 || !slices.Contains(c.keywords(schema), required) {
 		return "", false
 	}
-	for _, name := range c.strings(required) {
+	for _, name := range c.required(required) {
 		c.meter.Spend((len(t.declared) + len(t.required)) * (1 + len(name)/64))
 		if !slices.Contains(t.declared, name) && !slices.Contains(t.required, name) {
 			return name, true
@@ -205,7 +205,7 @@ func (w *ways) failArray(v *value) {
 func (w *ways) failObject(v *value) {
 	switch v.name {
 	case "required":
-		for _, name := range w.strings(v) {
+		for _, name := range w.required(v) {
 			w.add(objects).forbid(name)
 		}
 	case "properties":
