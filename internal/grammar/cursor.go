@@ -153,13 +153,15 @@ func begin(l *level, v *shape.Value, b byte, out []cursor) []cursor {
 			start := cursor{level: *l, number: number}
 			out = start.stepNumber(b, out)
 		}
-	case b == '[':
+	case b == '[' && len(v.Arrays) > 0:
+		outer := &frame{level: *l}
 		for _, array := range v.Arrays {
-			out = append(out, cursor{level: level{array: array, outer: &frame{level: *l}, surplus: l.surplus}, phase: afterOpen})
+			out = append(out, cursor{level: level{array: array, outer: outer, surplus: l.surplus}, phase: afterOpen})
 		}
-	case b == '{':
+	case b == '{' && len(v.Objects) > 0:
+		outer := &frame{level: *l}
 		for _, object := range v.Objects {
-			out = append(out, cursor{level: level{object: object, outer: &frame{level: *l}, seen: object.Taken, surplus: l.surplus}, phase: afterOpen})
+			out = append(out, cursor{level: level{object: object, outer: outer, seen: object.Taken, surplus: l.surplus}, phase: afterOpen})
 		}
 	}
 	return out

@@ -59,9 +59,9 @@ func (g *Grammar) StateBytes() int { return g.stateBytes }
 
 // stateBytes is small where a text can be read in only a few ways, and generous elsewhere.
 func stateBytes(edges, forks int) int {
-	bytes := (8 + 4*edges) * cursorBytes
+	bytes := (8 + 2*edges) * cursorBytes
 	if forks > 0 {
-		bytes += 64<<10 + min(forks, 1<<10)*4<<10
+		bytes += 24<<10 + min(forks, 1<<10)*4<<10
 	}
 	return min(bytes, 1<<20)
 }

@@ -152,6 +152,18 @@ func TestNestedUnionsDoNotMultiplyCursors(t *testing.T) {
 	}
 }
 
+func TestAUnionWhoseTagComesLastMayNestDeep(t *testing.T) {
+	const depth = 50
+	g := compile(t, schemaOf(`{"anyOf": [{"type": "null"}, `+
+		listOf(20, `{"type": "object", "properties": {"of": {"$ref": "#"}, "op": {"const": %[1]d}}, "required": ["of", "op"]}`)+`]}`))
+	opening := strings.Repeat(`{"of": `, depth)
+	s, _ := g.NextText(g.Start(), []byte(opening))
+	checkMask(t, g, s, allowed(t, g, s), nil)
+	if !accepts(g, opening+"null"+strings.Repeat(`, "op": 19}, "op": 3}`, depth/2)) {
+		t.Error("the value is refused")
+	}
+}
+
 func TestMasksFailPastTheLimits(t *testing.T) {
 	for name, c := range map[string]struct{ kinds, depth int }{"work": {1000, 1}, "memory": {3, 10_000}} {
 		g := compile(t, nested(c.kinds))
@@ -194,15 +206,16 @@ func TestBytesIsHonest(t *testing.T) {
 			t.Errorf("holds %d bytes, and says %d", held, said)
 		}
 	}
-	g := compile(t, nested(10))
+	g, depth := compile(t, nested(10)), 0
 	held := heldBy(func() any {
 		s := g.Start()
+		depth = 0
 		for next := s; !next.overflowed; next, _ = g.Next(s, '[') {
-			s = next
+			s, depth = next, depth+1
 		}
 		return s
 	})
-	if held > g.StateBytes() || held < g.StateBytes()/2 {
+	if held -= depth * frameBytes; held > g.StateBytes() || held < g.StateBytes()/2 {
 		t.Errorf("the largest state holds %d bytes, and StateBytes is %d", held, g.StateBytes())
 	}
 }

@@ -92,7 +92,9 @@ func (c *cursor) edges(yield func(edge) bool) {
 func countSurplus(cursors []cursor) (most int) {
 	var all, largest int
 	for i := range cursors {
-		all, largest = all+cursors[i].growth(), max(largest, cursors[i].growth())
+		if sharesFrame := i > 0 && cursors[i].justOpened() && cursors[i].outer == cursors[i-1].outer; !sharesFrame {
+			all, largest = all+cursors[i].growth(), max(largest, cursors[i].growth())
+		}
 	}
 	for i := range cursors {
 		if cursors[i].growth() > 0 {
@@ -147,7 +149,8 @@ func merge(cursors []cursor) []cursor {
 			cursors[kept] = c
 			kept++
 		} else if c.justOpened() {
-			// c's frame was made for this byte, so nothing else has seen it yet.
+			// c's frame was made for this byte, so it may still change. The other shapes of c's value
+			// share it, and as they have the same frames in the same order, they link it alike.
 			c.outer.other, cursors[same].outer = cursors[same].outer, c.outer
 			cursors[same].surplus = max(cursors[same].surplus, c.surplus)
 		}

@@ -83,10 +83,10 @@ func (r *Rules) Bytes(candidates int) (bytes int) {
 	if r == nil {
 		return 0
 	}
-	const trailBytes = 4 << 10 // with the states of an ordinary grammar
+	const trailBytes = 4 << 10 // its saved states share most of their memory with the latest
 	for _, g := range []*grammar.Grammar{r.value, r.calls} {
 		if g != nil {
-			bytes += g.Bytes() + candidates*trailBytes
+			bytes += g.Bytes() + candidates*(trailBytes+g.StateBytes())
 		}
 	}
 	if r.value != nil && r.calls != nil {
