@@ -29,7 +29,8 @@ type Rater struct {
 	state     State
 	table     ratings.Table
 
-	fitter ratings.Fitter
+	// Fitter may be set up before the first Rate.
+	Fitter ratings.Fitter
 }
 
 // State is the records at one moment. Nothing in it may be changed.
@@ -137,13 +138,13 @@ func (r *Rater) fit(rated *Rated) map[string]ratings.Rating {
 		rules.Pinned, rules.PinnedRating = busiest, rules.AnchorRating
 	}
 	if rules.Pinned != rules.Anchor && rated.Scores[rules.Anchor].Battles < BattlesToRate {
-		fit := r.fitter.Fit(rated.Results, rules.Pinned)
+		fit := r.Fitter.Fit(rated.Results, rules.Pinned)
 		if anchor, linked := fit[rules.Anchor]; !linked || anchor.Margin > marginToAnchor {
 			return fit
 		}
 	}
 	rules.Pinned, rules.PinnedRating = rules.Anchor, rules.AnchorRating
-	return r.fitter.Fit(rated.Results, rules.Anchor)
+	return r.Fitter.Fit(rated.Results, rules.Anchor)
 }
 
 // save stores what was rated under the given rules.

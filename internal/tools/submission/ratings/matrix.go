@@ -21,8 +21,9 @@ func newMatrix(size int) matrix {
 func dot(a, b []float64) float64 { return floats.Dot(a, b[:len(a)]) }
 
 // factor replaces the matrix by its Cholesky factor, which the other methods need.
-func (m matrix) factor() {
+func (m matrix) factor(yield func()) {
 	for i, row := range m {
+		yield()
 		for j := range i {
 			row[j] = (row[j] - dot(row[:j], m[j])) / m[j][j]
 		}
@@ -52,9 +53,10 @@ func (m matrix) solve(b []float64) {
 // roots are the columns of the factor's inverse, each from the diagonal down.
 type roots [][]float64
 
-func (m matrix) inverseRoots() roots {
+func (m matrix) inverseRoots(yield func()) roots {
 	columns := make(roots, len(m))
 	for i := range columns {
+		yield()
 		columns[i] = make([]float64, len(m)-i)
 		columns[i][0] = 1
 		m.forward(columns[i])

@@ -22,10 +22,11 @@ func (f *Fitter) Worths(results Results, contestants []string) [][]float32 {
 	}
 	p := linked.linkedTo(imagined)
 	strengths, curvature := f.solve(p)
-	roots := curvature.inverseRoots()
+	roots := curvature.inverseRoots(f.yield)
 
 	numbers, variances, worths := make([]int, len(contestants)), make([]float64, len(contestants)), make([][]float32, len(contestants))
 	for i, contestant := range contestants {
+		f.yield()
 		one := slices.Index(p.players, contestant)
 		numbers[i], variances[i], worths[i] = one, roots.inverse(one, one), make([]float32, len(contestants))
 		for j, other := range numbers[:i] {

@@ -34,14 +34,24 @@ type Rating struct {
 
 // Fitter starts each fit where its last one ended, which saves most of the steps.
 // Its zero value is ready. It belongs to one goroutine at a time.
-type Fitter struct{ last map[string]float64 }
+type Fitter struct {
+	// Yield, unless nil, is called between pieces of work of under a millisecond, and may wait.
+	Yield func()
+	last  map[string]float64
+}
+
+func (f *Fitter) yield() {
+	if f.Yield != nil {
+		f.Yield()
+	}
+}
 
 // Fit returns the likeliest ratings. A player whom no chain of battles links to
 // the anchor cannot be placed on its scale, and is left out.
 func (f *Fitter) Fit(results Results, anchor string) map[string]Rating {
 	p := results.linkedTo(anchor)
 	strengths, curvature := f.solve(p)
-	ratings, roots := map[string]Rating{anchor: {}}, curvature.inverseRoots()
+	ratings, roots := map[string]Rating{anchor: {}}, curvature.inverseRoots(f.yield)
 	for i := 1; i < len(p.players); i++ {
 		ratings[p.players[i]] = Rating{eloPerLogit * strengths[i], z95 * eloPerLogit * math.Sqrt(roots.inverse(i, i))}
 	}
@@ -95,8 +105,8 @@ func (f *Fitter) solve(p problem) (strengths []float64, curvature matrix) {
 	}
 	// Newton's method. The problem is concave, and takes about six steps from nothing.
 	for range 200 {
-		step := p.derivatives(strengths, curvature)
-		curvature.factor()
+		step := p.derivatives(strengths, curvature, f.yield)
+		curvature.factor(f.yield)
 		curvature.solve(step)
 		if p.climb(strengths, step) < lastStep {
 			break
@@ -119,12 +129,15 @@ func (p problem) logPosterior(strengths []float64) float64 {
 }
 
 // derivatives returns the gradient of logPosterior, and overwrites curvature with minus its Hessian.
-func (p problem) derivatives(strengths []float64, curvature matrix) (gradient []float64) {
+func (p problem) derivatives(strengths []float64, curvature matrix, yield func()) (gradient []float64) {
 	gradient, diagonal := make([]float64, len(strengths)), make([]float64, len(strengths))
 	for _, row := range curvature {
 		clear(row)
 	}
-	for _, pair := range p.pairings {
+	for i, pair := range p.pairings {
+		if i%4096 == 0 {
+			yield()
+		}
 		chance := 1 / (1 + math.Exp(strengths[pair.other]-strengths[pair.one]))
 		surprise, information := pair.won*(1-chance)-pair.lost*chance, (pair.won+pair.lost)*chance*(1-chance)
 		gradient[pair.one] += surprise

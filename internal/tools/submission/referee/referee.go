@@ -49,6 +49,9 @@ type Referee struct {
 
 	fitting sync.Mutex
 	fit     atomic.Pointer[fit]
+	// voting counts the votes under way. resumed is when the fit last gave way to one.
+	voting  atomic.Int32
+	resumed time.Time
 
 	// checking has the contestants whose checkup is under way.
 	checking     map[*contestant]bool
@@ -79,6 +82,7 @@ func Start(store *records.Store, options Options) (*Referee, error) {
 		Options: options, store: store, rater: submission.NewRater(store), field: &field{logger: options.Logger},
 		underWay: make(chan struct{}, options.MaxBattles), checking: map[*contestant]bool{},
 	}
+	r.rater.Fitter.Yield, r.field.fitter.Yield = r.giveWay, r.giveWay
 	if err := r.poll(time.Now()); err != nil {
 		return nil, err
 	}
@@ -150,6 +154,20 @@ func (r *Referee) refit(state submission.State) error {
 	return nil
 }
 
+// giveWay keeps a fit off the CPU while a vote is under way. A commit waits for the disk several
+// times, and on a busy machine would each time also wait for the fit's time slice to end.
+// The fit still gets a quarter of the time if votes never stop.
+func (r *Referee) giveWay() {
+	const turn = time.Millisecond
+	if r.voting.Load() == 0 || time.Since(r.resumed) < turn {
+		return
+	}
+	for i := 0; i < 3 && r.voting.Load() > 0; i++ {
+		time.Sleep(turn)
+	}
+	r.resumed = time.Now()
+}
+
 // Leaderboard has the deployed submissions, and all that have battled.
 func (r *Referee) Leaderboard() (arena.Leaderboard, error) {
 	state, err := r.rater.Follow()
@@ -203,5 +221,7 @@ func (r *Referee) checkUp(rested []*contestant) {
 
 // Vote counts a choice once.
 func (r *Referee) Vote(battle string, choice arena.Choice) (arena.Receipt, error) {
+	r.voting.Add(1)
+	defer r.voting.Add(-1)
 	return r.store.Vote(battle, choice, time.Now())
 }
