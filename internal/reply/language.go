@@ -50,6 +50,8 @@ func NewLanguage(t *tokenizer.Tokenizer, template *prompt.ChatTemplate, sampled 
 		tags.opensAsText = tags.open.token == noToken && (opening == "<think>" || opening == "[THINK]")
 		if tags.closing = []int32{tags.close.token}; tags.close.token == noToken {
 			tags.closing, _ = t.Encode(tags.close.text, false) // It is valid UTF-8.
+			// SentencePiece puts a space before a text.
+			tags.closing = slices.DeleteFunc(tags.closing, func(id int32) bool { return t.TokenText(id) == " " })
 		}
 		l.thoughts = append(l.thoughts, tags)
 	}

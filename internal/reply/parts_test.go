@@ -81,7 +81,7 @@ func TestABudgetClosesAThought(t *testing.T) {
 	for allowed := s.allowed(); len(allowed) == 1 && len(s.reply) < 30; allowed = s.allowed() {
 		s.reply = append(s.reply, allowed[0])
 	}
-	if got := s.play("b</s>"); got != "(a )b" {
+	if got := s.play("b</s>"); got != "(a)b" {
 		t.Errorf("a tag that is text: got %q", got)
 	}
 }
