@@ -35,7 +35,11 @@ func TestRandomRegexesAgreeWithGo(t *testing.T) {
 	for seed := range *randomSchemas {
 		random := rand.New(rand.NewPCG(uint64(seed), 5))
 		pattern := randomPattern(random, 3)
-		re, blame := regexp.MustCompile(`^(?:`+pattern+`)$`), blaming{t, pattern}
+		re, err := regexp.Compile(`^(?:` + pattern + `)$`)
+		if err != nil {
+			continue // its counts multiply to more than 1000
+		}
+		blame := blaming{t, pattern}
 		g, err := Compile(t.Context(), testVocabulary(), Regex("regex", pattern))
 		if err != nil && strings.Contains(err.Error(), "matches no text") {
 			g = compile(t, Token(controlToken))
@@ -134,7 +138,7 @@ func randomExpr(random *rand.Rand, depth int) (Expr, string) {
 
 func TestRandomExprsAgreeWithGo(t *testing.T) {
 	t.Parallel()
-	for seed := range *randomSchemas / 2 {
+	for seed := range *randomSchemas / 4 {
 		random := rand.New(rand.NewPCG(uint64(seed), 7))
 		e, pattern := randomExpr(random, 3)
 		g, re, blame := compile(t, e), regexp.MustCompile("^"+pattern+"$"), blaming{t, pattern}

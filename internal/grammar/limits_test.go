@@ -173,7 +173,8 @@ func TestMasksFailPastTheLimits(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	if g := compile(t, Literal("a")); func() bool { _, err := g.Mask(g.Start(), nil); return err == nil }() {
+	g := compile(t, Literal("a"))
+	if _, err := g.Mask(g.Start(), nil); err == nil {
 		t.Error("a mask that is too short must be an error")
 	}
 }
