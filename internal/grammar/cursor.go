@@ -35,6 +35,8 @@ type level struct {
 	seen  *shape.Set
 	id    uint64
 	hasID bool
+	// depth counts the arrays and objects that are open, up to maxDepth.
+	depth uint8
 	// surplus is the bytes of frames and ids, here and in the levels around, that are kept only
 	// because the text can be read in several ways.
 	surplus int32
@@ -60,25 +62,40 @@ const (
 )
 
 // spacing is how much white space has been read since the last JSON token. There may be one space,
-// and then one newline with an indent.
+// or one newline with an indent. A weak model would fill any more, token by token.
 type spacing uint8
 
 const (
 	noSpace spacing = iota
 	oneSpace
-	newLine // and one more for each space or tab since
+	newLine // and one more for each column of the indent
 
-	maxIndent = 64
+	// The indent may have so many columns for each array or object that is open, up to maxDepth.
+	tabColumns, maxDepth = 4, 32
 )
 
-func (s spacing) after(b byte) (next spacing, ok bool) {
+func (s spacing) after(b byte, depth uint8) (next spacing, ok bool) {
 	switch {
 	case b == '\n':
-		return newLine, s < newLine
-	case s >= newLine:
-		return s + 1, s < newLine+maxIndent
+		return newLine, s == noSpace
+	case s < newLine:
+		return oneSpace, s == noSpace && b == ' '
+	case b == '\t':
+		s += tabColumns - 1
 	}
-	return oneSpace, s == noSpace && b == ' '
+	return s + 1, s < newLine+spacing(tabColumns*depth)
+}
+
+// takesSpace is false before a colon or a comma.
+func (c *cursor) takesSpace() bool {
+	return c.phase != afterName && (c.phase != afterValue || c.mayClose())
+}
+
+func (c *cursor) mayClose() bool {
+	if c.array != nil {
+		return c.phase != afterComma && c.count >= c.array.Min && c.next >= c.array.MinWanted
+	}
+	return c.phase != afterComma && c.object.Closes(c.next, c.count)
 }
 
 func (c *cursor) inScalar() bool { return c.words != nil || c.text != nil || c.number != nil }
@@ -124,10 +141,12 @@ func (c *cursor) stepBetween(b byte, out []cursor) []cursor {
 		}
 		return out
 	case b == ' ' || b == '\n' || b == '\t':
-		if space, ok := c.space.after(b); ok {
+		if space, ok := c.space.after(b, c.depth); ok && c.takesSpace() {
 			out = append(out, *c)
 			out[len(out)-1].space = space
 		}
+		return out
+	case b == ',' && c.space != noSpace:
 		return out
 	case c.array != nil:
 		return c.stepArray(b, out)
@@ -156,12 +175,12 @@ func begin(l *level, v *shape.Value, b byte, out []cursor) []cursor {
 	case b == '[' && len(v.Arrays) > 0:
 		outer := &frame{level: *l}
 		for _, array := range v.Arrays {
-			out = append(out, cursor{level: level{array: array, outer: outer, surplus: l.surplus}, phase: afterOpen})
+			out = append(out, cursor{level: level{array: array, outer: outer, depth: min(l.depth+1, maxDepth), surplus: l.surplus}, phase: afterOpen})
 		}
 	case b == '{' && len(v.Objects) > 0:
 		outer := &frame{level: *l}
 		for _, object := range v.Objects {
-			out = append(out, cursor{level: level{object: object, outer: outer, seen: object.Taken, surplus: l.surplus}, phase: afterOpen})
+			out = append(out, cursor{level: level{object: object, outer: outer, depth: min(l.depth+1, maxDepth), seen: object.Taken, surplus: l.surplus}, phase: afterOpen})
 		}
 	}
 	return out
@@ -189,7 +208,7 @@ func (c *cursor) stepArray(b byte, out []cursor) []cursor {
 	a := c.array
 	switch {
 	case b == ']':
-		if c.phase != afterComma && c.count >= a.Min && c.next >= a.MinWanted {
+		if c.mayClose() {
 			return c.close(out)
 		}
 	case c.count == a.Max:
@@ -223,7 +242,7 @@ func (c *cursor) stepObject(b byte, out []cursor) []cursor {
 			return append(out, cursor{level: c.level, phase: afterColon})
 		}
 	case b == '}':
-		if c.phase != afterComma && o.Closes(c.next, c.count) {
+		if c.mayClose() {
 			return c.close(out)
 		}
 	case c.phase == afterValue:

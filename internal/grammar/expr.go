@@ -1,6 +1,10 @@
 package grammar
 
-import "slices"
+import (
+	"slices"
+
+	"bora/internal/grammar/schema"
+)
 
 // Expr is a language. Building one does no heavy work, and any fault in it is Compile's to report.
 // An Expr that is used in several places is compiled once. The zero Expr is the empty text.
@@ -11,6 +15,7 @@ type expr struct {
 	field    string
 	text     string // a literal or a pattern
 	schema   []byte
+	want     schema.Want
 	token    int32
 	parts    []Expr
 	min, max int
@@ -25,8 +30,7 @@ const (
 	oneOf
 	repeat
 	regex
-	anySchema
-	objectSchema
+	jsonSchema
 )
 
 // Literal is exactly text.
@@ -53,12 +57,13 @@ func Regex(field, pattern string) Expr { return Expr{&expr{kind: regex, field: f
 // Schema is a JSON value that satisfies a JSON Schema, with bounded white space inside it and none
 // around it. field is for errors.
 func Schema(field string, schema []byte) Expr {
-	return Expr{&expr{kind: anySchema, field: field, schema: schema}}
+	return Expr{&expr{kind: jsonSchema, field: field, schema: schema}}
 }
 
-// ObjectSchema is the objects among Schema's values.
-func ObjectSchema(field string, schema []byte) Expr {
-	return Expr{&expr{kind: objectSchema, field: field, schema: schema}}
+// Arguments is the objects among Schema's values, for a function. Unless the schema allows undeclared
+// properties in so many words, there are none beside declared ones, since the function would fail.
+func Arguments(field string, parameters []byte) Expr {
+	return Expr{&expr{kind: jsonSchema, field: field, schema: parameters, want: schema.Arguments}}
 }
 
 // Named is e, and blames field for the faults of e that have no field of their own, such as a

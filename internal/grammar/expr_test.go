@@ -162,7 +162,7 @@ func TestRandomExprsAgreeWithGo(t *testing.T) {
 }
 
 func TestATokenIsNotItsText(t *testing.T) {
-	g := compile(t, Sequence(ObjectSchema("tools", []byte(`{"additionalProperties": {"type": "string"}}`)), Token(markupToken)))
+	g := compile(t, Sequence(Arguments("tools", []byte(`{"additionalProperties": {"type": "string"}}`)), Token(markupToken)))
 	if accepts(g, "{}</call>") || accepts(g, "1") {
 		t.Error("takes the token's text, or a value that is no object")
 	}

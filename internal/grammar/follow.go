@@ -60,6 +60,7 @@ func (c *cursor) follow(s *byteSet) {
 		s.addAll(&valueEnds)
 	case c.phase == afterName:
 		s.add(':')
+		return
 	case c.phase == afterColon:
 		s.addStarts(c.member)
 	case c.object != nil:

@@ -180,8 +180,8 @@ func (l *linker) edge(e Expr) edge {
 			}
 		}
 		return read
-	case anySchema, objectSchema:
-		value, forks := schema.Compile(l.meter, e.schema, e.kind == objectSchema)
+	case jsonSchema:
+		value, forks := schema.Compile(l.meter, e.schema, e.want)
 		l.forks = max(l.forks, forks)
 		return edge{value: value}
 	case literal:

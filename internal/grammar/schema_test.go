@@ -39,11 +39,11 @@ func checkAll(t *testing.T, languages []language) {
 }
 
 func TestJSONItself(t *testing.T) {
-	indent := strings.Repeat(" ", maxIndent)
+	indent := strings.Repeat(" ", tabColumns)
 	checkAll(t, []language{
 		{"white space", `{}`,
-			"[1,2] | [1, 2] | { \"a\" : [ ] } | {\n  \"a\": [\n\t1\n  ]\n} | [1, \n2] | [\n" + indent + "1]",
-			" 1 | 1  | [1,  2] | [\n\n1] | [\t1] | [\r\n1] | [\n " + indent + "1] | [1,] | {\"a\"} | [1 2]"},
+			"[1,2] | [1, 2] | { \"a\": [ ] } | {\n  \"a\": [\n\t\t1\n  ]\n} | [1,\n2 ] | [\n" + indent + "1]",
+			" 1 | 1  | [1,  2] | [\n\n1] | [\t1] | [\r\n1] | [\n " + indent + "1] | [\n\t\t1] | [1, \n2] | [1 ,2] | {\"a\" :1} | [1,] | {\"a\"} | [1 2]"},
 		{"strings", `{"type": "string"}`,
 			`"" | "é日😀" | "\"\\\/\b\f\n\r\t" | "\u00e9\uFFFF" | "\ud83d\uDE00"`,
 			`"\ud83d" | "\ude00" | "\ud83d\u0061" | "\ud83d\n" | "\x" | "\u12" | ` + "\"\n\" | \"\xc0\x80\" | \"\xed\xa0\x80\" | \"\xf4\x90\x80\x80\" | \"\xe6\x97\" | \"\x80\""},
@@ -75,7 +75,7 @@ func TestKeywords(t *testing.T) {
 		{"addresses", `{"$id": "https://example.com/a/root", "type": "array", "prefixItems": [{"$ref": "b/inner"}, {"$ref": "#/$defs/x~1%25"}, {"$ref": "b/inner#n"}],
 			"$defs": {"x/%": {"const": 2}, "i": {"$id": "b/inner", "$ref": "#/$defs/x", "$defs": {"x": {"const": 1}, "y": {"$anchor": "n", "const": 3}}}}}`,
 			"[1, 2, 3]", "[2] | [1, 1] | [1, 2, 2]"},
-		{"enum", `{"enum": [1, 12, 2.50, "a", "ab", null, [1, {"x": true}]]}`, `1 | 12 | 2.5 | 2.50 | "ab" | [ 1, {"x" : true}]`, `2 | "abc" | [1] | [1, {"x": true, "y": 1}] | true`},
+		{"enum", `{"enum": [1, 12, 2.50, "a", "ab", null, [1, {"x": true}]]}`, `1 | 12 | 2.5 | 2.50 | "ab" | [ 1, {"x": true}]`, `2 | "abc" | [1] | [1, {"x": true, "y": 1}] | true`},
 		{"oneOf that overlaps", `{"type": "integer", "oneOf": [{"multipleOf": 2}, {"multipleOf": 3}]}`, "2 | 9", "6 | 5 | 0"},
 		{"oneOf of required", `{"type": "object", "properties": {"a": {}, "b": {}}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}`, `{"a": 1} | {"b": 1}`, `{} | {"a": 1, "b": 1}`},
 		{"oneOf of formats", `{"type": "string", "oneOf": [{"format": "ipv4"}, {"format": "ipv6"}]}`, `"1.2.3.4" | "::1"`, `"a"`},
@@ -160,4 +160,27 @@ func TestClientsSchemas(t *testing.T) {
 			`{"calm": 1, "angry": 2} | {"angry": 2}`, `{"sad": 1} | {"calm": 1, "calm": 1}`},
 		{"zod's duration", `{"type": "string", "format": "duration", "pattern": "^P(?:(\\d+W)|(?!.*W)(?=\\d|T\\d)(\\d+Y)?(\\d+M)?(\\d+D)?(T(?=\\d)(\\d+H)?(\\d+M)?(\\d+([.,]\\d+)?S)?)?)$"}`, `"P1DT2H" | "P3W"`, `"P" | "P1WT1H"`},
 	})
+}
+
+func TestArgumentsHaveOnlyThePropertiesThatAreDeclaredOrAllowed(t *testing.T) {
+	const extra, nested = `{"a": {}, "b": 1}`, `{"a": {"b": 1}}`
+	for _, c := range []struct {
+		parameters, text string
+		takes            bool
+	}{
+		{`{"properties": {"a": {}}}`, extra, false},
+		{`{"properties": {"a": {}}}`, nested, true},
+		{`{"properties": {}}`, nested, false},
+		{`{"properties": {"a": {"properties": {"c": {}}}}}`, nested, false},
+		{`{"properties": {"a": {"properties": {}}}}`, nested, true},
+		{`{"allOf": [{"properties": {"a": {}}}, {"required": ["b"]}]}`, extra, true},
+		{`{"properties": {"a": {}}, "additionalProperties": true}`, extra, true},
+		{`{"properties": {"a": {}}, "patternProperties": {"^b": {}}}`, extra, true},
+		{`{"properties": {"a": {}}, "minProperties": 2}`, extra, true},
+		{`{"type": "object"}`, extra, true},
+	} {
+		if got := accepts(compile(t, Arguments("tools", []byte(c.parameters))), c.text); got != c.takes {
+			t.Errorf("%s of %s: got %v", c.text, c.parameters, got)
+		}
+	}
 }

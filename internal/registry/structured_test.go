@@ -111,11 +111,18 @@ func TestARequiredCallInEachTemplatesFormat(t *testing.T) {
 				t.Fatalf("%s: got %+v", name, c)
 			}
 		}
-		// A call that is cut short is still scored.
-		short := *request
-		short.Params.MaxOutputTokens = new(min(len(reply.Candidates[0].Tokens), len(reply.Candidates[1].Tokens)) - 15)
-		if c := mustPredict(t, service, &short).Candidates[0]; c.FinishReason != predict.FinishLength || len(c.ToolCalls) != 1 {
-			t.Errorf("%s: cut short, got %q and %s", name, c.ToolCalls, c.FinishReason)
+		// A call that is cut short is still scored, also inside its arguments.
+		short, halves := *request, 0
+		for length := len(reply.Candidates[0].Tokens) - 1; length > 0 && halves == 0; length -= 4 {
+			short.Params.MaxOutputTokens = &length
+			for _, c := range mustPredict(t, service, &short).Candidates {
+				if c.FinishReason == predict.FinishLength && len(c.ToolCalls) == 1 && !json.Valid([]byte(c.ToolCalls[0].Arguments)) {
+					halves++
+				}
+			}
+		}
+		if halves == 0 {
+			t.Errorf("%s: no call was cut inside its arguments", name)
 		}
 		// The next turn takes the call back, and gives another id.
 		first := reply.Candidates[0].ToolCalls

@@ -103,7 +103,7 @@ func (l *layout) compileValue(ctx context.Context, s *settings.Structured, raw b
 	case s.JSON != nil:
 		value, l.valueEndsItself = grammar.Schema(s.Name(), s.JSON), true
 	case s.JSONObject:
-		value, l.valueEndsItself = grammar.ObjectSchema(s.Name(), []byte("{}")), true
+		value, l.valueEndsItself = grammar.Schema(s.Name(), []byte(`{"type": "object"}`)), true
 	case s.Regex != nil:
 		value = grammar.Regex(s.Name(), *s.Regex)
 	default:

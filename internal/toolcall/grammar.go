@@ -72,7 +72,7 @@ func (f *Format) Grammar(offer Offer, token func(mark string) (int32, bool)) gra
 		if len(schema) == 0 {
 			schema = []byte(noParameters)
 		}
-		choices = append(choices, grammar.Sequence(grammar.Literal(tool.Name), toArguments, grammar.ObjectSchema(field(i, "parameters"), schema)))
+		choices = append(choices, grammar.Sequence(grammar.Literal(tool.Name), toArguments, grammar.Arguments(field(i, "parameters"), schema)))
 	}
 	call := grammar.Sequence(spell(head, token), grammar.OneOf(choices...), spell(tail, token))
 	calls := call

@@ -44,7 +44,7 @@ func (c *compiler) object(user *draft, t *term) objectDraft {
 		}
 		o.fields = append(o.fields, fieldDraft{name, c.draftOf(user, claims, nil), required[name]})
 	}
-	if len(required) >= int(t.members.max) {
+	if len(required) >= int(t.members.max) || c.closes(user, t) {
 		return o
 	}
 	for _, region := range c.regions(t) {
@@ -73,6 +73,14 @@ func (c *compiler) object(user *draft, t *term) objectDraft {
 		c.refuse(user.claims[0].about, "has a minProperties that cannot be enforced where the length of names is bounded")
 	}
 	return o
+}
+
+// closes reports whether an object among Arguments gets only the properties that it declares. Inside
+// the arguments, empty properties stand for any object.
+func (c *compiler) closes(user *draft, t *term) bool {
+	speaksOfOthers := func(rule *memberRule) bool { return len(rule.patterns) > 0 || rule.rest != claim{} }
+	return c.want == Arguments && len(t.memberRules) > 0 && (len(t.declared) > 0 || user == c.drafts[0]) &&
+		len(t.nameClaims) == 0 && t.members.min == 0 && !slices.ContainsFunc(t.memberRules, speaksOfOthers)
 }
 
 func (c *compiler) allowsName(nameTerms []*term, name string) bool {

@@ -27,6 +27,7 @@ type compiler struct {
 	// applied counts the schemas that are being applied, one within another.
 	applied int
 	loose   bool // see overlap.go
+	want    Want
 
 	patterns    map[string]*dfa.DFA
 	products    map[[2]*dfa.DFA]*dfa.DFA
@@ -39,18 +40,30 @@ type compiler struct {
 	byKey  map[string]*draft
 }
 
-// Compile returns the values, or only the objects, that satisfy the schema in data. It runs under
+// Want says which of a schema's values are wanted.
+type Want uint8
+
+const (
+	// Values are all of them.
+	Values Want = iota
+	// Arguments are the objects, without the properties that a function would not expect: an
+	// object that declares its properties, and says nothing of others, has no others.
+	Arguments
+)
+
+// Compile returns the wanted values that satisfy the schema in data. It runs under
 // quota.Catch, and its refusals begin with the path of the keyword to blame. forks is the sum of
 // the values' Forks.
-func Compile(m *quota.Meter, data []byte, onlyObjects bool) (compiled *shape.Value, forks int) {
+func Compile(m *quota.Meter, data []byte, want Want) (compiled *shape.Value, forks int) {
 	c := &compiler{
+		want:     want,
 		patterns: map[string]*dfa.DFA{}, products: map[[2]*dfa.DFA]*dfa.DFA{}, complements: map[*dfa.DFA]*dfa.DFA{},
 		impossibles: map[string]bool{}, texts: map[textKey]*shape.Text{}, held: map[*dfa.DFA]bool{dfa.Any: true}, byKey: map[string]*draft{},
 	}
 	err := quota.Catch(func() {
 		c.references = newReferences(m, parseDocument(m, data))
 		root := &draft{claims: []claim{{about: c.root}}, kinds: anything}
-		if onlyObjects {
+		if want == Arguments {
 			root.kinds = objects
 		}
 		c.drafts = append(c.drafts, root)
