@@ -156,11 +156,6 @@ func (l *layout) offer(ctx context.Context, tools Tools) (err error) {
 	return err
 }
 
-// compile blames field for a fault that lies in no one part.
-func (l *layout) compile(ctx context.Context, field string, e grammar.Expr) (*grammar.Grammar, error) {
-	return grammar.Compile(ctx, l.vocabulary(), grammar.Named(field, e))
-}
-
 // guides says whether any token of a reply may be forbidden.
 func (l *layout) guides() bool {
 	return l.constrained || l.calls != nil || len(l.forbidden) > 0 || l.budget >= 0
