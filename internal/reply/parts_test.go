@@ -25,6 +25,8 @@ func TestThoughts(t *testing.T) {
 		"<think>\nplan\n</think>\n\nHi</s>":               "(\nplan\n)Hi",
 		"\n<think>a</think>Hi there</s>":                  "(a)Hi there",
 		"<think>a</think></s>":                            "(a)",
+		"<think>cut after it</think>\n\n":                 "(cut after it)!",
+		"<think>a</think>cut in the answer":               "(a)cut in the answer",
 		"<think>never closed</s>":                         "(never closed)!",
 		"<think>cut at </thi":                             "(cut at </thi)!",
 		"<think>a[INST]b</think>c</s>":                    "(ab)c",

@@ -17,7 +17,7 @@ type Content struct {
 	// Tokens leave out the thought's under HideReasoning. ReasoningTokens counts those in any case.
 	Tokens          []device.Sample
 	ReasoningTokens int
-	// Broken says that it ends inside its thought, or was cut short of a whole value or call.
+	// Broken says that it ends inside its thought, or was cut short of any answer after it, or of a whole value or call.
 	Broken bool
 }
 
@@ -99,7 +99,7 @@ func (w *Writer) Content() Content {
 		content.ToolCalls = w.parser.Calls()
 	}
 	if w.rules != nil {
-		content.Broken = w.part == thinking || w.cutShort && (w.rules.constrained || w.part == calling)
+		content.Broken = w.part == thinking || w.cutShort && (w.rules.constrained || w.part == calling || w.thought > 0 && content.Text == "")
 	}
 	return content
 }
