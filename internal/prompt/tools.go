@@ -5,7 +5,9 @@ import (
 	"crypto/sha256"
 	"encoding/base32"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -59,13 +61,19 @@ func checkCalls(i int, m Message) error {
 			return errorf(field("function.name"), "must not be empty")
 		case !isWord(call.Name):
 			return errorf(field("function.name"), notAWord)
-		case !utf8.ValidString(arguments) || !json.Valid([]byte(arguments)):
+		case !utf8.ValidString(arguments) || !json.Valid([]byte(arguments)) && !isCutShort(arguments):
 			return errorf(field("function.arguments"), "is not valid JSON")
 		case arguments[0] != '{':
 			return errorf(field("function.arguments"), "must be a JSON object")
 		}
 	}
 	return nil
+}
+
+// isCutShort says that text is the start of a JSON value, as a call's arguments are in a reply
+// that met its length. Clients send such a reply back as it is.
+func isCutShort(text string) bool {
+	return errors.Is(json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF)
 }
 
 const notAWord = "must be UTF-8 without quotation marks, backslashes or control characters"

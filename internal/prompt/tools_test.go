@@ -172,7 +172,8 @@ func TestWhatATemplateCannotShowIsRefused(t *testing.T) {
 		{strings.Replace(letters, "in m.tool_calls", "in (m.tool_calls or [])[:1]", 1), agentChat("u:1", "c:y,z"), "messages[1].tool_calls", "only one call"},
 		{strings.Replace(letters, "in messages", "in messages if m.role != 'tool'", 1), agentChat("u:1", "c:x", "r:x"), "messages[2].role", "result"},
 		{"{{ tools[0].function.description + '.' if tools }}" + letters, agentChat("u:1"), "tools", "fails with them"},
-		{letters, changed(func(_ *Chat, c *ToolCall) { c.Arguments = `{"a": ` }), call + "function.arguments", "not valid JSON"},
+		{letters, changed(func(_ *Chat, c *ToolCall) { c.Arguments = `{"a": }` }), call + "function.arguments", "not valid JSON"},
+		{letters, changed(func(_ *Chat, c *ToolCall) { c.Arguments = `{}, {"name": "g` }), call + "function.arguments", "not valid JSON"},
 		{letters, changed(func(_ *Chat, c *ToolCall) { c.Arguments = `[1]` }), call + "function.arguments", "a JSON object"},
 		{letters, changed(func(_ *Chat, c *ToolCall) { c.Name = `f", "parameters": {}}` }), call + "function.name", "quotation marks"},
 		{letters, changed(func(_ *Chat, c *ToolCall) { c.Name = "" }), call + "function.name", "empty"},
@@ -186,6 +187,17 @@ func TestWhatATemplateCannotShowIsRefused(t *testing.T) {
 	} {
 		_, err := chatTemplate(t, c.template).Format(t.Context(), c.chat, 1000)
 		wantError(t, err, c.field, c.reason)
+	}
+}
+
+func TestACallThatWasCutShortCanBeSentBack(t *testing.T) {
+	const arguments = `{"a": [1.5e3, true], "b": "\u00e9"}`
+	template, chat := chatTemplate(t, letters), agentChat("u:1", "c:x", "r:x")
+	for length := 1; length < len(arguments); length++ {
+		chat.Messages[1].ToolCalls[0].Arguments = arguments[:length]
+		if got, want := mustFormat(t, template, chat, 1000).Text, "Tf u:1 a:x=f"+arguments[:length]+" t:Rx"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
 
