@@ -50,6 +50,43 @@ class Forecast(Closed):
 
 
 TOOLS = [openai.pydantic_function_tool(Forecast), openai.pydantic_function_tool(Item)]
+WEATHER = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "description": "Tells the weather.",
+        "strict": True,
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"type": "string", "maxLength": 12}},
+            "required": ["city"],
+            "additionalProperties": False,
+        },
+    },
+}
+
+
+def sunny(call_id: str) -> dict[str, Any]:
+    return {"role": "tool", "tool_call_id": call_id, "content": "Sunny"}
+
+
+def weather_turn(*cities: str) -> list[dict[str, Any]]:
+    """A question, its calls, their results and the answer, for a model to imitate."""
+    listed = " and ".join(cities)
+    calls = [
+        {
+            "id": city,
+            "type": "function",
+            "function": {"name": "weather", "arguments": json.dumps({"city": city})},
+        }
+        for city in cities
+    ]
+    return [
+        {"role": "user", "content": f"What is the weather in {listed}?"},
+        {"role": "assistant", "tool_calls": calls},
+        *map(sunny, cities),
+        {"role": "assistant", "content": f"It is sunny in {listed}."},
+    ]
 
 
 def calls_of(choice: Any) -> list[tuple[str, str]]:
@@ -110,6 +147,48 @@ class OpenAI(unittest.TestCase):
         self.assertFalse(answer.message.tool_calls)
         self.assertTrue(answer.message.content)
         return calls_of(calling), answer.message.content
+
+    def test_a_call_that_is_cut_off_can_be_sent_back(self) -> None:
+        named = {"type": "function", "function": {"name": "Item"}}
+        request = ASKED | {"tools": TOOLS, "tool_choice": named}
+        (whole,) = self.chat.create(logprobs=True, **request).choices
+        tokens = [entry.token for entry in whole.logprobs.content]
+        braces = [i for i, token in enumerate(tokens) if "{" in token]
+        (cut,) = self.chat.create(max_tokens=braces[1] + 1, **request).choices
+        (call,) = cut.message.tool_calls
+        self.assertEqual(cut.finish_reason, "length")
+        self.assertRaises(ValueError, json.loads, call.function.arguments)
+        result = {"role": "tool", "tool_call_id": call.id, "content": "Bad JSON."}
+        request["messages"] = [*request["messages"], cut.message, result]
+        (again,) = self.chat.create(**request).choices
+        Item.model_validate_json(calls_of(again)[0][1])
+
+    @unittest.skipUnless(os.environ.get("BORA_TEST_SMOLLM2"), "needs a trained model")
+    def test_the_model_chooses_to_call_twice_and_then_to_answer(self) -> None:
+        shown = [*weather_turn("Oslo", "Lima"), *weather_turn("Rome", "Cairo")]
+        shown += weather_turn("Bern", "Kyiv")
+        question, calling, *_, answering = weather_turn("Paris", "Tokyo")
+        wanted = [
+            (call["function"]["name"], call["function"]["arguments"])
+            for call in calling["tool_calls"]
+        ]
+        # A stopping word must not cut the line breaks in and between calls.
+        request = ASKED | {"tools": [WEATHER], "temperature": 0, "stop": ["\n"]}
+        request["messages"] = [*shown, question]
+        (choice,) = self.strict.create(**request).choices
+        self.assertEqual(choice.finish_reason, "tool_calls")
+        self.assertEqual(calls_of(choice), wanted)
+        with self.chat.stream(**request) as stream:
+            self.assertEqual(calls_of(stream.get_final_completion().choices[0]), wanted)
+        (single,) = self.strict.create(parallel_tool_calls=False, **request).choices
+        self.assertEqual(calls_of(single), wanted[:1])
+
+        ids = [call.id for call in choice.message.tool_calls]
+        self.assertNotEqual(*ids)
+        request["messages"] += [choice.message, *map(sunny, ids)]
+        (answer,) = self.strict.create(**request).choices
+        self.assertEqual(answer.finish_reason, "stop")
+        self.assertEqual(answer.message.content, answering["content"])
 
     def test_a_named_tool_with_best_of(self) -> None:
         request = ASKED | {
