@@ -186,10 +186,13 @@ func TestStorageContainerFetchesOnlyWhatIsRead(t *testing.T) {
 	if len(stored) == 0 {
 		t.Fatalf("there is no stored sample (%v)", err)
 	}
+	for i, path := range stored {
+		stored[i] = filepath.Base(path)
+	}
 	for _, path := range slices.Concat(stored, []string{"model.safetensors", checkpoint.SettingsFile},
 		checkpoint.TokenizerFiles(func(string) bool { return true }),
 		checkpoint.TokenizerFiles(func(name string) bool { return name != "tokenizer.json" && name != "tekken.json" })) {
-		if !fetched(filepath.Base(path)) {
+		if !fetched(path) {
 			t.Errorf("%s is left out", path)
 		}
 	}

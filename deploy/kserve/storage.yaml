@@ -21,7 +21,8 @@ spec:
           config.json, generation_config.json, bora_config.json, bora_checksums.sfv,
           adapter_config.json, adapter_model.safetensors,
           tokenizer.json, tekken.json, tokenizer_config.json, special_tokens_map.json, added_tokens.json,
-          chat_template.jinja, chat_template.json, vocab.json, merges.txt, tokenizer.model
+          chat_template.jinja, chat_template.json, additional_chat_templates/tool_use.jinja,
+          vocab.json, merges.txt, tokenizer.model
       # KServe would turn this on, which enlarges the download's buffers.
       - name: HF_XET_HIGH_PERFORMANCE
         value: "0"

@@ -128,14 +128,18 @@ func assembleLocal(ctx context.Context, dir string, options Options) (Folder, er
 	return origin{dir: dir, names: names, fetch: alreadyThere}.assemble(ctx, options)
 }
 
-// fileNames lists a folder's files. It follows the links of a cache's snapshot,
-// and leaves out those whose blobs are gone.
+// fileNames lists a folder's files, and its ToolTemplateFile. It follows the links of
+// a cache's snapshot, and leaves out those whose blobs are gone.
 func fileNames(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	var names []string
 	for _, entry := range entries {
-		if info, err := os.Stat(filepath.Join(dir, entry.Name())); err == nil && info.Mode().IsRegular() {
-			names = append(names, entry.Name())
+		name := entry.Name()
+		if name == templatesFolder {
+			name = ToolTemplateFile
+		}
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			names = append(names, name)
 		}
 	}
 	return names, err

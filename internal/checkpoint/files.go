@@ -20,9 +20,12 @@ const (
 	AdapterConfigFile = "adapter_config.json"
 	// SettingsFile holds the server's settings, as --config takes them.
 	SettingsFile = "bora_config.json"
+	// ToolTemplateFile is the chat template for chats with tools. No other file lies in a subfolder.
+	ToolTemplateFile = templatesFolder + "/tool_use.jinja"
 )
 
 const (
+	templatesFolder    = "additional_chat_templates"
 	indexFile          = "model.safetensors.index.json"
 	singleWeightsFile  = "model.safetensors"
 	adapterWeightsFile = "adapter_model.safetensors"
@@ -42,7 +45,7 @@ var olderTokenizerFiles = []string{"vocab.json", "merges.txt", "tokenizer.model"
 func TokenizerFiles(exists func(name string) bool) []string {
 	names := []string{
 		"tokenizer.json", "tekken.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-		"chat_template.jinja", "chat_template.json",
+		"chat_template.jinja", "chat_template.json", ToolTemplateFile,
 	}
 	if !exists("tokenizer.json") && !exists("tekken.json") {
 		names = append(names, olderTokenizerFiles...)
@@ -254,6 +257,9 @@ func (o origin) numberedShards() ([]string, error) {
 func isPlainName(name string) bool {
 	return filepath.IsLocal(name) && name != "." && !strings.ContainsAny(name, `/\`)
 }
+
+// mayBelong says whether a path from a remote listing can be one of a checkpoint's files.
+func mayBelong(name string) bool { return isPlainName(name) || name == ToolTemplateFile }
 
 var (
 	errGGUF = unsupportedFormat("GGUF",

@@ -41,6 +41,7 @@ type files map[string]string
 func (f files) write(t *testing.T) string {
 	dir := t.TempDir()
 	for name, content := range f {
+		check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o777))
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o666))
 	}
 	return dir

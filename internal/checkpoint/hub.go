@@ -131,7 +131,8 @@ func (r repository) download(ctx context.Context, client *hubClient, options Opt
 			return err
 		}
 		for _, d := range downloads {
-			link := func(path string) error { return os.Symlink(filepath.Join("..", "..", "blobs", d.digest), path) }
+			blob := strings.Repeat("../", 2+strings.Count(d.name, "/")) + "blobs/" + d.digest
+			link := func(path string) error { return os.Symlink(blob, path) }
 			if err := replace(filepath.Join(snapshot, d.name), link); err != nil {
 				return err
 			}

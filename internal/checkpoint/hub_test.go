@@ -46,7 +46,8 @@ func startHub(t *testing.T, content files) *fakeHub {
 		fmt.Fprintf(w, `{"sha": %q}`, hub.commit)
 	})
 	mux.HandleFunc("/api/models/"+modelID+"/tree/{commit}", hub.serveTree)
-	mux.HandleFunc("/"+modelID+"/resolve/{commit}/{name}", hub.serveFile)
+	mux.HandleFunc("/api/models/"+modelID+"/tree/{commit}/{folder}", hub.serveTree)
+	mux.HandleFunc("/"+modelID+"/resolve/{commit}/{name...}", hub.serveFile)
 	hub.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		hub.mutex.Lock()
 		defer hub.mutex.Unlock()
@@ -66,6 +67,12 @@ func startHub(t *testing.T, content files) *fakeHub {
 func (h *fakeHub) serveTree(w http.ResponseWriter, r *http.Request) {
 	var page []map[string]any
 	for _, name := range slices.Sorted(maps.Keys(h.files)) {
+		kind := "file"
+		if folder, _, nested := strings.Cut(name, "/"); nested && r.PathValue("folder") == "" {
+			kind, name = "directory", folder
+		} else if asked := r.PathValue("folder"); asked != "" && asked != folder {
+			continue
+		}
 		if name <= r.FormValue("cursor") {
 			continue
 		}
@@ -74,7 +81,7 @@ func (h *fakeHub) serveTree(w http.ResponseWriter, r *http.Request) {
 			break
 		}
 		content := h.files[name]
-		entry := map[string]any{"type": "file", "path": name, "size": len(content)}
+		entry := map[string]any{"type": kind, "path": name, "size": len(content)}
 		entry["oid"] = fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(content), content)))
 		if strings.HasSuffix(name, ".safetensors") {
 			entry["lfs"] = map[string]any{"oid": sha256Hex(content)}
@@ -153,6 +160,25 @@ func TestHubFetchesWhicheverTokenizerThereIs(t *testing.T) {
 			model[name] = name
 		}
 		model.wantIn(t, startHub(t, model).wantModel(t, modelID).Dir, names...)
+	}
+}
+
+func TestHubFetchesTheTemplateForTools(t *testing.T) {
+	model := shardedModel()
+	model[ToolTemplateFile] = "{{ tools }}"
+	needed := slices.Sorted(maps.Keys(model))
+	maps.Copy(model, files{templatesFolder + "/rag.jinja": "a", "onnx/config.json": "b"})
+	hub := startHub(t, model)
+	for _, offline := range []string{"", "1"} {
+		t.Setenv("HF_HUB_OFFLINE", offline)
+		folder := hub.wantModel(t, modelID)
+		model.wantIn(t, folder.Dir, ToolTemplateFile)
+		if !slices.Contains(folder.Files(), filepath.Join(folder.Dir, ToolTemplateFile)) {
+			t.Errorf("the checkpoint's files are %q", folder.Files())
+		}
+	}
+	if got := hub.takeFetches(); !slices.Equal(got, needed) {
+		t.Errorf("fetched %q", got)
 	}
 }
 

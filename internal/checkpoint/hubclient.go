@@ -85,7 +85,7 @@ type hubFile struct {
 	LFS struct{ OID string }
 }
 
-// list returns the commit that the revision names and the files at its top level.
+// list returns the commit that the revision names, and those of its files that may belong to a checkpoint.
 func (c *hubClient) list(ctx context.Context, r repository) (string, map[string]hubFile, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
@@ -97,21 +97,30 @@ func (c *hubClient) list(ctx context.Context, r repository) (string, map[string]
 		return "", nil, transientError{fmt.Errorf("%s named no commit for the revision %s", c.endpoint, r.revision)}
 	}
 	files := map[string]hubFile{}
+	return revision.SHA, files, c.listFolder(ctx, r, revision.SHA, "", files)
+}
+
+// listFolder adds a folder's files to files. folder is empty for the top, or else begins with a slash.
+func (c *hubClient) listFolder(ctx context.Context, r repository, commit, folder string, files map[string]hubFile) error {
 	for query := ""; ; {
 		var page []hubFile
-		header, err := c.getJSON(ctx, r, "/api/models/"+r.id+"/tree/"+revision.SHA+query, &page)
+		header, err := c.getJSON(ctx, r, "/api/models/"+r.id+"/tree/"+commit+folder+query, &page)
 		if err != nil {
-			return "", nil, err
+			return err
 		}
 		for _, file := range page {
-			if file.Type == "file" && isPlainName(file.Path) {
+			if file.Type == "file" && mayBelong(file.Path) {
 				files[file.Path] = file
+			} else if folder == "" && file.Path == templatesFolder {
+				if err := c.listFolder(ctx, r, commit, "/"+templatesFolder, files); err != nil {
+					return err
+				}
 			}
 		}
 		// Only the link's query is used, so the token goes to no other host.
 		next := nextPageLink.FindStringSubmatch(header.Get("Link"))
 		if next == nil {
-			return revision.SHA, files, nil
+			return nil
 		}
 		query = next[1]
 	}
@@ -134,7 +143,7 @@ func (c *hubClient) getJSON(ctx context.Context, r repository, path string, valu
 }
 
 func (c *hubClient) open(ctx context.Context, r repository, commit, name string, offset int64) (io.ReadCloser, int64, error) {
-	response, err := c.get(ctx, r, "/"+r.id+"/resolve/"+commit+"/"+url.PathEscape(name), offset)
+	response, err := c.get(ctx, r, "/"+r.id+"/resolve/"+commit+"/"+(&url.URL{Path: name}).EscapedPath(), offset)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -34,7 +34,7 @@ var newS3Transport = minio.DefaultTransport
 
 var addressingStyles = map[string]minio.BucketLookupType{"path": minio.BucketLookupPath, "virtual": minio.BucketLookupDNS}
 
-// bucketFolder is the objects directly under one prefix of a bucket.
+// bucketFolder is the objects of a checkpoint under one prefix of a bucket.
 type bucketFolder struct {
 	client *minio.Client
 	// host and options are those that the client was made with.
@@ -108,12 +108,21 @@ func (b *bucketFolder) list(ctx context.Context) (err error) {
 		return err
 	}
 	b.objects = map[string]minio.ObjectInfo{}
-	for object := range b.client.ListObjectsIter(ctx, b.bucket, minio.ListObjectsOptions{Prefix: b.prefix}) {
+	return b.listFolder(ctx, "")
+}
+
+// listFolder adds a folder's objects. folder is empty for the top, or else ends with a slash.
+func (b *bucketFolder) listFolder(ctx context.Context, folder string) error {
+	for object := range b.client.ListObjectsIter(ctx, b.bucket, minio.ListObjectsOptions{Prefix: b.prefix + folder}) {
 		if object.Err != nil {
 			return object.Err
 		}
-		if name := strings.TrimPrefix(object.Key, b.prefix); isPlainName(name) {
+		if name := strings.TrimPrefix(object.Key, b.prefix); mayBelong(name) {
 			b.objects[name] = object
+		} else if folder == "" && name == templatesFolder+"/" {
+			if err := b.listFolder(ctx, name); err != nil {
+				return err
+			}
 		}
 	}
 	return ctx.Err()

@@ -111,6 +111,17 @@ func TestS3RoundTrip(t *testing.T) {
 	wantError(t, resolveError(t, s3.location), shard2, "checksum")
 }
 
+func TestS3CarriesTheTemplateForTools(t *testing.T) {
+	s3, model := startS3(t), shardedModel()
+	model[ToolTemplateFile] = "{{ tools }}"
+	check(t, Upload(t.Context(), model.write(t), s3.location, nil))
+	s3.wantModel(t, model)
+
+	model[ToolTemplateFile] = "{{ tools[0] }}"
+	s3.put(t, ToolTemplateFile, model[ToolTemplateFile], nil)
+	s3.wantModel(t, model)
+}
+
 func TestS3CutUploadIsNoModelAndResumes(t *testing.T) {
 	s3, model := startS3(t), shardedModel()
 	dir := model.write(t)

@@ -13,8 +13,6 @@ const (
 	tokenizerConfigFile = "tokenizer_config.json"
 	jinjaTemplateFile   = "chat_template.jinja"
 	jsonTemplateFile    = "chat_template.json"
-	// toolTemplateFile goes with jinjaTemplateFile.
-	toolTemplateFile = "additional_chat_templates/tool_use.jinja"
 )
 
 // Companions are what goes with a model's weights.
@@ -116,8 +114,10 @@ func (s *Source) storeCompanions(writer *checkpoint.Writer) error {
 	} else if s.TemplateFile != "" {
 		paths[jinjaTemplateFile], paths[jsonTemplateFile] = "", s.TemplateFile
 	}
+	// The template for tools counts only beside the chat_template.jinja that is in use.
+	delete(paths, checkpoint.ToolTemplateFile)
 	if main := paths[jinjaTemplateFile]; main != "" {
-		if toolUse := findFile(toolTemplateFile, filepath.Dir(main)); toolUse != "" {
+		if toolUse := findFile(checkpoint.ToolTemplateFile, filepath.Dir(main)); toolUse != "" {
 			paths[jinjaTemplateFile], paths[jsonTemplateFile] = "", ""
 			if err := storeTemplates(writer, main, toolUse); err != nil {
 				return err

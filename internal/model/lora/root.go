@@ -80,6 +80,9 @@ func copyFromRoot(to string, root *os.Root, name string, limit int64) error {
 	case info.Size() > limit:
 		return fmt.Errorf("%w: %s has %d bytes, and the most is %d", ErrTooLarge, name, info.Size(), limit)
 	}
+	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+		return err
+	}
 	copied, err := os.Create(to)
 	if err != nil {
 		return err

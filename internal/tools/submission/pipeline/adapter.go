@@ -97,15 +97,17 @@ func (r *run) stageAdapter(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(r.removeStaging(), os.MkdirAll(r.staged(), 0o777)); err != nil {
+	if err := r.removeStaging(); err != nil {
 		return "", err
 	}
 	for _, file := range folder.Files() {
-		// Trainers save the base's beside an adapter.
-		if name := filepath.Base(file); name != checkpoint.ConfigFile {
-			if err := copyFile(file, filepath.Join(r.staged(), name)); err != nil {
-				return "", err
-			}
+		name, err := filepath.Rel(folder.Dir, file)
+		// A config.json beside an adapter is its base's.
+		if err == nil && name != checkpoint.ConfigFile {
+			err = copyFile(file, filepath.Join(r.staged(), name))
+		}
+		if err != nil {
+			return "", err
 		}
 	}
 	return "an adapter for " + r.record.Deployment.Base, r.stageSettings()
@@ -118,6 +120,9 @@ func copyFile(from, to string) error {
 		return err
 	}
 	defer source.Close()
+	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
+		return err
+	}
 	destination, err := os.Create(to)
 	if err != nil {
 		return err
