@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"runtime/debug"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -45,6 +46,8 @@ sees them, or with --dpo as a submission's chat model does. No server need be ru
 				return errors.New("--dpo needs a submission; `bora submissions list` shows them all")
 			}
 		}
+		// Little but the tokenizer stays in memory, and the default would have it scanned every few dozen votes.
+		debug.SetGCPercent(400)
 		exported, err := submission.Export(command.Context(), store, options, command.OutOrStdout())
 		if err == nil {
 			_, err = fmt.Fprintln(command.ErrOrStderr(), exported)

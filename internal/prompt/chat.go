@@ -151,20 +151,35 @@ const (
 	forPlainScorer
 )
 
+// begin returns a chat's renderer and the text of its tools, and grows scratch to what rendering takes.
+func (c *ChatTemplate) begin(ctx context.Context, chat *Chat, scratch *budget.Share) (_ *renderer, tools string, err error) {
+	if tools, err = toolsText(chat.Tools); err != nil {
+		return nil, "", err
+	}
+	if err := scratch.Resize(ctx, renderingMemory(chat, tools)); err != nil {
+		return nil, "", err
+	}
+	r, err := c.newRenderer(ctx, c.variantFor(chat), chat)
+	return r, tools, err
+}
+
+// withEnding returns a function that renders messages for a reader, with an ending added to the last.
+func (r *renderer) withEnding(messages []Message, reader reader) func(ending Reply) (text, error) {
+	written := r.shapes.paired
+	if reader == forPlainScorer {
+		written = withPlainCalls
+	}
+	reshape := r.needsReshaping(written(messages), reader != forModel)
+	return func(ending Reply) (text, error) { return r.render(written(extended(messages, ending)), reshape) }
+}
+
 // fit formats a chat once for each ending of its last message, from the first start at
 // which all fit. If there is none it takes the latest, unless that is far too long. kept
 // are the messages that it leaves.
 func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []Reply, maxTokens int, reader reader) (best []Input, kept []Message, err error) {
-	tools, err := toolsText(chat.Tools)
-	if err != nil {
-		return nil, nil, err
-	}
 	var scratch budget.Share
 	defer scratch.Release(ctx)
-	if err := scratch.Resize(ctx, renderingMemory(chat, tools)); err != nil {
-		return nil, nil, err
-	}
-	r, err := c.newRenderer(ctx, c.variantFor(chat), chat)
+	r, tools, err := c.begin(ctx, chat, &scratch)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -177,17 +192,13 @@ func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []Reply, max
 			longest = i
 		}
 	}
-	written := r.shapes.paired
-	if reader == forPlainScorer {
-		written = withPlainCalls
-	}
 	h := newHistory(r.shapes.paired(chat.Messages))
 	starts := h.starts()
 	e := newPromptEncoder(ctx, c.tokenizer, "messages")
 
 	guess, reserved := 0, endings[longest].bytes()/typicalTokenBytes
 	// Measuring is cheaper than rendering, unless all surely fits.
-	if len(starts) > 1 && chatBytes(chat.Messages)+len(tools)+endings[longest].bytes() > maxTokens {
+	if bytes := chatBytes(chat.Messages) + len(tools) + endings[longest].bytes(); len(starts) > 1 && bytes > maxTokens {
 		room := maxTokens - e.estimate(h.system, maxTokens)
 		if tools != "" {
 			room -= e.estimate([]Message{{Content: tools}}, maxTokens)
@@ -195,7 +206,10 @@ func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []Reply, max
 		if chat.TruncateStep > 1 {
 			starts = e.steppedStarts(h, starts, chat.TruncateStep, maxTokens, room, reserved)
 		}
-		guess = e.guessCut(h.turns, starts, room-reserved)
+		// A chat that fits even as dense text, such as Chinese, is best tried whole: the guess tokenizes it too.
+		if bytes > denseTokenBytes*maxTokens {
+			guess = e.guessCut(h.turns, starts, room-reserved)
+		}
 	}
 
 	firstFit(guess, len(starts)-1, func(cut int) bool {
@@ -203,12 +217,12 @@ func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []Reply, max
 		if chatBytes(messages) > maxRenderedBytes || e.err != nil {
 			return false
 		}
-		reshape, fits := r.needsReshaping(written(messages), reader != forModel), true
+		render, fits := r.withEnding(messages, reader), true
 		shared := sharedStart{encoder: e, addSpecial: chat.AddSpecialTokens}
 		inputs := make([]Input, len(endings))
 		for n := range endings {
 			i := (longest + n) % len(endings) // the likeliest to fail goes first
-			rendered, err := r.render(written(extended(messages, endings[i])), reshape)
+			rendered, err := render(endings[i])
 			if e.err = cmp.Or(e.err, err); e.farOver(rendered, maxTokens) {
 				return false
 			}

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"strings"
 	"time"
+
+	"bora/internal/budget"
 )
 
 // Chat is the conversation as a reward model's chat template gets it. The memory
@@ -189,11 +190,19 @@ func (c *ChatTemplate) fitEnds(ctx context.Context, chat scoredChat, latest, max
 // describe finds what the template writes around a reply by having it write a marker.
 func (c *ChatTemplate) describe(ctx context.Context, chat *scoredChat) (Scoring, error) {
 	const marker = "REPLY" + probeMarker
-	marked, _, err := c.fit(ctx, &chat.Chat, Replies(marker), math.MaxInt32, chat.reader)
+	var scratch budget.Share
+	defer scratch.Release(ctx)
+	r, _, err := c.begin(ctx, &chat.Chat, &scratch)
 	if err != nil {
 		return Scoring{}, err
 	}
-	scoring := Scoring{Context: marked[0].Text, CutReplies: chat.cutReplies}
+	rendered, err := r.withEnding(r.shapes.paired(chat.Messages), chat.reader)(Reply{Text: marker})
+	e := &encoder{ctx: ctx, tokenizer: c.tokenizer, field: "messages", err: err}
+	marked, err := e.finish(Input{text: rendered})
+	if err != nil {
+		return Scoring{}, err
+	}
+	scoring := Scoring{Context: marked.Text, CutReplies: chat.cutReplies}
 	if at := strings.LastIndex(scoring.Context, marker); at >= 0 {
 		scoring.Context, scoring.Suffix = scoring.Context[:at], scoring.Context[at+len(marker):]
 	}

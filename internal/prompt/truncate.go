@@ -9,8 +9,8 @@ import (
 	"bora/tokenizer"
 )
 
-// typicalTokenBytes only decides what to try first.
-const typicalTokenBytes = 4
+// These only decide what to try first.
+const typicalTokenBytes, denseTokenBytes = 4, 3
 
 // Format returns the model's input for a conversation, in at most maxTokens
 // tokens, BOS included. docs/conversations.md says what is cut, and how.
