@@ -54,15 +54,17 @@ func (p *predictor) TurnEdges(ctx context.Context, conversation bool) (edges Tur
 		return edges, translate(err)
 	}
 	before, after, _ := strings.Cut(answered.Text, replyMarker)
-	if lead, ok := strings.CutPrefix(before, asked.Text); ok && strings.TrimSpace(lead) == "" {
+	// A constrained reply is the value alone, and only an end token follows it.
+	constrained := p.Info().Defaults.StructuredOutputs.Constrains()
+	if lead, ok := strings.CutPrefix(before, asked.Text); ok && strings.TrimSpace(lead) == "" && !constrained {
 		edges.Lead = lead
 	}
-	edges.Ending = p.endingOf(after)
+	edges.Ending = p.endingOf(after, constrained)
 	edges.Thinks, edges.BeforeThought, edges.AfterThought = p.thoughtEdges(asked, reasoned.Text)
 	return edges, nil
 }
 
-func (p *predictor) endingOf(afterReply string) string {
+func (p *predictor) endingOf(afterReply string, constrained bool) string {
 	var ends []string
 	if eos := p.Tokenizer.NamedTokens()["eos_token"]; eos != "" {
 		ends = append(ends, eos)
@@ -70,10 +72,16 @@ func (p *predictor) endingOf(afterReply string) string {
 	for _, id := range p.EndTokens {
 		ends = append(ends, string(p.Tokenizer.TokenBytes(id)))
 	}
-	stops := slices.Concat(ends, p.Info().Defaults.StoppingWords)
+	stops := ends
+	if !constrained {
+		stops = slices.Concat(ends, p.Info().Defaults.StoppingWords)
+	}
 	for length := range len(afterReply) + 1 {
-		if slices.ContainsFunc(stops, func(stop string) bool { return stop != "" && strings.HasSuffix(afterReply[:length], stop) }) {
-			return afterReply[:length]
+		written := afterReply[:length]
+		if i := slices.IndexFunc(stops, func(stop string) bool { return stop != "" && strings.HasSuffix(written, stop) }); i >= 0 && constrained {
+			return stops[i]
+		} else if i >= 0 {
+			return written
 		}
 	}
 	return append(ends, "")[0]

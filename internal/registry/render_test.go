@@ -125,6 +125,9 @@ func TestAReplyWithoutTokensIsFittedToThePrompt(t *testing.T) {
 		"{}":              {Lead: " ", Ending: "</s>"},
 		`generation_params: {stopping_words: ["\n"]}`:                                {Lead: " ", Ending: "\n"},
 		`formatter: {bot_template: "B:\n{message} </s>", response_template: "B:\n"}`: {Ending: " </s>"},
+
+		`generation_params: {stopping_words: ["\n"], structured_outputs: {json_object: true}}`:                     {Ending: "</s>"},
+		`{generation_params: {structured_outputs: {choice: [a]}}, formatter: {bot_template: "B: {message} </s>"}}`: {Ending: "</s>"},
 	} {
 		renderer := must(OpenRenderer(t.Context(), withTestDefaults(Options{Model: model, Settings: decode[settings.File](t, config)}), ""))
 		if got := must(renderer.TurnEdges(t.Context(), true)); got.Lead != want.Lead || got.Ending != want.Ending {
