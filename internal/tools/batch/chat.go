@@ -18,9 +18,14 @@ func takeChat(line *object, key string) *borav1.Chat {
 	chat := &borav1.Chat{ChatTemplateKwargs: &structpb.Struct{}}
 	line.each(key, func(o *object) { chat.Messages = append(chat.Messages, readMessage(o)) })
 	var system []string
+	// Data sets often repeat the system message in a column.
+	var opening string
+	if len(chat.Messages) > 0 && slices.Contains([]string{"system", "developer"}, chat.Messages[0].GetRole()) {
+		opening = chat.Messages[0].GetContent()
+	}
 	for _, key := range []string{"system", "system_prompt", "memory"} {
 		text := takeContent(line, key)
-		if text != "" && !slices.Contains(system, text) && (len(chat.Messages) == 0 || chat.Messages[0].GetContent() != text) {
+		if text != "" && text != opening && !slices.Contains(system, text) {
 			system = append(system, text)
 		}
 	}

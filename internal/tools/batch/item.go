@@ -81,18 +81,28 @@ func (i item) request(model string, defaults *borav1.GenerationParams) (id json.
 	default:
 		line.fail(errors.New("a line needs one of text, messages, a list of messages under prompt, and a conversation's bot_name and chat_history"))
 	}
-	line.refuseUnread(inputKeys, words...)
+	line.refuseUnread(textKeys, words...)
+	line.refuseUnread(otherInputKeys)
+	if string(line.fields["add_special_tokens"]) == "false" {
+		line.failAt("add_special_tokens", "can be false only beside messages")
+	}
 	return id, request, line.err()
 }
 
-// inputKeys hold part of a line's input, in Bora's formats or in those of common data sets and servers.
-var inputKeys = []string{
-	"prompt", "memory", "user_name", "system", "system_prompt", "system_message", "persona", "scenario", "context",
-	"instruction", "instructions", "input", "history", "conversation", "conversations", "documents", "image", "images",
-	variablesKey, "chat_template", "reasoning_effort", "continue_final_message", "add_generation_prompt", "add_special_tokens",
-	"tools", "tool_choice", "functions", "function_call",
-	"structured_outputs", "json_schema", "grammar", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
-}
+// These keys hold part of a line's input, in Bora's formats or in those of common data sets and servers.
+var (
+	// textKeys hold words, which the input may have already.
+	textKeys = []string{
+		"prompt", "memory", "user_name", "system", "system_prompt", "system_message", "persona", "scenario", "context",
+		"instruction", "instructions", "input", "history", "conversation", "conversations", "documents",
+	}
+	// otherInputKeys do not: a chat that says "low" has not set reasoning_effort.
+	otherInputKeys = []string{
+		"image", "images", variablesKey, "chat_template", "reasoning_effort", "continue_final_message", "add_generation_prompt", "add_special_tokens",
+		"tools", "tool_choice", "functions", "function_call",
+		"structured_outputs", "json_schema", "grammar", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
+	}
+)
 
 func takeConversation(line *object) *borav1.Conversation {
 	c := &borav1.Conversation{}
