@@ -118,7 +118,7 @@ func (p *predictor) asScored(ctx context.Context, r *Rendering, lengths lengths)
 	if err != nil {
 		return Example{}, err
 	}
-	// Formatting for the generator too would take half as long again.
+	// The generator's input is made only if the scorer's depends on it, since that adds half to the time.
 	input, err := prompt.Input{}, p.checkInput(r.Request.Input)
 	if reader.Shape.NeedsInput(r.Request.Chat, r.Request.Conversation) {
 		input, err = p.format(ctx, r.Request, lengths)

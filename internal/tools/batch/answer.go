@@ -51,7 +51,7 @@ func (a answer) written(id json.RawMessage, i item) (_ answer, err error) {
 }
 
 // parseAnswer reads an earlier run's line, and reports whether it answers an item.
-// A line that failed may have been mended since.
+// An error counts for any item, since the user may have corrected that line of the input.
 func parseAnswer(line []byte, i item) (answer, bool) {
 	var h heading
 	if json.Unmarshal(line, &h) != nil || h.Checksum == "" {

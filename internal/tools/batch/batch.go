@@ -191,7 +191,7 @@ func (j *Job) resume() (err error) {
 		err = cmp.Or(err, finder.result(j.files.Output))
 	}
 	if j.Resumed = j.Done; err == nil && j.Failed+j.Fallbacks == 0 {
-		// It would be left from an output that has been removed.
+		// With nothing to try again, a draft can only be left from an earlier output of this name.
 		err = j.output.removeDraft()
 	}
 	return err
@@ -246,7 +246,7 @@ func (j *Job) fill(ctx context.Context, s *session, into *ledger, counts *Counts
 	}
 	awayInARow := 0
 	return inorder.Map(ctx, j.entries(old, counts.Done), s.Concurrency, func(ctx context.Context, e entry) (outcome, error) {
-		// A line that has just failed has had its tries.
+		// Errors are tried again only if an earlier run left them: this run's have had their retries.
 		if again := e.reply.GetRankingFallback() != "" || e.reply == nil && e.index < j.Resumed; e.line != nil && !again {
 			return outcome{answer: e.answer}, nil
 		}
@@ -264,7 +264,7 @@ func (j *Job) fill(ctx context.Context, s *session, into *ledger, counts *Counts
 		}
 		counts.add(o.answer)
 		meter.Step()
-		// One line may be what a scorer fails on. If all that were under way fail, none is to blame.
+		// A scorer may fail on one line alone. If every line under way fails, the server is at fault, and the run stops.
 		if o.away != nil {
 			if awayInARow++; awayInARow == s.Concurrency {
 				return o.away

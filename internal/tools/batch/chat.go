@@ -119,7 +119,7 @@ func takeTools(line *object, chat *borav1.Chat) {
 	if !line.isEmpty("tools") {
 		// The template gets each as it was written, as on the OpenAI routes.
 		var definitions []json.RawMessage
-		_ = json.Unmarshal(line.fields["tools"], &definitions) // each names any fault.
+		_ = json.Unmarshal(line.fields["tools"], &definitions) // line.each reports any fault, below.
 		line.each("tools", func(o *object) {
 			tool := &borav1.Tool{}
 			if o.has("type") && len(chat.Tools) < len(definitions) {

@@ -70,7 +70,7 @@ func (r *identity) differs(now *identity) string {
 	case r.Defaults != now.Defaults:
 		cause = "the server has other generation_params or another formatter"
 	default:
-		cause = "the model or a scorer has other weights, or another profile, adapter, address or input"
+		cause = "the model or a scorer has other weights, or another profile, adapter, address, chat template or reward_ setting"
 	}
 	return fmt.Sprintf("%s (system_fingerprint was %s, and is now %s)", cause, r.Fingerprint, now.Fingerprint)
 }

@@ -1,10 +1,8 @@
 package batch
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -84,7 +82,7 @@ func (s *session) render(ctx context.Context, kind pairs.Kind, e entry) (*predic
 	if err != nil {
 		return nil, err
 	}
-	// Nothing else says that a reply of format 1 has this model's tokens.
+	// Format 1 does not name its model, so the same model_input is the only sign that its token ids are this model's.
 	if kind == pairs.DPO && e.run == nil && shown.GetPrompt().GetText() != e.reply.GetModelInput() {
 		return nil, refusal{errors.New("an earlier release answered it from another model_input than this server makes")}
 	}
@@ -114,62 +112,4 @@ func sayTheSame(a, b *borav1.Candidate) bool {
 	return a.GetText() == b.GetText() && a.GetReasoning() == b.GetReasoning() && slices.EqualFunc(a.GetToolCalls(), b.GetToolCalls(), func(x, y *borav1.ToolCall) bool {
 		return x.GetName() == y.GetName() && x.GetArguments() == y.GetArguments()
 	})
-}
-
-// strayFinder looks for a line in a file of pairs that did not come from an output.
-type strayFinder struct {
-	path string
-	next func() ([]byte, error)
-	// The rest is about the first pair whose answer has not been passed. number is 0 after the last.
-	number int
-	pair   struct {
-		pairs.Origin
-		Chosen json.RawMessage `json:"chosen"`
-	}
-	err error
-}
-
-func newStrayFinder(file *ledger) *strayFinder {
-	f := &strayFinder{path: file.path, next: file.lines()}
-	f.advance()
-	return f
-}
-
-func (f *strayFinder) advance() {
-	var line []byte
-	if line, f.err = f.next(); line == nil {
-		f.number = 0
-		return
-	}
-	f.number, f.pair.Checksum, f.pair.Chosen = f.number+1, "", nil
-	// Decoding a line's thousands of ids would be most of a resumed run's time.
-	if at := bytes.LastIndex(line, []byte(`"reply_crc32":`)); at >= 0 {
-		line = append([]byte("{"), line[at:]...)
-	}
-	_ = json.Unmarshal(line, &f.pair) // Then no answer is its own.
-}
-
-// pass takes the output's answers in order.
-func (f *strayFinder) pass(a answer) {
-	if f.number == 0 || a.reply == nil {
-		return
-	}
-	own := f.pair.Checksum == checksum(a.line)
-	if f.pair.Checksum == "" && a.run == nil {
-		// Format 1 has only the reply, as a text or as a message.
-		var text string
-		var messages []struct{ Content string }
-		own = json.Unmarshal(f.pair.Chosen, &text) == nil && text == a.reply.GetText() ||
-			json.Unmarshal(f.pair.Chosen, &messages) == nil && len(messages) == 1 && messages[0].Content == a.reply.GetText()
-	}
-	if own {
-		f.advance()
-	}
-}
-
-func (f *strayFinder) result(output string) error {
-	if f.err == nil && f.number > 0 {
-		return fmt.Errorf("line %d of %s is not a pair of %s: remove the file to have it written again, or name another", f.number, f.path, output)
-	}
-	return f.err
 }

@@ -6,23 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"bora/internal/invalid"
 	"bora/internal/predict"
 	"bora/internal/prompt"
-	"bora/internal/registry"
-	"bora/internal/settings"
 	"bora/internal/tools/arena"
 	"bora/internal/tools/pairs"
-	"bora/internal/tools/spawn"
-	"bora/internal/tools/submission/deployer"
 	"bora/internal/tools/submission/records"
-	"bora/internal/tools/submission/spec"
 )
 
 // ExportOptions say which model is to learn from the votes.
@@ -118,46 +111,6 @@ func mostBattled(all []*records.Record) (best *records.Record) {
 	return best
 }
 
-// openRenderer reads a submission's files as its server does.
-func openRenderer(ctx context.Context, store *records.Store, record *records.Record, export ExportOptions) (_ predict.Renderer, err error) {
-	var adapter string
-	if place := record.Deployment; place.Kind == spec.Adapter {
-		if spec.IsURL(place.Base) {
-			return nil, errors.New("its base is no submission, so the settings that it inherits are not known: name another")
-		}
-		adapter = record.StoredModel
-		if record, err = store.Get(place.Base); err != nil {
-			return nil, err
-		}
-	}
-	if record.StoredModel == "" {
-		return nil, errors.New("it has no stored model: name a submission that bora submit deployed")
-	}
-	flags, err := deployer.ServerFlags(record.Deployment, store.Folder(record.ID))
-	if err != nil {
-		return nil, err
-	}
-	flag := func(name string) string {
-		value, _ := spawn.CutFlag(flags, name)
-		return value
-	}
-	progress := cmp.Or(export.Progress, io.Discard)
-	options := registry.Options{
-		Model: record.StoredModel, Tokenizer: flag("--tokenizer"), ChatTemplate: flag("--chat-template"), HasConfig: flag("--config") != "",
-		RewardModel: flag("--reward-model"), RewardTemplate: flag("--reward-template"), RewardBase: cmp.Or(export.RewardBase, flag("--reward-base")),
-		Logger: slog.New(slog.NewTextHandler(progress, &slog.HandlerOptions{Level: slog.LevelWarn})), Progress: progress,
-	}
-	// The server has taken these, so each is a number or is not there.
-	options.MaxContext, _ = strconv.Atoi(flag("--max-context"))
-	options.KVTokens, _ = strconv.Atoi(flag("--kv-tokens"))
-	if options.HasConfig {
-		if options.Settings, err = settings.Load(flag("--config")); err != nil {
-			return nil, err
-		}
-	}
-	return registry.OpenRenderer(ctx, options, adapter)
-}
-
 func (l *learner) pair(ctx context.Context, voted records.Voted) (pairs.Result, error) {
 	example, err := l.render(ctx, voted)
 	if refusal, ok := errors.AsType[*invalid.Error](err); ok && refusal.Field != "scorer" {
@@ -189,7 +142,7 @@ func (l *learner) render(ctx context.Context, voted records.Voted) (predict.Exam
 		// White space that only tells who wrote a reply must not be learnt as a preference.
 		if texts.Unfinished == nil || !l.writesLike(side, conversation) {
 			replies[i].Text = edges.Lead + strings.TrimSpace(texts.Replies[i])
-			// Nor must a thought, by a model that has none.
+			// A learner that does not think must not learn to from another model's thought.
 			if !edges.Thinks {
 				replies[i].Reasoning = ""
 			}

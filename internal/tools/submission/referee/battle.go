@@ -136,8 +136,8 @@ func (r *Referee) gather(ctx context.Context, input arena.Input) []answer {
 			answers, reserves = append(answers, r.ask(ctx, reserves[:size], input, true)...), reserves[size:]
 		}
 	}
-	// One that declines most inputs does not rest, and gains no battles, so it is in most draws.
-	// Were it not replaced, nobody would be rated.
+	// A submission that declines most inputs neither rests nor gains battles, so it is in most draws.
+	// A reserve takes its place, or else no other submission would get battles either.
 	if len(having(answers, ranked)) == 1 && declines() == len(answers)-1 && declines() > 0 {
 		if reserves, fit := r.field.reserves(answers); fit > 0 {
 			answers = append(answers, r.ask(ctx, reserves[:1], input, false)...)
