@@ -243,6 +243,39 @@ func TestAHungGuideHoldsUpNobody(t *testing.T) {
 	})
 }
 
+func TestStepsStopWaitingForGuidesThatStaySlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// Each step takes a second, and would wait half as long again.
+		lane := startEngine(t, func(c *Config, _ *fakeRunner) { c.Overlap = true }).Lane("generator")
+		slowFor := func(tokens int) Request {
+			return guideFunc(func(reply []int32, _ []uint32) (Verdict, error) {
+				if len(reply) < tokens {
+					time.Sleep(900 * time.Millisecond)
+				}
+				return Free, nil
+			}).guide(newRequest(1, 20, 1, 40))
+		}
+		took := func(request Request) time.Duration {
+			start := time.Now()
+			if _, err := lane.Generate(t.Context(), request, nil); err != nil {
+				t.Error(err)
+			}
+			return time.Since(start)
+		}
+		bystander := newRequest(2, 20, 1, 40)
+		alone := took(bystander)
+		var client sync.WaitGroup
+		client.Go(func() { took(slowFor(40)) })
+		if beside := took(bystander); beside > alone+2*time.Second {
+			t.Errorf("a bystander took %v, and alone %v", beside, alone)
+		}
+		client.Wait()
+		if recovered := took(slowFor(2)); recovered > alone+10*time.Second {
+			t.Errorf("after two slow masks a request took %v, against %v", recovered, alone)
+		}
+	})
+}
+
 // Guides that are often late, in a crowded pool, give the replies that prompt ones give alone.
 func TestGuidedRepliesDependOnNoTiming(t *testing.T) {
 	var preemptions, restored int64

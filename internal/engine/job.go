@@ -37,6 +37,8 @@ type job struct {
 	pause int
 	// awaitsGuides says that a Guide was late for a step. The job gets no rows until all have answered.
 	awaitsGuides bool
+	// slowGuides says that they took longer than a step waits, so that the next step does not wait at all.
+	slowGuides bool
 	// replySteps is the most steps that the sequences take, as the job arrived.
 	replySteps int
 	// unscored counts the prompt's last tokens whose logprobs are yet to be planned.

@@ -32,7 +32,8 @@ func (s *sequence) needsGuide() bool { return s.guided != nil && s.length <= s.g
 // so that a slow Guide is ahead of no other request's.
 type round struct {
 	masks device.Masks
-	// used counts the masks that have been filled, and waitingFor the inquiries that have not ended.
+	wait  time.Duration
+	// used counts the masks that have been filled, and waitingFor the awaited inquiries that have not ended.
 	used, waitingFor atomic.Int32
 	done             chan struct{}
 
@@ -59,6 +60,8 @@ type inquiry struct {
 	questions  []question
 	// delivered counts the questions that were answered in time.
 	delivered int
+	// awaited says that the step waits for it.
+	awaited bool
 }
 
 // scratchMasks keeps the masks that Guides write in the processor's cache.
@@ -68,13 +71,18 @@ var scratchMasks = sync.Pool{New: func() any { return new([2][]uint32) }}
 // reply is known. A sequence whose Guide is late sits the step out, and computes its row again.
 func (l *Lane) applyMasks(p *step, wait time.Duration) error {
 	p.rulings = slices.Grow(p.rulings, len(p.targets))[:len(p.targets)]
-	r := &round{masks: l.model.Runner.Masks(), done: make(chan struct{}), rulings: p.rulings}
+	r := &round{masks: l.model.Runner.Masks(), wait: wait, done: make(chan struct{}), rulings: p.rulings}
 	inquiries := p.inquiries(r)
 	if len(inquiries) > 0 {
-		r.waitingFor.Store(int32(len(inquiries)))
+		r.waitingFor.Store(1)
 		for i := range inquiries {
+			if in := &inquiries[i]; !in.generation.job.slowGuides {
+				in.awaited = true
+				r.waitingFor.Add(1)
+			}
 			go inquiries[i].run(l, r)
 		}
+		r.answered()
 		select {
 		case <-r.done:
 		case <-time.After(wait):
@@ -84,6 +92,7 @@ func (l *Lane) applyMasks(p *step, wait time.Duration) error {
 		r.mu.Unlock()
 	}
 	for i := range inquiries {
+		inquiries[i].generation.job.slowGuides = false
 		for _, q := range inquiries[i].questions[inquiries[i].delivered:] {
 			seq := p.targets[q.output].sequence
 			seq.job.awaitsGuides = true
@@ -136,6 +145,7 @@ func (r *round) deliver(output int, a *answer, same int32) (mask int32) {
 
 // run asks a request's Guides in turn.
 func (in *inquiry) run(l *Lane, r *round) {
+	started := time.Now()
 	g, words := in.generation, device.MaskWords(r.masks.Vocabulary)
 	scratch := scratchMasks.Get().(*[2][]uint32)
 	defer scratchMasks.Put(scratch)
@@ -169,13 +179,20 @@ func (in *inquiry) run(l *Lane, r *round) {
 		r.mu.RUnlock()
 	}
 	if len(late) > 0 {
+		slow := time.Since(started) > r.wait
 		l.order(func() {
 			for i, q := range in.questions[in.delivered:] {
 				q.state.late = &late[i]
 			}
-			g.job.awaitsGuides = false
+			g.job.awaitsGuides, g.job.slowGuides = false, slow
 		})
 	}
+	if in.awaited {
+		r.answered()
+	}
+}
+
+func (r *round) answered() {
 	if r.waitingFor.Add(-1) == 0 {
 		close(r.done)
 	}
