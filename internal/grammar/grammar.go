@@ -39,7 +39,6 @@ type Grammar struct {
 // path of the keyword.
 func Compile(ctx context.Context, v *Vocabulary, e Expr) (*Grammar, error) {
 	l := &linker{meter: quota.NewMeter(ctx), vocabulary: v, field: "structured_outputs", compiled: map[*expr]edge{}}
-	defer l.meter.Close()
 	var start *junction
 	err := quota.Catch(func() { start = l.program(e) })
 	if refusal := quota.Refusal(""); errors.As(err, &refusal) {

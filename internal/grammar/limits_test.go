@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"bora/internal/budget"
 	"bora/internal/grammar/dfa"
 	"bora/internal/grammar/schema"
 	"bora/internal/invalid"
@@ -219,20 +218,5 @@ func TestBytesIsHonest(t *testing.T) {
 	})
 	if held -= depth * frameBytes; held > g.StateBytes() || held < g.StateBytes()/2 {
 		t.Errorf("the largest state holds %d bytes, and StateBytes is %d", held, g.StateBytes())
-	}
-}
-
-func TestCompilingCountsInTheMemoryBudget(t *testing.T) {
-	memory := budget.New(16 << 20)
-	other, _ := memory.Open(t.Context())
-	if err := budget.Take(other, 8<<20); err != nil {
-		t.Fatal(err)
-	}
-	ctx, account := memory.Open(t.Context())
-	if _, err := Compile(ctx, testVocabulary(), Regex("regex", "(a|b)*a(a|b){8}")); err != nil || memory.Held() != 8<<20 {
-		t.Fatalf("got %v, and %d bytes are held", err, memory.Held())
-	}
-	if _, err := Compile(ctx, testVocabulary(), Regex("regex", "(a|b)*a(a|b){14}")); err == nil || !account.Refused() {
-		t.Errorf("got %v", err)
 	}
 }

@@ -6,8 +6,6 @@ package quota
 import (
 	"context"
 	"fmt"
-
-	"bora/internal/budget"
 )
 
 const (
@@ -16,7 +14,7 @@ const (
 	// MaxBytes bounds what the compiled result keeps.
 	MaxBytes = 16 << 20
 
-	workBetweenPolls, bytesPerUnit = 1 << 16, 10
+	workBetweenPolls = 1 << 16
 )
 
 // Refusal says why the input is refused.
@@ -54,15 +52,10 @@ func Catch(compile func()) (err error) {
 type Meter struct {
 	ctx                   context.Context
 	work, nextPoll, bytes int
-	scratch               budget.Share
 }
 
-// NewMeter returns a Meter that also ends the compilation when ctx is done. It charges the request's
-// memory budget for the work, until Close.
+// NewMeter returns a Meter that also ends the compilation when ctx is done.
 func NewMeter(ctx context.Context) *Meter { return &Meter{ctx: ctx} }
-
-// Close gives back the memory of the work.
-func (m *Meter) Close() { m.scratch.Release(m.ctx) }
 
 // Spend counts work that is about to be done.
 func (m *Meter) Spend(units int) {
@@ -77,9 +70,6 @@ func (m *Meter) poll() {
 	}
 	if m.work > MaxWork {
 		Refuse("is too complex: compiling it passes the limit of work")
-	}
-	if err := m.scratch.Resize(m.ctx, bytesPerUnit*m.work); err != nil {
-		Abort(err)
 	}
 	m.nextPoll = m.work + workBetweenPolls
 }
