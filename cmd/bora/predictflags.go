@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"strconv"
 	"strings"
@@ -65,10 +66,7 @@ func addPredictParams(flags *pflag.FlagSet) func() *borav1.GenerationParams {
 // that sets field if one was given. The server refuses two kinds at once.
 func addConstraintFlags(flags *pflag.FlagSet, field **settings.Structured) func() {
 	var given settings.Structured
-	flags.Func("json-schema", "make the reply JSON that is valid under this `schema`", func(schema string) error {
-		given.JSON = []byte(schema)
-		return settings.CheckSchema("the schema", given.JSON)
-	})
+	flags.Var((*schemaFlag)(&given.JSON), "json-schema", "make the reply JSON that is valid under this schema")
 	flags.BoolVar(&given.JSONObject, "json-object", false, "make the reply a JSON object")
 	readRegex := whenGiven(flags, flags.String, &given.Regex, "regex", "make the whole reply match this `pattern`")
 	flags.StringArrayVar(&given.Choice, "choice", nil, "make the reply one of these (one `text` each time)")
@@ -78,6 +76,17 @@ func addConstraintFlags(flags *pflag.FlagSet, field **settings.Structured) func(
 			*field = &given
 		}
 	}
+}
+
+// schemaFlag takes one JSON Schema.
+type schemaFlag json.RawMessage
+
+func (s *schemaFlag) String() string { return string(*s) }
+func (s *schemaFlag) Type() string   { return "schema" }
+
+func (s *schemaFlag) Set(schema string) error {
+	*s = schemaFlag(schema)
+	return settings.CheckSchema("the schema", *s)
 }
 
 func parseCut(value string) (settings.Cut, error) {
