@@ -73,7 +73,9 @@ func TestWholeJobWithGuides(t *testing.T) {
 			func(*engine.Request) {},
 			func(r *engine.Request) {
 				r.NewGuide = func() engine.Guide { return counting{func(int) {}} }
-				r.Censor = func(reply []int32) (int, bool) { return 1, banned(reply[len(reply)-1]) }
+				r.NewCensor = func() engine.Censor {
+					return func(reply []int32) (int, bool) { return 1, banned(reply[len(reply)-1]) }
+				}
 			},
 			func(r *engine.Request) {
 				r.NewGuide = func() engine.Guide {
