@@ -73,7 +73,9 @@ func (a *answer) prepare(ctx context.Context) (err error) {
 	if a.rules, err = reply.Apply(ctx, &a.generation, a.Language, params, request.replyOptions(a.input)); err != nil {
 		return err
 	}
-	a.ranking, a.generation.Judge = a.Panel.Begin(a.subject(request, a.input, lengths)), a.judge
+	subject := a.subject(request, a.input, lengths)
+	subject.Constrained = params.StructuredOutputs.Constrains()
+	a.ranking, a.generation.Judge = a.Panel.Begin(subject), a.judge
 	a.reply = Reply{
 		PromptTokens: len(a.input.IDs), ModelInput: a.input.Text, Echo: a.echo(request, a.input),
 		DroppedMessages: a.input.Dropped, Truncated: a.input.Cut,

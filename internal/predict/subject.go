@@ -28,6 +28,5 @@ func (p *predictor) subject(request *Request, input prompt.Input, lengths length
 	return rank.Subject{
 		Chat: request.Chat, Conversation: request.Conversation, Formatter: p.formatterFor(request),
 		Input: input, Wider: wider, Client: request.client(),
-		Constrained: request.Params.Over(p.Info().Defaults).StructuredOutputs.Constrains(),
 	}
 }

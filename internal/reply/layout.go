@@ -82,7 +82,7 @@ func (l *layout) beginChat(chat *prompt.Chat, input prompt.Input, params setting
 	if params.ThinkingTokenBudget != nil {
 		l.budget = *params.ThinkingTokenBudget
 	}
-	prefilled := chat.ContinueFinalMessage && strings.Trim(chat.Messages[len(chat.Messages)-1].Content, spaces) != ""
+	prefilled := chat.ContinueFinalMessage && !isBlank(chat.Messages[len(chat.Messages)-1].Content)
 	switch {
 	case input.InThought:
 		l.start.part, l.start.tags = thinking, l.lastOpened(input.Text)
