@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The CPU back end where `make test` does not take it: built by clang, through
-# SIMDe, on arm64 under QEMU, and compiled for macOS.
+# SIMDe and a model of AMX, on arm64 under QEMU, and compiled for macOS.
 set -euo pipefail
 
 cross=$BORA_TOOLS/cpu-cross
@@ -23,11 +23,18 @@ echo "x86-64, built by clang"
 CC="$clang --target=x86_64-linux-gnu --sysroot=/" go test -c -o "$work/clang" ./kernels/cpu
 "$work/clang"
 
-echo "AVX-512 and AVX-VNNI through SIMDe"
+echo "AVX-512 and AVX-VNNI through SIMDe, and AMX on its model"
 CGO_CFLAGS="-DBORA_SIMDE -isystem $cross/include -mavx2 -mfma -mf16c -Wno-psabi" \
   go test -c -o "$work/simde" ./kernels/cpu
 # Forcing a path makes the tests that take the default fail if it is missing.
-BORA_CPU=avx512 "$work/simde" -test.skip '/(amx|avx2|portable)'
+BORA_CPU=amx "$work/simde" -test.skip '/(avx2|portable)'
+
+echo "The model of AMX refuses what the processor would"
+gcc -O1 -std=c11 -D_GNU_SOURCE -Wall -Werror -I kernels/cpu kernels/cpu/testdata/amx_faults.c -o "$work/faults"
+"$work/faults"
+# The model cannot see the assembly. Intel's manual puts the sums first, then the signed bytes.
+echo 'void dot(void) { DOT_TILES(0, 1, 2); }' | gcc -include kernels/cpu/amx_instructions.h -c -x c - -o "$work/dot.o"
+objdump -d -M intel "$work/dot.o" | grep -E 'tdpbsud +tmm0,tmm1,tmm2'
 
 for pair in avx512:sapphirerapids avxvnni:alderlake; do
   echo "The inner loops of ${pair%:*}"

@@ -2,25 +2,20 @@
 // a row's result does not depend on which of the two computed it.
 //
 // A tile register is 16 rows of 64 bytes: a chunk of 16 rows of activations, a chunk of one side
-// of a panel, or their sums. The instructions are in assembly because GCC 12's intrinsics do not
-// tell the compiler what memory they use. On other paths this is dead code, and is not assembled.
+// of a panel, or their sums. On other paths this is dead code, and is not assembled.
 #ifndef BORA_AMX_H
 #define BORA_AMX_H
 
 #include "inputs.h"
 #include "prefetch.h"
+#ifdef BORA_SIMDE
+#include "amx_model.h"
+#else
+#include "amx_instructions.h"
+#endif
 
 enum { AMX_ROWS = 16 };
-
-#define LOAD_TILE(tile, source, stride)                                                    \
-  __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(source), "r"((size_t)(stride)) \
-                   : "memory")
-#define STORE_TILE(tile, target, stride)                                                       \
-  __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(target), "r"((size_t)(stride)) \
-                   : "memory")
-#define ZERO_TILE(tile) __asm__ volatile("tilezero %%tmm" #tile ::)
-#define DOT_TILES(sums, values, weights) \
-  __asm__ volatile("tdpbsud %%tmm" #weights ", %%tmm" #values ", %%tmm" #sums ::)
+_Static_assert(!HAS_AMX || BLOCK_ROWS % AMX_ROWS == 0, "a last tile would run past its block");
 
 INLINE void begin_amx(void) {
   static const struct {
@@ -28,11 +23,11 @@ INLINE void begin_amx(void) {
     uint16_t row_bytes[16];
     uint8_t rows[16];
   } shapes = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
-  __asm__ volatile("ldtilecfg %0" ::"m"(shapes));
+  CONFIGURE_TILES(shapes);
 }
 
 // Spares the kernel the saving of 8 KB of registers, and lets the core sleep deeply.
-INLINE void end_amx(void) { __asm__ volatile("tilerelease"); }
+INLINE void end_amx(void) { RELEASE_TILES(); }
 
 // Takes AMX_ROWS rows through a panel, or twice as many.
 INLINE void amx_tile(bool twice, PanelRow* out, const uint8_t* weights, const InputChunk* input,

@@ -192,8 +192,8 @@ extern const Path bora_avx512_path, bora_avx512bw_path, bora_avxvnni_path, bora_
 // Asks the operating system to let this process use AMX.
 bool bora_request_amx(void);
 
-// With BORA_SIMDE defined, the SIMDe library stands in for AVX-512 and AVX-VNNI, so that a
-// processor with AVX2 can test their paths.
+// With BORA_SIMDE defined, the SIMDe library stands in for AVX-512 and AVX-VNNI, and
+// amx_model.h for AMX, so that a processor with AVX2 can test their paths.
 #ifdef BORA_SIMDE
 enum { SIMDE_STANDS_IN = 1 };
 #else
