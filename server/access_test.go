@@ -55,7 +55,7 @@ func TestTheKeyGuardsInferenceButNotHealth(t *testing.T) {
 
 func TestNoPostRouteIsOpen(t *testing.T) {
 	for _, route := range routes(gate.New(gate.Options{}), true) {
-		if route.Method != http.MethodGet && route.Access != gate.Inference {
+		if route.Method != http.MethodGet && route.Access != gate.Inference && route.Access != gate.Management {
 			t.Errorf("%s %s is not guarded", route.Method, route.Path)
 		}
 	}

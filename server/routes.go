@@ -31,7 +31,7 @@ func routes(g *gate.Gate, withPprof bool) []web.Route {
 
 func pprofRoutes() []web.Route {
 	route := func(name string, handler http.HandlerFunc) web.Route {
-		return web.Route{Method: http.MethodGet, Path: "/debug/pprof/" + name, Access: gate.Keyed, Handle: web.Mount(handler)}
+		return web.Route{Method: http.MethodGet, Path: "/debug/pprof/" + name, Access: gate.Admin, Handle: web.Mount(handler)}
 	}
 	return []web.Route{
 		route("", pprof.Index),

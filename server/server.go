@@ -6,10 +6,10 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +17,7 @@ import (
 
 	"bora/internal/predict"
 	"bora/server/internal/gate"
+	"bora/server/internal/keys"
 	"bora/server/internal/kserve"
 	"bora/server/internal/native"
 	"bora/server/internal/web"
@@ -29,8 +30,14 @@ type Config struct {
 	HTTPAddr, GRPCAddr string
 	// Names are what the model answers to. "*", or no name at all, stands for any.
 	Names []string
-	// APIKey, unless empty, is required on every route but health and metrics.
+	// APIKey, unless empty, is an admin's key. With any key, every route but health and
+	// metrics requires one.
 	APIKey string
+	// APIKeysFile, unless empty, is a YAML or JSON list of {name, key, admin}. It is read
+	// again when it changes.
+	APIKeysFile string
+	// NoAuth allows an address that other machines can reach, without any key.
+	NoAuth bool
 	// TLSCert and TLSKey are PEM files. With them, both ports speak only TLS.
 	TLSCert, TLSKey string
 	// CORSOrigins are the origins, such as https://chat.example.com, whose pages may
@@ -39,7 +46,7 @@ type Config struct {
 	// AllowedHosts, unless empty, are the only names that a request's Host may have,
 	// besides localhost and IP addresses. "*.example.com" and "*" are patterns.
 	AllowedHosts []string
-	// Pprof serves Go's profiles under /debug/pprof/, behind the API key.
+	// Pprof serves Go's profiles under /debug/pprof/, to admins.
 	Pprof bool
 	// Logger gets a line for each request. Nil means slog.Default().
 	Logger *slog.Logger
@@ -73,6 +80,9 @@ type Server struct {
 	dismissal  sync.Once
 }
 
+// ErrNoKey is why a server with neither a key nor NoAuth does not open a port beyond loopback.
+var ErrNoKey = errors.New("there is no API key")
+
 // Listen opens both ports and serves on them, as live but not yet ready.
 func Listen(config Config) (*Server, error) { return listen(config, standardLimits) }
 
@@ -100,10 +110,9 @@ func open(config Config, limits limits, addresses []address, handlers func(*gate
 	if config.Logger == nil {
 		config.Logger = slog.Default()
 	}
-	// A key read from a file often ends in a newline, which no header can carry.
-	key := strings.TrimSpace(config.APIKey)
-	if key == "" && config.APIKey != "" {
-		return nil, errors.New("the API key is only white space")
+	ring, err := keys.Open(config.APIKey, config.APIKeysFile, config.Logger)
+	if err != nil {
+		return nil, err
 	}
 	var ports []*port
 	defer func() {
@@ -119,15 +128,19 @@ func open(config Config, limits limits, addresses []address, handlers func(*gate
 			return nil, err
 		}
 		ports = append(ports, &port{listener: listener, tls: tlsConfig, limits: limits, logger: config.Logger})
+		// Only a socket can tell what a host's name stands for. Nothing is accepted from it yet.
+		if ring == nil && !config.NoAuth && !isLoopback(listener) {
+			return nil, fmt.Errorf("other machines can reach the %s address %s, and %w", address.protocol, address.hostAndPort, ErrNoKey)
+		}
 	}
-	private := key == "" && ports[0].listener.Addr().(*net.TCPAddr).IP.IsLoopback()
+	private := ring == nil && isLoopback(ports[0].listener)
 	origins, err := web.NewOrigins(config.CORSOrigins, config.AllowedHosts, private)
 	if err != nil {
 		return nil, err
 	}
 
 	s := &Server{http: ports[0], grpc: ports[len(ports)-1]}
-	s.gate = gate.New(gate.Options{Names: config.Names, APIKey: key, Version: config.Version, Logger: config.Logger, MemoryBytes: limits.memory})
+	s.gate = gate.New(gate.Options{Names: config.Names, Keys: ring, Version: config.Version, Logger: config.Logger, MemoryBytes: limits.memory})
 	routes, services := handlers(s.gate)
 	s.rpc = web.NewGRPC(s.gate, services...)
 	for _, p := range ports {
@@ -137,6 +150,8 @@ func open(config Config, limits limits, addresses []address, handlers func(*gate
 	}
 	return s, nil
 }
+
+func isLoopback(listener net.Listener) bool { return listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
 
 // HTTPAddr is the HOST:PORT that the HTTP port is bound to.
 func (s *Server) HTTPAddr() string { return s.http.listener.Addr().String() }

@@ -26,7 +26,8 @@ func newArenaCommand() *cobra.Command {
 POST /v1/battles takes a conversation, and POST /v1/battles/ID/vote the choice.
 The page at / does both, and shows the leaderboard.
 
-If BORA_API_KEY is set, callers need it as a bearer token, and deployments get it.`,
+If BORA_API_KEY is set, callers need it as a bearer token, and deployments get it.
+An address that other machines can reach needs it, or --no-auth.`,
 		Args: cobra.NoArgs,
 	}
 	var config server.Config
@@ -57,12 +58,9 @@ If BORA_API_KEY is set, callers need it as a bearer token, and deployments get i
 		}
 		port, err := server.ListenArena(config, service)
 		if err != nil {
-			return errors.Join(err, service.Close())
+			return errors.Join(adviseOnKeys(err, "set BORA_API_KEY"), service.Close())
 		}
 		fmt.Fprintf(command.OutOrStdout(), "listening: http=%s\n", port.HTTPAddr())
-		if config.APIKey == "" && !isLoopback(port.HTTPAddr()) {
-			options.Logger.Warn("other machines can reach this arena, and BORA_API_KEY is not set")
-		}
 
 		defer budget.BoundHeap()()
 		<-command.Context().Done()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,7 +52,8 @@ func newServeCommand() *cobra.Command {
 		Short: "Serve a model over gRPC and HTTP",
 		Long: "Serve a model over gRPC and HTTP.\n\n" +
 			"A sequence classifier is served alone, and answers /classify and Score.\n\n" +
-			"If BORA_API_KEY is set, every route but health and metrics requires it as a bearer token.",
+			"With BORA_API_KEY or --api-keys, every route but health and metrics requires a key as a bearer token.\n" +
+			"An address that other machines can reach needs one of them, or --no-auth.",
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := f.resolve(command.ErrOrStderr()); err != nil {
@@ -81,6 +81,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringArrayVar(&f.server.Names, "name", nil, "a name that the model answers to; may repeat, and * is any (default: --model and its last element)")
 	flags.StringVar(&f.server.HTTPAddr, "http", "127.0.0.1:8080", "the address for HTTP, which answers gRPC too")
 	flags.StringVar(&f.server.GRPCAddr, "grpc", "127.0.0.1:8081", "the address for gRPC")
+	flags.StringVar(&f.server.APIKeysFile, "api-keys", "", "a YAML or JSON `file` with a list of {name, key, admin}, read again when it changes; BORA_API_KEY is one more key, an admin's")
 	addAccessFlags(flags, &f.server)
 
 	addDeviceFlags(flags, &m.Device, &m.GPU)
@@ -100,17 +101,26 @@ func newServeCommand() *cobra.Command {
 	flags.DurationVar(&f.grace, "grace", 30*time.Second, "how long running requests may go on after SIGTERM")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error; info has a line for each request")
-	flags.BoolVar(&f.server.Pprof, "pprof", false, "serve Go's profiles under /debug/pprof/")
+	flags.BoolVar(&f.server.Pprof, "pprof", false, "serve Go's profiles under /debug/pprof/, to admins")
 	cobra.CheckErr(command.MarkFlagRequired("model"))
 	return command
 }
 
 // addAccessFlags adds the flags that say who may reach a server, and how.
 func addAccessFlags(flags *pflag.FlagSet, c *server.Config) {
+	flags.BoolVar(&c.NoAuth, "no-auth", false, "allow an address that other machines can reach, without a key")
 	flags.StringVar(&c.TLSCert, "tls-cert", "", "a PEM certificate, with which the server speaks only TLS")
 	flags.StringVar(&c.TLSKey, "tls-key", "", "the certificate's PEM key")
 	flags.StringSliceVar(&c.CORSOrigins, "cors-origin", nil, "an `origin` whose pages may call the server, such as https://chat.example.com; may repeat, and * is any")
 	flags.StringSliceVar(&c.AllowedHosts, "allowed-host", nil, "a `name` that a request's Host may have, besides localhost and IP addresses; may repeat, and *.example.com is a pattern")
+}
+
+// adviseOnKeys adds the ways out to a refusal to listen without a key.
+func adviseOnKeys(err error, howToGiveOne string) error {
+	if errors.Is(err, server.ErrNoKey) {
+		return fmt.Errorf("%w: %s; or give --no-auth to let in anyone who reaches it", err, howToGiveOne)
+	}
+	return err
 }
 
 // newLogger takes the values of --log-format and --log-level.
@@ -153,7 +163,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
 	defer stopTracing()
 	ports, err := server.Listen(f.server)
 	if err != nil {
-		return err
+		return adviseOnKeys(err, "set BORA_API_KEY or give --api-keys FILE")
 	}
 	shutDown := func() error {
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.grace)
@@ -161,10 +171,6 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
 		return ports.Shutdown(grace)
 	}
 	fmt.Fprintf(out, "listening: http=%s grpc=%s\n", ports.HTTPAddr(), ports.GRPCAddr())
-
-	if f.server.APIKey == "" && (!isLoopback(ports.HTTPAddr()) || !isLoopback(ports.GRPCAddr())) {
-		f.server.Logger.Warn("other machines can reach this server, and BORA_API_KEY is not set")
-	}
 
 	model, err := bora.Open(ctx, f.ref, f.model)
 	if err != nil {
@@ -182,9 +188,4 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer) error {
 	case <-model.Stopped():
 	}
 	return errors.Join(shutDown(), model.Close())
-}
-
-func isLoopback(address string) bool {
-	parsed, err := netip.ParseAddrPort(address)
-	return err == nil && parsed.Addr().IsLoopback()
 }

@@ -59,7 +59,7 @@ func newClassifyJob(client Client, texts [][]int32, scores classification) *job 
 	for i, text := range texts {
 		ends[i] = text[shared:]
 	}
-	j := newJob(texts[0][:shared], ends, 1, client.Siblings, tenancy{salt: client.CacheSalt})
+	j := newJob(texts[0][:shared], ends, 1, client.Siblings, tenancy{tenant: client.Tenant, salt: client.CacheSalt})
 	j.reader = scores
 	return j
 }

@@ -133,7 +133,7 @@ func newGeneration(request Request, streaming bool) *generation {
 		// A sequence ends on a sample, even one that is not wanted.
 		outputs = max(outputs, 1)
 	}
-	within := tenancy{salt: request.CacheSalt}
+	within := tenancy{tenant: request.Tenant, salt: request.CacheSalt}
 	if request.Adapter != nil {
 		within.adapter = request.Adapter.id
 	}

@@ -8,8 +8,8 @@ import (
 
 // Client says whose a request is.
 type Client struct {
-	// CacheSalt keeps its pages from requests with another.
-	CacheSalt string
+	// Tenant and CacheSalt keep its pages from requests that differ in either.
+	Tenant, CacheSalt string
 	// Siblings, if above 1, is the number of requests like it that one call has made.
 	// They get the share of one.
 	Siblings int

@@ -12,12 +12,12 @@ import (
 // empty prefix. Ids are never reused, so the cache needs no hash that could collide.
 type prefixID uint64
 
-// scope is who may share pages: requests with the same salt and the same weights.
+// scope is who may share pages: requests with the same tenant, salt and weights.
 type scope = unique.Handle[tenancy]
 
 type tenancy struct {
-	salt    string
-	adapter uint64
+	tenant, salt string
+	adapter      uint64
 }
 
 // prefixKey is a prefix and the page of tokens that follows it.

@@ -67,6 +67,8 @@ type Request struct {
 	BatchSize int
 	// CacheSalt keeps the request from sharing cached tokens with those that have another.
 	CacheSalt string
+	// Tenant does the same, but is the server's word and never the client's.
+	Tenant string
 	// Choices, if above 1, is how many of the candidates that answer will hold.
 	Choices int
 	// Order says how the reply's candidates are arranged.

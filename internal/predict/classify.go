@@ -24,8 +24,8 @@ type ClassifyRequest struct {
 	// MaxInputTokens, if set, truncates a longer input as Predict would; -1 stands
 	// for the classifier's context. Otherwise an input past the context is refused.
 	MaxInputTokens *int
-	// CacheSalt is as in a Request.
-	CacheSalt string
+	// CacheSalt and Tenant are as in a Request.
+	CacheSalt, Tenant string
 }
 
 // Classification is the classifier's answer for one input.
@@ -82,7 +82,7 @@ func (p *predictor) Classify(ctx context.Context, request *ClassifyRequest) ([]C
 			return nil, err
 		}
 	}
-	all, err := classifier.Logits(ctx, engine.Client{CacheSalt: request.CacheSalt}, encoded)
+	all, err := classifier.Logits(ctx, engine.Client{Tenant: request.Tenant, CacheSalt: request.CacheSalt}, encoded)
 	if err != nil {
 		return nil, translate(err)
 	}

@@ -52,7 +52,7 @@ func checkCacheSalt(salt string) error {
 }
 
 func (r *Request) client() engine.Client {
-	return engine.Client{CacheSalt: r.CacheSalt, Siblings: r.BatchSize}
+	return engine.Client{Tenant: r.Tenant, CacheSalt: r.CacheSalt, Siblings: r.BatchSize}
 }
 
 // engineRequest applies checked params, with every built-in default set, to a prompt. It

@@ -21,8 +21,8 @@ type protocol struct{ gate *gate.Gate }
 func Routes(g *gate.Gate) []web.Route {
 	p := protocol{g}
 	return []web.Route{
-		{Method: http.MethodPost, Path: "/v1/load_lora_adapter", Handle: p.load},
-		{Method: http.MethodPost, Path: "/v1/unload_lora_adapter", Handle: p.unload},
+		{Method: http.MethodPost, Path: "/v1/load_lora_adapter", Access: gate.Management, Handle: p.load},
+		{Method: http.MethodPost, Path: "/v1/unload_lora_adapter", Access: gate.Management, Handle: p.unload},
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"regexp"
 	"runtime/debug"
 	"sync"
@@ -14,16 +15,21 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"bora/server/internal/fault"
+	"bora/server/internal/keys"
 )
 
 // Access says what a route requires.
 type Access int
 
 const (
-	// Inference needs the API key and a ready model, and draining waits for it.
+	// Inference needs an API key and a ready model, and draining waits for it.
 	Inference Access = iota
-	// Keyed needs the API key only.
+	// Management is Inference for an admin's key alone.
+	Management
+	// Keyed needs an API key only.
 	Keyed
+	// Admin needs an admin's key only.
+	Admin
 	// Public needs nothing: probes, metrics and static files.
 	Public
 )
@@ -38,6 +44,8 @@ type Call struct {
 	access   Access
 	began    time.Time
 	admitted bool
+	// holder has no name until a key has been accepted.
+	holder keys.Holder
 
 	// A request with several prompts adds to these from several goroutines.
 	promptTokens, cachedTokens, outputTokens atomic.Int64
@@ -61,13 +69,24 @@ func (g *Gate) Begin(ctx context.Context, route string, access Access, requestID
 // CallOf returns the call of a context that derives from Begin's.
 func CallOf(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
 
+var (
+	errNoKey   = fault.New(codes.Unauthenticated, http.StatusUnauthorized, "the API key is missing or wrong: send it as Authorization: Bearer KEY")
+	errNoAdmin = fault.New(codes.PermissionDenied, http.StatusForbidden, "this route needs an admin's API key")
+)
+
 // Admit checks what the route's Access requires.
 func (c *Call) Admit(authorization string) error {
 	if c.access == Public {
 		return nil
 	}
-	if err := c.gate.Authenticate(authorization); err != nil || c.access == Keyed {
-		return err
+	var known bool
+	switch c.holder, known = c.gate.Keys.Find(authorization); {
+	case !known:
+		return errNoKey
+	case !c.holder.Admin && (c.access == Management || c.access == Admin):
+		return errNoAdmin
+	case c.access == Keyed || c.access == Admin:
+		return nil
 	}
 	err := c.gate.admit()
 	c.admitted = err == nil
@@ -96,11 +115,14 @@ func (c *Call) End(code codes.Code) {
 	} else {
 		g.metrics.countRequest(c.route, code)
 	}
-	attrs := []slog.Attr{
+	attrs := append(make([]slog.Attr, 0, 9),
 		slog.String("id", c.ID),
 		slog.String("route", c.route),
 		slog.String("code", code.String()),
 		slog.Duration("elapsed", elapsed.Round(10*time.Microsecond)),
+	)
+	if c.holder.Name != "" {
+		attrs = append(attrs, slog.String("key_name", c.holder.Name))
 	}
 	if prompt := c.promptTokens.Load(); prompt > 0 {
 		attrs = append(attrs,

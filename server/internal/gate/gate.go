@@ -1,23 +1,18 @@
 // Package gate stands between the protocols and the model. It owns the life cycle
-// (loading, ready, draining), the model's names and the API key, and it counts and
+// (loading, ready, draining), the model's names and the API keys, and it counts and
 // logs every request. It is safe for concurrent use.
 package gate
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"log/slog"
-	"net/http"
-	"strings"
 	"sync"
 	"time"
-
-	"google.golang.org/grpc/codes"
 
 	"bora/internal/budget"
 	"bora/internal/predict"
 	"bora/server/internal/fault"
+	"bora/server/internal/keys"
 )
 
 const (
@@ -29,8 +24,9 @@ const (
 
 // Options configure a Gate.
 type Options struct {
-	Names   []string
-	APIKey  string
+	Names []string
+	// Keys is nil if none is asked for.
+	Keys    *keys.Ring
 	Version string
 	Logger  *slog.Logger
 	// MemoryBytes is the size of Gate.Memory.
@@ -42,7 +38,7 @@ type Gate struct {
 	Options
 	// Started is when the ports opened.
 	Started time.Time
-	// Memory is for the requests of clients that have the key, and GuestMemory for the rest.
+	// Memory is for the requests of clients that have a key, and GuestMemory for the rest.
 	Memory, GuestMemory *budget.Budget
 
 	metrics *metrics
@@ -69,6 +65,7 @@ func New(options Options) *Gate {
 	g.Memory, g.GuestMemory = budget.New(options.MemoryBytes), budget.New(options.MemoryBytes/10)
 	g.closed, g.close = context.WithCancel(context.Background())
 	g.metrics = newMetrics(g)
+	go g.Keys.Follow(g.closed)
 	return g
 }
 
@@ -158,16 +155,10 @@ func (g *Gate) release() {
 	}
 }
 
-// Authenticate checks an Authorization header against the key, if there is one.
+// Authenticate checks an Authorization header against the keys, if there are any.
 func (g *Gate) Authenticate(authorization string) error {
-	if g.APIKey == "" {
-		return nil
-	}
-	scheme, key, _ := strings.Cut(authorization, " ")
-	// Comparing digests hides the key's length as well as its bytes.
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(key))), sha256.Sum256([]byte(g.APIKey))
-	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return fault.New(codes.Unauthenticated, http.StatusUnauthorized, "the API key is missing or wrong: send it as Authorization: Bearer KEY")
+	if _, known := g.Keys.Find(authorization); !known {
+		return errNoKey
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ import (
 
 // errorCodes are counted from the start, so that a rate sees the first of each.
 var errorCodes = []codes.Code{
-	codes.InvalidArgument, codes.NotFound, codes.Unauthenticated, codes.ResourceExhausted,
+	codes.InvalidArgument, codes.NotFound, codes.Unauthenticated, codes.PermissionDenied, codes.ResourceExhausted,
 	codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.Internal,
 }
 

@@ -48,15 +48,16 @@ func untilClosed[T any](ctx context.Context, g *Gate, work func(context.Context)
 	return result, err
 }
 
-// Predict is the service's, with its tokens and timing recorded.
+// Predict is the service's, within the prefix cache of the key's name, with its tokens and timing recorded.
 func (m Model) Predict(ctx context.Context, request *predict.Request, onDelta func(predict.Delta) error) (*predict.Reply, error) {
+	call := CallOf(ctx)
+	request.Tenant = call.holder.Name
 	reply, err := untilClosed(ctx, m.gate, func(ctx context.Context) (*predict.Reply, error) {
 		return m.Service.Predict(ctx, request, onDelta)
 	})
 	if err != nil {
 		return nil, err
 	}
-	call := CallOf(ctx)
 	call.promptTokens.Add(int64(reply.PromptTokens))
 	call.cachedTokens.Add(int64(reply.CachedTokens))
 	call.outputTokens.Add(int64(reply.GeneratedTokens()))
@@ -64,13 +65,15 @@ func (m Model) Predict(ctx context.Context, request *predict.Request, onDelta fu
 	return reply, nil
 }
 
-// Classify is the service's, with its tokens recorded.
+// Classify is the service's, within the prefix cache of the key's name, with its tokens recorded.
 func (m Model) Classify(ctx context.Context, request *predict.ClassifyRequest) ([]predict.Classification, error) {
+	call := CallOf(ctx)
+	request.Tenant = call.holder.Name
 	classes, err := untilClosed(ctx, m.gate, func(ctx context.Context) ([]predict.Classification, error) {
 		return m.Service.Classify(ctx, request)
 	})
 	for _, class := range classes {
-		CallOf(ctx).promptTokens.Add(int64(class.Tokens))
+		call.promptTokens.Add(int64(class.Tokens))
 	}
 	return classes, err
 }
