@@ -61,7 +61,8 @@ func TestNoPostRouteIsOpen(t *testing.T) {
 	}
 }
 
-func TestTLSOnBothPorts(t *testing.T) {
+// withTLS has a new certificate, which is its own authority.
+func withTLS(t testing.TB) Config {
 	public, private, err := ed25519.GenerateKey(nil)
 	must(t, err)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
@@ -73,12 +74,18 @@ func TestTLSOnBothPorts(t *testing.T) {
 	config := Config{TLSCert: filepath.Join(t.TempDir(), "cert.pem"), TLSKey: filepath.Join(t.TempDir(), "key.pem")}
 	must(t, os.WriteFile(config.TLSCert, certificatePEM, 0o600))
 	must(t, os.WriteFile(config.TLSKey, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	return config
+}
 
+func TestTLSOnBothPorts(t *testing.T) {
+	config := withTLS(t)
 	h := servingFake(t, config)
 	h.get("/health").is(400, "HTTPS")
-	_, err = h.bora.Predict(t.Context(), textRequest("hi", nil))
+	_, err := h.bora.Predict(t.Context(), textRequest("hi", nil))
 	failsWith(t, err, codes.Unavailable, "")
 
+	certificatePEM, err := os.ReadFile(config.TLSCert)
+	must(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(certificatePEM)
 	h.url, h.http.Transport = "https://"+h.HTTPAddr(), &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}

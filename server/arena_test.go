@@ -113,9 +113,6 @@ func TestArenaDrains(t *testing.T) {
 		go func() { stopped <- s.Shutdown(grace) }()
 		for strings.HasPrefix(askArena(s, "/health", ""), "200") {
 		}
-		if got := askArena(s, "/v1/battles", battleOver("Hi")); !strings.HasPrefix(got, "503") {
-			t.Errorf("a new battle while draining: %s", got)
-		}
 		if want == "200 OK" {
 			close(stub.release)
 		} else {

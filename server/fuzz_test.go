@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"log/slog"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"bora/server/internal/conns"
 )
 
 // fuzzed serves one request without a socket. Whatever it holds, it must be answered
@@ -18,7 +21,10 @@ func (h *harness) fuzzed(t *testing.T, path, body string, header http.Header) {
 	request := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))
 	request.URL.Path, request.Header = path, header
 	recorder := httptest.NewRecorder()
-	h.Server.http.handler.ServeHTTP(recorder, request)
+	socket, _ := net.Pipe()
+	conn := h.clients.Add(socket)
+	defer conn.Close()
+	h.Server.http.server.Handler.ServeHTTP(recorder, request.WithContext(conns.Attach(request.Context(), conn)))
 	h.model.seen()
 	if recorder.Code >= 500 || recorder.Code != 200 && !json.Valid(recorder.Body.Bytes()) {
 		t.Fatalf("status %d: %s", recorder.Code, recorder.Body)

@@ -87,7 +87,7 @@ func (h *harness) pause() (resume, ended chan struct{}) {
 func TestShutdownDrains(t *testing.T) {
 	for name, graceRunsOut := range map[string]bool{"streams finish": false, "grace runs out": true} {
 		t.Run(name, func(t *testing.T) {
-			h := servingFake(t, Config{})
+			h := lingering(t, Config{}, 0)
 			resume, _ := h.pause()
 			httpStream := h.open(t.Context(), http.MethodPost, completions, strings.NewReader(`{"prompt":"hi","stream":true}`))
 			grpcStream, err := h.bora.PredictStream(t.Context(), textRequest("hi", nil))

@@ -77,16 +77,21 @@ func TestAFullQueueIsRefused(t *testing.T) {
 	h.expectRefusals(429, codes.ResourceExhausted, "queue is full")
 }
 
-// gRPC retries a call only if its failure came without response headers.
+// retryingClient makes three attempts at a call that fails with code. gRPC retries a call only if
+// its failure came without response headers.
+func (h *harness) retryingClient(code string) borav1.InferenceClient {
+	conn, err := grpc.NewClient(h.GRPCAddr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultServiceConfig(
+		`{"methodConfig":[{"name":[{}],"retryPolicy":{"maxAttempts":3,"initialBackoff":"0.001s","maxBackoff":"0.001s",
+		"backoffMultiplier":1,"retryableStatusCodes":["`+code+`"]}}]}`))
+	must(h.t, err)
+	h.t.Cleanup(func() { conn.Close() })
+	return borav1.NewInferenceClient(conn)
+}
+
 func TestAClientsRetryPolicyAppliesToAFullQueue(t *testing.T) {
 	h := servingFake(t, Config{})
 	h.model.failWith(predict.ErrOverloaded)
-	conn, err := grpc.NewClient(h.GRPCAddr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultServiceConfig(
-		`{"methodConfig":[{"name":[{}],"retryPolicy":{"maxAttempts":3,"initialBackoff":"0.001s","maxBackoff":"0.001s",
-		"backoffMultiplier":1,"retryableStatusCodes":["RESOURCE_EXHAUSTED"]}}]}`))
-	must(t, err)
-	defer conn.Close()
-	_, err = borav1.NewInferenceClient(conn).Predict(t.Context(), textRequest("hi", nil))
+	_, err := h.retryingClient("RESOURCE_EXHAUSTED").Predict(t.Context(), textRequest("hi", nil))
 	failsWith(t, err, codes.ResourceExhausted, "queue is full")
 	equal(t, len(h.model.seen()), 3)
 }

@@ -10,12 +10,12 @@ import (
 	"log/slog"
 	"net"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"bora/internal/predict"
+	"bora/server/internal/conns"
 	"bora/server/internal/gate"
 	"bora/server/internal/keys"
 	"bora/server/internal/kserve"
@@ -62,13 +62,16 @@ type limits struct {
 	stall time.Duration
 	// idle is for a connection without requests.
 	idle time.Duration
+	// linger is for more requests to reach a draining server. The pools of httpx and Node, and so
+	// OpenAI's clients, do not use a connection again that has idled for longer than 5 s.
+	linger time.Duration
 	// memory is the bytes that all requests under way may hold.
 	memory int64
 }
 
 var standardLimits = limits{
 	header: 10 * time.Second, request: 30 * time.Second, stall: 30 * time.Second, idle: 5 * time.Minute,
-	memory: 320 << 20,
+	linger: 5 * time.Second, memory: 320 << 20,
 }
 
 // Server is a pair of open ports.
@@ -77,7 +80,7 @@ type Server struct {
 	rpc  *web.GRPC
 	// http and grpc are the same port if only one is open.
 	http, grpc *port
-	dismissal  sync.Once
+	clients    *conns.Set
 }
 
 // ErrNoKey is why a server with neither a key nor NoAuth does not open a port beyond loopback.
@@ -127,7 +130,7 @@ func open(config Config, limits limits, addresses []address, handlers func(*gate
 		if err != nil {
 			return nil, err
 		}
-		ports = append(ports, &port{listener: listener, tls: tlsConfig, limits: limits, logger: config.Logger})
+		ports = append(ports, &port{listener: listener})
 		// Only a socket can tell what a host's name stands for. Nothing is accepted from it yet.
 		if ring == nil && !config.NoAuth && !isLoopback(listener) {
 			return nil, fmt.Errorf("other machines can reach the %s address %s, and %w", address.protocol, address.hostAndPort, ErrNoKey)
@@ -141,11 +144,11 @@ func open(config Config, limits limits, addresses []address, handlers func(*gate
 
 	s := &Server{http: ports[0], grpc: ports[len(ports)-1]}
 	s.gate = gate.New(gate.Options{Names: config.Names, Keys: ring, Version: config.Version, Logger: config.Logger, MemoryBytes: limits.memory})
+	s.clients = conns.New(conns.Options{TLS: tlsConfig, Linger: limits.linger, Logger: config.Logger})
 	routes, services := handlers(s.gate)
 	s.rpc = web.NewGRPC(s.gate, services...)
 	for _, p := range ports {
-		p.handler = &web.Router{Gate: s.gate, GRPC: s.rpc, Origins: origins, Routes: routes, StallTimeout: limits.stall}
-		p.serve(p.listener, true)
+		p.serve(&web.Router{Gate: s.gate, GRPC: s.rpc, Origins: origins, Routes: routes, StallTimeout: limits.stall}, s.clients, limits)
 		routes = nil
 	}
 	return s, nil
@@ -162,25 +165,19 @@ func (s *Server) GRPCAddr() string { return s.grpc.listener.Addr().String() }
 // Ready starts serving a model that has loaded and warmed up.
 func (s *Server) Ready(service predict.Service) { s.gate.Open(service) }
 
-// Shutdown drains the server and closes its ports. Readiness fails at once, clients
-// are told to drop their connections, and new work gets 503 or UNAVAILABLE, while
-// running requests go on until they finish or ctx ends. Those that are left then fail
+// Shutdown drains the server and closes its ports. Readiness fails at once, and clients are told
+// to drop their connections. Requests that they sent before they could know are still served, so
+// it waits for a kept-alive connection until that has idled for 5 s. Later work gets 503 or
+// UNAVAILABLE. Running requests go on until they finish or ctx ends. Those that are left then fail
 // as unavailable, which is logged but is no error: only a port that had failed is.
 func (s *Server) Shutdown(ctx context.Context) error {
-	ports := slices.Compact([]*port{s.http, s.grpc})
-	s.dismissal.Do(func() {
-		for _, p := range ports {
-			if err := p.dismissClients(); err != nil {
-				s.gate.Logger.Warn("connections stay open until draining is over", "error", err)
-			}
-		}
-	})
-	if left := s.gate.Drain(ctx); left > 0 {
+	s.clients.Drain()
+	if left := s.gate.Drain(ctx, s.clients.Expecting); left > 0 {
 		s.gate.Logger.Warn("the grace period is over", "requests_cut_off", left)
 	}
 	defer s.rpc.Stop()
 	var closing errgroup.Group
-	for _, p := range ports {
+	for _, p := range slices.Compact([]*port{s.http, s.grpc}) {
 		closing.Go(p.close)
 	}
 	return closing.Wait()

@@ -1,18 +1,11 @@
 package server
 
 import (
-	"bufio"
-	"context"
-	"errors"
-	"io"
-	"net"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/connectivity"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 
@@ -72,35 +65,4 @@ func TestAClientWithoutTheKeyCannotUseUpTheBudget(t *testing.T) {
 	h.dial(h.GRPCAddr(), client.Options{APIKey: "key"})
 	must(t, h.reflection()(""))
 	h.post(completions, `{"prompt":"`+large+`"}`).is(200)
-}
-
-func TestShutdownSendsIdleClientsElsewhereAtOnce(t *testing.T) {
-	h := servingFake(t, Config{})
-	must(t, errors.Join(h.inferenceCalls()...))
-	idle, err := net.Dial("tcp", h.HTTPAddr())
-	must(t, err)
-	defer idle.Close()
-	_, err = io.WriteString(idle, "GET /health HTTP/1.1\r\nHost: bora\r\n\r\n")
-	must(t, err)
-	replies := bufio.NewReader(idle)
-	response, err := http.ReadResponse(replies, nil)
-	must(t, err)
-	h.finish(response).is(200)
-
-	// A running request keeps the server draining.
-	resume, _ := h.pause()
-	running := h.open(t.Context(), http.MethodPost, completions, strings.NewReader(`{"prompt":"hi","stream":true}`))
-	stopped := make(chan error)
-	go func() { stopped <- h.Shutdown(context.Background()) }()
-
-	_, err = replies.ReadByte()
-	equal(t, errors.Is(err, io.EOF), true)
-	eventually(t, "GOAWAY", func() bool { return h.conn.GetState() == connectivity.Idle })
-	probe := h.open(t.Context(), http.MethodGet, "/v2/health/live", nil)
-	equal(t, probe.Close, true)
-	h.finish(probe).is(200)
-
-	close(resume)
-	h.finish(running).is(200, "[DONE]")
-	must(t, <-stopped)
 }

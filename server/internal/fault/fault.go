@@ -39,6 +39,11 @@ func (f *Fault) Error() string {
 	return f.Field + ": " + f.Reason
 }
 
+// Retriable reports whether the same request may succeed later, or on another replica.
+func (f *Fault) Retriable() bool {
+	return f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable
+}
+
 // GRPCStatus makes a Fault a gRPC error.
 func (f *Fault) GRPCStatus() *status.Status { return status.New(f.Code, f.Error()) }
 

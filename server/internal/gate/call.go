@@ -93,6 +93,9 @@ func (c *Call) Admit(authorization string) error {
 	return err
 }
 
+// Admitted reports whether the call is work for the model, which draining waits for.
+func (c *Call) Admitted() bool { return c.admitted }
+
 // Fail classifies err, and keeps an internal cause for the log.
 func (c *Call) Fail(err error) *fault.Fault {
 	failure := fault.Of(err)

@@ -20,6 +20,8 @@ const (
 	anyName = "*"
 	// fallbackName is what a model without a name of its own calls itself.
 	fallbackName = "default"
+	// drainInterval is how often a drain looks whether it is over.
+	drainInterval = 10 * time.Millisecond
 )
 
 // Options configure a Gate.
@@ -52,8 +54,6 @@ type Gate struct {
 	opened   bool
 	draining bool
 	admitted int
-	// idle is closed once the gate is draining and nothing is admitted.
-	idle chan struct{}
 }
 
 // New returns a gate that is live, but not ready.
@@ -61,7 +61,7 @@ func New(options Options) *Gate {
 	if len(options.Names) == 0 {
 		options.Names = []string{anyName}
 	}
-	g := &Gate{Options: options, Started: time.Now(), idle: make(chan struct{})}
+	g := &Gate{Options: options, Started: time.Now()}
 	g.Memory, g.GuestMemory = budget.New(options.MemoryBytes), budget.New(options.MemoryBytes/10)
 	g.closed, g.close = context.WithCancel(context.Background())
 	g.metrics = newMetrics(g)
@@ -86,17 +86,23 @@ func (g *Gate) state() (service predict.Service, draining bool) {
 	return g.service, g.draining
 }
 
-var errDraining = fault.Unavailable("the server is shutting down")
+// ErrDraining refuses work that comes too late in a drain.
+var ErrDraining = fault.Unavailable("the server is shutting down")
 
-// Ready says why the gate takes no new work, or returns nil.
+// Ready says why clients should take new work elsewhere, or returns nil.
 func (g *Gate) Ready() error {
+	if _, draining := g.state(); draining {
+		return ErrDraining
+	}
+	return g.able()
+}
+
+// able says why the gate can do no work, or returns nil.
+func (g *Gate) able() error {
 	g.mu.Lock()
-	opened, draining := g.opened, g.draining
+	opened := g.opened
 	g.mu.Unlock()
-	switch {
-	case draining:
-		return errDraining
-	case !opened:
+	if !opened {
 		return fault.Unavailable("the model is still loading")
 	}
 	return g.Live()
@@ -110,22 +116,17 @@ func (g *Gate) Live() error {
 	return nil
 }
 
-// Drain refuses new work at once, and waits for admitted requests until ctx ends.
-// It cancels those that are left and returns their number.
-func (g *Gate) Drain(ctx context.Context) int {
-	g.mu.Lock()
-	if !g.draining && g.admitted == 0 {
-		close(g.idle)
-	}
-	g.draining = true
-	g.mu.Unlock()
-
-	select {
-	case <-g.idle:
-	case <-ctx.Done():
-	}
+// Drain fails readiness at once, but admits work until none is running and none is expected, or ctx
+// ends. It cancels the requests that are left and returns their number.
+func (g *Gate) Drain(ctx context.Context, expecting func() bool) int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.draining = true
+	for ctx.Err() == nil && (g.admitted > 0 || expecting()) {
+		g.mu.Unlock()
+		time.Sleep(drainInterval)
+		g.mu.Lock()
+	}
 	g.close()
 	return g.admitted
 }
@@ -134,13 +135,13 @@ func (g *Gate) Drain(ctx context.Context) int {
 func (g *Gate) Closed() <-chan struct{} { return g.closed.Done() }
 
 func (g *Gate) admit() error {
-	if err := g.Ready(); err != nil {
+	if err := g.able(); err != nil {
 		return err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.draining {
-		return errDraining
+	if g.closed.Err() != nil {
+		return ErrDraining
 	}
 	g.admitted++
 	return nil
@@ -150,9 +151,6 @@ func (g *Gate) release() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.admitted--
-	if g.draining && g.admitted == 0 {
-		close(g.idle)
-	}
 }
 
 // Authenticate checks an Authorization header against the keys, if there are any.

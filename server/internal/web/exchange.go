@@ -148,10 +148,10 @@ func (x *Exchange) fail(failure *fault.Fault) {
 	case x.streaming:
 		_ = x.RawEvent(body)
 	case !x.writer.wrote:
-		switch failure.Status {
-		case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		switch {
+		case failure.Retriable():
 			x.Header().Set("Retry-After", "1")
-		case http.StatusUnauthorized:
+		case failure.Status == http.StatusUnauthorized:
 			x.Header().Set("WWW-Authenticate", "Bearer")
 		}
 		_ = x.reply(failure.Status, "application/json", body)

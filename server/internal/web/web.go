@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"bora/internal/budget"
+	"bora/server/internal/conns"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"
 )
@@ -68,7 +69,9 @@ type Router struct {
 }
 
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	writer := newWriter(w, router.StallTimeout)
+	conn := conns.Of(r.Context())
+	conn.Begin(r)
+	writer := newWriter(w, conn, router.StallTimeout)
 	defer writer.finish()
 	body := r.Body
 	r, account := openAccount(router.Gate, r)
@@ -94,11 +97,13 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// Work that the budget ends may only notice that its context has.
 		if account.Refused() {
 			err = budget.ErrExhausted
+		}
+		failure := call.Fail(err)
+		if failure.Retriable() {
 			account.Close()
 			// Many clients read nothing until they have sent all, and would see a broken pipe.
 			_, _ = io.CopyN(io.Discard, body, MaxBodyBytes)
 		}
-		failure := call.Fail(err)
 		x.fail(failure)
 		code = failure.Code
 	}
@@ -114,6 +119,9 @@ func (router *Router) admit(w http.ResponseWriter, r *http.Request, call *gate.C
 	}
 	if err := call.Admit(r.Header.Get("Authorization")); err != nil || isProbe {
 		return err
+	}
+	if call.Admitted() && conns.Of(r.Context()).Late() {
+		return gate.ErrDraining
 	}
 	return chargeCall(r)
 }

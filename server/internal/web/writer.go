@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"bora/server/internal/conns"
 )
 
 // pieceBytes is the least that a client must read within each stall timeout.
@@ -15,6 +17,7 @@ const pieceBytes = 64 << 10
 type writer struct {
 	http.ResponseWriter
 	control *http.ResponseController
+	conn    *conns.Conn
 	timeout time.Duration
 	// wrote is set by the first byte of the body.
 	wrote bool
@@ -22,8 +25,8 @@ type writer struct {
 	err error
 }
 
-func newWriter(w http.ResponseWriter, timeout time.Duration) *writer {
-	return &writer{ResponseWriter: w, control: http.NewResponseController(w), timeout: timeout}
+func newWriter(w http.ResponseWriter, conn *conns.Conn, timeout time.Duration) *writer {
+	return &writer{ResponseWriter: w, control: http.NewResponseController(w), conn: conn, timeout: timeout}
 }
 
 // Unwrap lets an http.ResponseController reach the connection.
@@ -42,7 +45,20 @@ func (w *writer) withDeadline(write func() error) {
 	_ = w.control.SetWriteDeadline(time.Time{})
 }
 
+// announceClose comes just before the headers are fixed, as a drain may have begun since the request.
+func (w *writer) announceClose() {
+	if !w.wrote && w.conn.Closing() {
+		w.Header().Set("Connection", "close")
+	}
+}
+
+func (w *writer) WriteHeader(status int) {
+	w.announceClose()
+	w.ResponseWriter.WriteHeader(status)
+}
+
 func (w *writer) Write(data []byte) (int, error) {
+	w.announceClose()
 	w.wrote = true
 	written := 0
 	for written < len(data) && w.err == nil {
@@ -65,6 +81,7 @@ func (w *writer) Flush() {
 
 // finish bounds the last flush, which net/http does after the handler returns.
 func (w *writer) finish() {
+	w.announceClose()
 	if w.err == nil {
 		_ = w.control.SetWriteDeadline(time.Now().Add(w.timeout))
 	}
