@@ -71,7 +71,11 @@ func (m *Model) Stream(ctx context.Context, request *borav1.PredictRequest, onDe
 			return nil, fmt.Errorf("%w: model: no adapter is named %q", ErrInvalid, name)
 		}
 	}
-	response, err := predictpb.Predict(ctx, service, request, onDelta)
+	var report func(*borav1.Delta, bool) error
+	if onDelta != nil {
+		report = func(delta *borav1.Delta, _ bool) error { return onDelta(delta) }
+	}
+	response, err := predictpb.Predict(ctx, service, request, report)
 	return response, markInvalid(err)
 }
 

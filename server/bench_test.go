@@ -35,35 +35,43 @@ func (h *harness) measure(b *testing.B, request func()) {
 	b.ReportMetric(1e3*(cpuSeconds()-before)/float64(b.N), "cpu-ms/op")
 }
 
-// BenchmarkProtocols has a model that takes no time. A stream carries 512 tokens,
-// as 8 candidates of 64 do, each in a message of its own.
+// BenchmarkProtocols has a model that takes no time. A stream carries 64 steps, each with
+// one token for each candidate.
 func BenchmarkProtocols(b *testing.B) {
 	h := servingFake(b, Config{Logger: slog.New(slog.DiscardHandler)})
-	h.model.set(func() {
-		h.model.hook = func(_ context.Context, _ *predict.Request, onDelta func(predict.Delta) error) (err error) {
-			h.model.seen()
-			for i := 0; i < 512 && err == nil; i++ {
-				err = onDelta(predict.Delta{Text: " reply", Tokens: []predict.Token{{ID: wordToken}}})
-			}
-			return err
-		}
-	})
 	text := strings.Repeat("word ", 1024)
-	request, body := textRequest(text, &borav1.GenerationParams{BestOf: new(int32(8))}), `{"n":8,"prompt":"`+text+`"`
-	b.Run("grpc", func(b *testing.B) {
-		h.measure(b, func() {
+	for _, n := range []int{8, 1} {
+		h.model.set(func() {
+			h.model.hook = func(_ context.Context, _ *predict.Request, onDelta func(predict.Delta) error) (err error) {
+				h.model.seen()
+				for i := 0; i < 64*n && err == nil; i++ {
+					err = onDelta(predict.Delta{Candidate: i % n, Text: " reply", Tokens: []predict.Token{{ID: wordToken}}, More: i%n < n-1})
+				}
+				return err
+			}
+		})
+		run := func(name string, request func()) {
+			b.Run(fmt.Sprintf("n=%d/%s", n, name), func(b *testing.B) { h.measure(b, request) })
+		}
+		post := func(name, path, format string) {
+			body := fmt.Sprintf(format, n, text)
+			run(name, func() { h.post(path, body).is(200) })
+		}
+		request := textRequest(text, &borav1.GenerationParams{BestOf: new(int32(n))})
+		run("grpc", func() {
 			_, err := h.bora.Predict(b.Context(), request)
 			must(b, err)
 		})
-	})
-	b.Run("grpc_stream", func(b *testing.B) {
-		h.measure(b, func() {
+		run("grpc_stream", func() {
 			_, _, err := h.stream(request)
 			must(b, err)
 		})
-	})
-	b.Run("openai", func(b *testing.B) { h.measure(b, func() { h.post(completions, body+"}").is(200) }) })
-	b.Run("openai_stream", func(b *testing.B) { h.measure(b, func() { h.post(completions, body+`,"stream":true}`).is(200) }) })
+		post("openai", completions, `{"n":%d,"prompt":%q}`)
+		post("openai_stream", completions, `{"n":%d,"prompt":%q,"stream":true}`)
+		post("chat_stream", "/v1/chat/completions", `{"n":%d,"messages":[{"role":"user","content":%q}],"stream":true}`)
+		post("kserve_stream", "/v2/models/"+modelName+"/generate_stream", `{"best_of":%d,"text_input":%q}`)
+		post("playground_stream", "/playground/chat", `{"generation_params":{"best_of":%d},"text":%q}`)
+	}
 }
 
 // BenchmarkRequestSize sends the usual request over HTTP, and then with each of its

@@ -247,3 +247,17 @@ func TestResultHasTheTimeOfEachStep(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyTheLastPieceOfAStepHasNoMore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var more []bool
+		e := startEngine(t, func(config *Config, _ *fakeRunner) { config.Overlap = false })
+		_, err := e.Lane("generator").Generate(t.Context(), newRequest(1, 40, 3, 5), func(piece Piece) error {
+			more = append(more, piece.More)
+			return nil
+		})
+		if want := slices.Repeat([]bool{true, true, false}, 5); err != nil || !slices.Equal(more, want) {
+			t.Errorf("got %v and %v, want %v", more, err, want)
+		}
+	})
+}

@@ -72,6 +72,8 @@ type Piece struct {
 	Finish    Finish
 	// Prompt is Result.Prompt, in a candidate's first Piece.
 	Prompt []device.Sample
+	// More says that another Piece is ready, and is reported right after this one.
+	More bool
 }
 
 // Result is a finished request.
@@ -114,6 +116,7 @@ func (l *Lane) Generate(ctx context.Context, request Request, onPiece func(Piece
 		ended = j.ended.Load()
 		pieces, err := g.unreported()
 		for i := 0; i < len(pieces) && onPiece != nil && err == nil; i++ {
+			pieces[i].More = i < len(pieces)-1
 			err = onPiece(pieces[i])
 		}
 		if err != nil {

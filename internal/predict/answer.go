@@ -119,7 +119,7 @@ func (a *answer) sample(ctx context.Context, onDelta func(Delta) error) (survive
 		onPiece = func(piece engine.Piece) error {
 			a.notePrompt(piece.Prompt)
 			gain := writers[piece.Candidate].Write(piece)
-			delta := Delta{Candidate: piece.Candidate, Text: gain.Text, Reasoning: a.shown(gain.Reasoning), ToolCalls: gain.ToolCalls, Tokens: tokensOf(gain.Tokens)}
+			delta := Delta{Candidate: piece.Candidate, Text: gain.Text, Reasoning: a.shown(gain.Reasoning), ToolCalls: gain.ToolCalls, Tokens: tokensOf(gain.Tokens), More: piece.More}
 			if piece.Finish != engine.Unfinished {
 				delta.FinishReason = finishReason(piece, contentOf(piece))
 			}

@@ -167,6 +167,8 @@ type Delta struct {
 	Tokens    []Token
 	// FinishReason is set on a candidate's last Delta.
 	FinishReason string
+	// More says that another Delta follows at once, so that a stream can send both in one write.
+	More bool
 	// These are the Reply's, as far as they are known yet.
 	RankingFallback               string
 	Truncated                     bool

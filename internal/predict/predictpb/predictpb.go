@@ -9,8 +9,9 @@ import (
 	borav1 "bora/proto/bora/v1"
 )
 
-// Predict answers a request, whose model the caller has found. onDelta may be nil.
-func Predict(ctx context.Context, service predict.Service, message *borav1.PredictRequest, onDelta func(*borav1.Delta) error) (*borav1.PredictResponse, error) {
+// Predict answers a request, whose model the caller has found. onDelta may be nil, and
+// its more is predict.Delta's.
+func Predict(ctx context.Context, service predict.Service, message *borav1.PredictRequest, onDelta func(delta *borav1.Delta, more bool) error) (*borav1.PredictResponse, error) {
 	request, err := requestFromProto(message)
 	if err != nil {
 		return nil, err
@@ -18,7 +19,7 @@ func Predict(ctx context.Context, service predict.Service, message *borav1.Predi
 	withLogprobs := request.Params.Logprobs != nil || service.Info().Defaults.Logprobs != nil
 	var convert func(predict.Delta) error
 	if onDelta != nil {
-		convert = func(delta predict.Delta) error { return onDelta(deltaToProto(delta, withLogprobs)) }
+		convert = func(delta predict.Delta) error { return onDelta(deltaToProto(delta, withLogprobs), delta.More) }
 	}
 	reply, err := service.Predict(ctx, request, convert)
 	if err != nil {

@@ -25,7 +25,7 @@ func (s *service) Predict(ctx context.Context, request *borav1.PredictRequest) (
 	return s.predict(ctx, request, nil)
 }
 
-func (s *service) predict(ctx context.Context, request *borav1.PredictRequest, onDelta func(*borav1.Delta) error) (*borav1.PredictResponse, error) {
+func (s *service) predict(ctx context.Context, request *borav1.PredictRequest, onDelta func(*borav1.Delta, bool) error) (*borav1.PredictResponse, error) {
 	model, err := s.gate.Find(ctx, "model", request.GetModel())
 	if err != nil {
 		return nil, err
@@ -43,7 +43,10 @@ func (s *service) PredictStream(request *borav1.PredictRequest, stream borav1.In
 }
 
 func (s *service) stream(ctx context.Context, request *borav1.PredictRequest, send func(*borav1.PredictStreamResponse) error) error {
-	reply, err := s.predict(ctx, request, func(delta *borav1.Delta) error {
+	reply, err := s.predict(ctx, request, func(delta *borav1.Delta, more bool) error {
+		if more {
+			web.MoreFollows(ctx)
+		}
 		return send(&borav1.PredictStreamResponse{Event: &borav1.PredictStreamResponse_Delta{Delta: delta}})
 	})
 	if err != nil {

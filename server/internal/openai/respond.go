@@ -25,6 +25,8 @@ type piece struct {
 	// echo and prompt are the reply's Echo and Prompt, which open a choice.
 	echo   string
 	prompt []predict.Token
+	// more says that another piece is streamed right after this one.
+	more bool
 }
 
 // scored is a candidate's weighted sum, and each scorer's own value.
@@ -150,7 +152,7 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 			}
 			return out.emit(prompt, piece{
 				index: first + delta.Candidate, text: delta.Text, reasoning: delta.Reasoning, calls: delta.ToolCalls, tokens: delta.Tokens,
-				finishReason: delta.FinishReason, echo: delta.Echo, prompt: delta.Prompt,
+				finishReason: delta.FinishReason, echo: delta.Echo, prompt: delta.Prompt, more: delta.More,
 			})
 		}
 	}
@@ -166,7 +168,7 @@ func (out *responder) run(ctx context.Context, prompt int) error {
 		return nil
 	}
 	for rank, candidate := range reply.Candidates[:out.n] {
-		last := piece{index: first + rank, finishReason: candidate.FinishReason}
+		last := piece{index: first + rank, finishReason: candidate.FinishReason, more: rank < out.n-1}
 		if onDelta == nil {
 			last.text, last.tokens, last.echo, last.prompt = candidate.Text, candidate.Tokens, reply.Echo, reply.Prompt
 			last.reasoning, last.calls = candidate.Reasoning, wholeCalls(candidate.ToolCalls)
@@ -228,7 +230,7 @@ func (out *responder) emit(prompt int, p piece) error {
 	}
 	// The openai package needs the choices to begin in order.
 	for ; out.opening != nil && out.opened <= p.index; out.opened++ {
-		if err := out.send(out.opening(choiceBase{Index: out.opened})); err != nil {
+		if err := out.send(out.opening(choiceBase{Index: out.opened}), true); err != nil {
 			return err
 		}
 	}
@@ -236,15 +238,18 @@ func (out *responder) emit(prompt int, p piece) error {
 	if out.chunks != nil {
 		parts = out.chunks(p)
 	}
-	for _, part := range parts {
-		if err := out.send(out.describe(part)); err != nil {
+	for i, part := range parts {
+		if err := out.send(out.describe(part), p.more || i < len(parts)-1); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (out *responder) send(choice any) error {
+func (out *responder) send(choice any, more bool) error {
+	if more {
+		web.MoreFollows(out.exchange.Context())
+	}
 	chunk := out.head
 	if out.continuousUsage {
 		chunk.Usage = &out.usage
@@ -263,6 +268,7 @@ func (out *responder) finish() error {
 		return out.exchange.JSON(whole)
 	}
 	if out.includeUsage {
+		web.MoreFollows(out.exchange.Context())
 		if err := out.exchange.Event(last.with(func(func(any) bool) {})); err != nil {
 			return err
 		}

@@ -26,6 +26,8 @@ type Exchange struct {
 	writer *writer
 	// streaming is set by the first event.
 	streaming bool
+	// events keeps its buffer from one event to the next.
+	events jsonWriter
 }
 
 // Context ends when the client hangs up.
@@ -115,25 +117,28 @@ func (x *Exchange) RawEvent(line []byte) error {
 }
 
 func (x *Exchange) event(write func(*jsonWriter)) error {
-	w := jsonWriter{spill: func(piece []byte) error {
-		if !x.streaming {
-			x.streaming = true
-			x.Header().Set("Content-Type", "text/event-stream")
-			x.Header().Set("Cache-Control", "no-cache")
-			// Without this, nginx holds a stream back until it ends.
-			x.Header().Set("X-Accel-Buffering", "no")
-		}
-		_, err := x.writer.Write(piece)
-		return err
-	}}
+	w := &x.events
+	w.spill, w.err = x.stream, nil
 	w.WriteString("data: ")
-	write(&w)
+	write(w)
 	w.WriteString("\n\n")
 	if w.flush(); w.err != nil {
 		return w.err
 	}
 	x.writer.Flush()
 	return x.writer.err
+}
+
+func (x *Exchange) stream(piece []byte) error {
+	if !x.streaming {
+		x.streaming = true
+		x.Header().Set("Content-Type", "text/event-stream")
+		x.Header().Set("Cache-Control", "no-cache")
+		// Without this, nginx holds a stream back until it ends.
+		x.Header().Set("X-Accel-Buffering", "no")
+	}
+	_, err := x.writer.Write(piece)
+	return err
 }
 
 // fail tells the client, as far as it still listens.

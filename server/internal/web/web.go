@@ -5,6 +5,7 @@
 package web
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"slices"
@@ -73,6 +74,7 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	conn.Begin(r)
 	writer := newWriter(w, conn, router.StallTimeout)
 	defer writer.finish()
+	r = r.WithContext(context.WithValue(r.Context(), writerKey{}, writer))
 	body := r.Body
 	r, account := openAccount(router.Gate, r)
 	defer account.Close()

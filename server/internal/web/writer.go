@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"bora/server/internal/conns"
@@ -22,7 +23,10 @@ type writer struct {
 	// wrote is set by the first byte of the body.
 	wrote bool
 	// err is the first failure of a write or a flush.
-	err error
+	err   error
+	stall watchdog
+	// spareFlushes counts those that MoreFollows has made needless. grpc-go flushes on another goroutine.
+	spareFlushes atomic.Int32
 }
 
 func newWriter(w http.ResponseWriter, conn *conns.Conn, timeout time.Duration) *writer {
@@ -36,13 +40,9 @@ func (w *writer) withDeadline(write func() error) {
 	if w.err != nil {
 		return
 	}
-	// Setting a deadline fails only on a closed connection, where the write fails too.
-	_ = w.control.SetWriteDeadline(time.Now().Add(w.timeout))
-	if err := write(); err != nil {
+	if err := w.stall.watch(w.control, w.timeout, write); err != nil {
 		w.err = fmt.Errorf("%w: %w", context.Canceled, err)
-		return
 	}
-	_ = w.control.SetWriteDeadline(time.Time{})
 }
 
 // announceClose comes just before the headers are fixed, as a drain may have begun since the request.
@@ -74,9 +74,19 @@ func (w *writer) Write(data []byte) (int, error) {
 // Flush holds the headers back until there is a body, which lets a gRPC failure go
 // out as trailers alone: the only kind that clients and proxies will retry.
 func (w *writer) Flush() {
-	if w.wrote {
+	if w.spareFlushes.Load() > 0 {
+		w.spareFlushes.Add(-1)
+	} else if w.wrote {
 		w.withDeadline(w.control.Flush)
 	}
+}
+
+type writerKey struct{}
+
+// MoreFollows promises that a request's next event or gRPC message is followed at once by
+// another. They then leave in one write, which costs far more than a message does.
+func MoreFollows(ctx context.Context) {
+	ctx.Value(writerKey{}).(*writer).spareFlushes.Add(1)
 }
 
 // finish bounds the last flush, which net/http does after the handler returns.
