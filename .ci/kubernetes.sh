@@ -1,10 +1,9 @@
 # shellcheck shell=bash
-# Sourced by checks whose tests use internal/testkit/kubetest: puts etcd and kube-apiserver on the PATH, and
+# Sourced by checks whose tests use internal/testkit/kubetest: puts Kubernetes' programs on the PATH, and
 # names the folder of KServe's schemas in BORA_KSERVE_SCHEMAS. With that set, no such test skips.
-if [ ! -x "$BORA_TOOLS/kubernetes/bin/kube-apiserver" ]; then
-  micromamba create --quiet --yes --prefix "$BORA_TOOLS/kubernetes" --channel conda-forge kubernetes-server=1.34 etcd
-fi
-export PATH=$PATH:$BORA_TOOLS/kubernetes/bin
+
+# shellcheck source=scripts/cluster/programs.sh
+source scripts/cluster/programs.sh
 
 if [ -z "${BORA_KSERVE_SCHEMAS:-}" ] && [ -d ../shared/kserve ]; then
   BORA_KSERVE_SCHEMAS=$PWD/../shared/kserve

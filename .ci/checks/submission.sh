@@ -9,12 +9,9 @@ source .ci/hub.sh
 BORA_TEST_SUBMIT_MODEL=$BORA_TEST_CHAT_MODEL \
   go test -count=1 -v -run '^TestSubmitFromStartToTeardown$' ./cmd/bora
 
-if [ ! -x "$BORA_TOOLS/kubectl/bin/kubectl" ]; then
-  micromamba create --quiet --yes --prefix "$BORA_TOOLS/kubectl" --channel conda-forge kubernetes-client=1.34
-fi
 # shellcheck source=.ci/kubernetes.sh
 source .ci/kubernetes.sh
-report=$(PATH=$BORA_TOOLS/kubectl/bin:$PATH go test -count=1 -v -run KServe ./internal/tools/submission/deployer) || true
+report=$(go test -count=1 -v -run KServe ./internal/tools/submission/deployer) || true
 echo "$report"
 # A skip is no pass.
 grep -q -- '^--- PASS: TestKServe ' <<<"$report" && grep -q '^ok' <<<"$report"
