@@ -66,9 +66,14 @@ func (m *Model) Stream(ctx context.Context, request *borav1.PredictRequest, onDe
 	defer cancel()
 	service := m.registry.Service
 	if name := request.GetModel(); name != "" && name != m.ref {
-		var found bool
-		if service, found = m.registry.Adapters().Acquire(ctx, name); !found {
+		var err error
+		switch service, err = m.registry.Adapters().Acquire(ctx, name); {
+		case errors.Is(err, catalog.ErrUnknown):
 			return nil, fmt.Errorf("%w: model: no adapter is named %q", ErrInvalid, name)
+		case errors.Is(err, catalog.ErrFull):
+			return nil, fmt.Errorf("%w: %w", ErrOverloaded, err)
+		case err != nil:
+			return nil, markInvalid(err)
 		}
 	}
 	var report func(*borav1.Delta, bool) error

@@ -43,7 +43,9 @@ type Options struct {
 	// LoRAModules maps names to PEFT adapters. A request chooses one in its Model field.
 	LoRAModules map[string]string
 	// AdapterRoot is a folder from which a server's clients may load more.
-	AdapterRoot                        string
+	AdapterRoot string
+	// AdapterAutoload lets a request load the folder in AdapterRoot that its Model field names.
+	AdapterAutoload                    bool
 	MaxLoRAs, MaxCPULoRAs, MaxLoRARank int
 	// Names are those that the base will be served under, and that no adapter may have. The default is its ref.
 	Names []string
@@ -79,7 +81,7 @@ func (o Options) forRegistry(ref string) (options registry.Options, err error) {
 	options = registry.Options{
 		Model: ref, LoRA: o.LoRA, Tokenizer: o.Tokenizer, ChatTemplate: o.ChatTemplate,
 		RewardModel: o.RewardModel, RewardTemplate: o.RewardTemplate, RewardTimeout: o.RewardTimeout, RewardFallback: o.RewardFallback, RewardBase: o.RewardBase,
-		Adapters:   registry.AdapterOptions{Root: o.AdapterRoot, Slots: o.MaxLoRAs, Capacity: o.MaxCPULoRAs, MaxRank: o.MaxLoRARank, BaseNames: o.Names},
+		Adapters:   registry.AdapterOptions{Root: o.AdapterRoot, Autoload: o.AdapterAutoload, Slots: o.MaxLoRAs, Capacity: o.MaxCPULoRAs, MaxRank: o.MaxLoRARank, BaseNames: o.Names},
 		Backend:    backend.Options{Device: cmp.Or(o.Device, "auto"), Threads: o.Threads, Switches: o.GPU},
 		MaxContext: o.MaxContext, KVTokens: o.KVTokens, KVHostTokens: o.KVHostTokens, StepRows: o.StepRows, MaxCandidates: o.MaxCandidates, MaxQueue: o.MaxQueue,
 		NoLevelling: o.NoLevelling, NoPrefixCache: o.NoPrefixCache, Overlap: o.Overlap, StepTimeout: o.StepTimeout,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -92,6 +93,41 @@ func TestLoRAPathPicksAnAdapter(t *testing.T) {
 		}
 	}
 	servingFake(t, Config{Names: []string{"*"}}).post(completions, `{"prompt":"hi","lora_path":"poet"}`).is(400, "no adapter is named")
+}
+
+// The texts and types are those of vLLM's OpenAIServingModels, and the object is its ErrorResponse.
+func TestTheAdapterRoutesAnswerAsVLLMDoes(t *testing.T) {
+	h := servingAdapters(t)
+	const body = `{"lora_name":"me/a","lora_path":"1"}`
+	refusal := func(a answer, status int, kind, param, words string) {
+		t.Helper()
+		a.is(status).has("error.code", fmt.Sprint(status)).has("error.type", toJSON(t, kind)).has("error.param", toJSON(t, param))
+		equal(t, strings.Contains(a.at("error.message").(string), words), true)
+	}
+	equal(t, h.post(loadAdapter, body).is(200).body, "Success: LoRA adapter 'me/a' added successfully.")
+	refusal(h.post(loadAdapter, body), 400, "InvalidUserInput", "lora_name", "has already been loaded")
+	refusal(h.post(loadAdapter, `{"lora_name":"b","lora_path":"../1"}`), 400, "BadRequestError", "lora_path", "beneath")
+	equal(t, h.post(unloadAdapter, body).is(200).body, "Success: LoRA adapter 'me/a' removed successfully.")
+	refusal(h.post(unloadAdapter, body), 404, "NotFoundError", "lora_name", "cannot be found")
+}
+
+// The inference gateway's protocol has running_lora_adapters name those that are in GPU memory and ready to serve.
+func TestAnIdleAdapterInASlotIsListedAsRunning(t *testing.T) {
+	root := t.TempDir()
+	must(t, randomlora.WriteTiny(filepath.Join(root, "1"), 1, 1))
+	h := servingModel(t, registry.Options{Model: testmodel.Dir(), KVTokens: 2048, Adapters: registry.AdapterOptions{Root: root, Slots: 2}})
+	running := func(names string) {
+		t.Helper()
+		h.get("/metrics").is(200, `vllm:lora_requests_info{max_lora="2",running_lora_adapters="`+names+`",waiting_lora_adapters=""}`)
+	}
+	for _, step := range [][3]string{{"a", "", "a"}, {"b", "a", "a,b"}, {"c", "a,b", "b,c"}} {
+		h.post(loadAdapter, `{"lora_name":"`+step[0]+`","lora_path":"1"}`).is(200)
+		running(step[1])
+		h.post(completions, `{"model":"`+step[0]+`","prompt":"a","max_tokens":1}`).is(200)
+		running(step[2])
+	}
+	h.post(unloadAdapter, `{"lora_name":"b"}`).is(200)
+	running("c")
 }
 
 func TestTheAdapterRoutesRefuse(t *testing.T) {

@@ -8,9 +8,10 @@ import (
 // Adapter is one version of a fine-tune, whose weights wait on the host until a request
 // needs them. Two Adapters never share cached pages.
 type Adapter struct {
-	id      uint64
-	load    func(slot int) error
-	running atomic.Int32
+	id   uint64
+	load func(slot int) error
+	// inSlot is apart, so that a slot can clear it without holding the weights.
+	inSlot *atomic.Bool
 }
 
 var lastAdapter atomic.Uint64
@@ -19,16 +20,17 @@ var lastAdapter atomic.Uint64
 // are counted from 1. The engine's goroutine calls it between two steps, of which the
 // earlier may be in flight. The weights must be known to fit: its error stops the engine.
 func NewAdapter(load func(slot int) error) *Adapter {
-	return &Adapter{id: lastAdapter.Add(1), load: load}
+	return &Adapter{id: lastAdapter.Add(1), load: load, inSlot: new(atomic.Bool)}
 }
 
-// Running is the number of requests that have been admitted with this adapter, and not ended.
-func (a *Adapter) Running() int { return int(a.running.Load()) }
+// InSlot says whether a request for this adapter would find it in a slot, busy or idle.
+func (a *Adapter) InSlot() bool { return a.inSlot.Load() }
 
 // slot is the runner's room for one adapter. It names the adapter without holding it, so
 // that one which nobody can ask for any more is freed.
 type slot struct {
 	adapter  uint64
+	inSlot   *atomic.Bool
 	loaded   bool
 	users    int
 	lastUsed int
@@ -60,17 +62,19 @@ func (s *scheduler) takeSlot(j *job) {
 	}
 	held := &s.slots[j.slot-1]
 	if held.adapter != j.adapter.id {
-		*held = slot{adapter: j.adapter.id}
+		if held.inSlot != nil {
+			held.inSlot.Store(false)
+		}
+		*held = slot{adapter: j.adapter.id, inSlot: j.adapter.inSlot}
+		held.inSlot.Store(true)
 	}
 	held.users++
-	j.adapter.running.Add(1)
 }
 
 func (s *scheduler) releaseSlot(j *job) {
 	if j.slot > 0 {
 		held := &s.slots[j.slot-1]
 		held.users, held.lastUsed, j.slot = held.users-1, s.steps+1, 0
-		j.adapter.running.Add(-1)
 	}
 }
 

@@ -34,8 +34,8 @@ func TestAdaptersShareStepsButNotPages(t *testing.T) {
 		request.Adapter = adapters[number]
 		jobs = append(jobs, r.start(request))
 	}
-	if r.step(); adapters[1].Running() != 2 || adapters[3].Running() != 0 {
-		t.Errorf("the first adapter runs %d requests, and the third %d", adapters[1].Running(), adapters[3].Running())
+	if r.step(); !adapters[1].InSlot() || adapters[3].InSlot() {
+		t.Errorf("in a slot: the first adapter %v, the third %v", adapters[1].InSlot(), adapters[3].InSlot())
 	}
 	r.drain()
 	for i, j := range jobs {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"bora/internal/device"
 	"bora/internal/registry/catalog"
@@ -23,6 +24,9 @@ type AdapterOptions struct {
 	Modules []Module
 	// Root, unless empty, is the folder from which more may be loaded while serving.
 	Root string
+	// Autoload lets a request load the folder in Root that it names, once that has stayed the same for Settle.
+	Autoload bool
+	Settle   time.Duration
 	// Slots is how many the device holds, and Capacity how many the host does.
 	Slots, Capacity, MaxRank int
 	// BaseNames are not for adapters.
@@ -32,6 +36,9 @@ type AdapterOptions struct {
 func (o AdapterOptions) enabled() bool { return len(o.Modules) > 0 || o.Root != "" }
 
 func (o *AdapterOptions) check() error {
+	if o.Autoload && o.Root == "" {
+		return errors.New("--adapter-autoload needs --adapter-root")
+	}
 	if !o.enabled() {
 		if o.Slots != 0 || o.Capacity != 0 || o.MaxRank != 0 {
 			return errors.New("--max-loras, --max-cpu-loras and --max-lora-rank need --lora-modules or --adapter-root")

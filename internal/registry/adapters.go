@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"sync"
+	"runtime/debug"
 
 	"bora/internal/engine"
 	"bora/internal/invalid"
 	"bora/internal/model"
+	"bora/internal/predict"
 	"bora/internal/registry/catalog"
 )
 
@@ -50,7 +50,7 @@ func openAdapters(ctx context.Context, l *loader, base *generator) (f *adapterFa
 }
 
 // catalog comes after the base is loaded. It is nil for a server that takes no adapters.
-func (f *adapterFactory) catalog() (*catalog.Catalog, error) {
+func (f *adapterFactory) catalog(lifetime context.Context) (*catalog.Catalog, error) {
 	o := f.options
 	if !o.enabled() {
 		return nil, nil
@@ -59,7 +59,10 @@ func (f *adapterFactory) catalog() (*catalog.Catalog, error) {
 	if f.root != nil {
 		options.Open = f.openFromRoot
 	}
-	listed := catalog.New(options)
+	if o.Autoload {
+		options.Autoload = &catalog.Autoload{Folders: f.root, BaseNames: o.BaseNames, Settle: cmp.Or(o.Settle, catalog.DefaultSettle), Logger: f.base.logger}
+	}
+	listed := catalog.New(lifetime, options)
 	for i, module := range o.Modules {
 		adapter, err := f.serve(module.Name, f.modules[i])
 		if err != nil {
@@ -88,50 +91,36 @@ func (f *adapterFactory) serve(name string, adapter *model.Adapter) (served cata
 	if served.Service, err = base.serve(v); err != nil {
 		return served, err
 	}
-	served.Running = v.adapter.Running
-	v.logger.Info("adapter read", "rank", adapter.Rank, "weights", megabytes(adapter.Bytes()), "system_fingerprint", served.Info().Fingerprint)
+	served.Fingerprint, served.InSlot = served.Info().Fingerprint, v.adapter.InSlot
+	v.logger.Info("adapter read", "rank", adapter.Rank, "weights", megabytes(adapter.Bytes()), "system_fingerprint", served.Fingerprint)
 	return served, nil
-}
-
-// adapterRoot is the folder that clients may name adapters in.
-type adapterRoot struct {
-	*os.Root
-	// absolute is its path.
-	absolute string
-	// reading keeps the base's files open until a load has ended.
-	reading sync.Mutex
-}
-
-func openAdapterRoot(path string) (*adapterRoot, error) {
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	root, err := os.OpenRoot(absolute)
-	if err != nil {
-		return nil, err
-	}
-	return &adapterRoot{Root: root, absolute: absolute}, nil
-}
-
-func (r *adapterRoot) Close() error {
-	r.reading.Lock()
-	defer r.reading.Unlock()
-	return r.Root.Close()
 }
 
 // openFromRoot takes a path that is relative to the root, or begins with it.
 func (f *adapterFactory) openFromRoot(ctx context.Context, name, path string) (served catalog.Adapter, err error) {
-	if beneath, err := filepath.Rel(f.root.absolute, path); err == nil {
-		path = beneath
-	}
+	path = f.root.relative(path)
 	// os.Root would refuse these too, but this names the flag.
 	if !filepath.IsLocal(path) {
 		return served, &invalid.Error{Field: "lora_path", Reason: "must name a folder beneath --adapter-root"}
 	}
 	f.root.reading.Lock()
 	defer f.root.reading.Unlock()
-	adapter, err := f.base.source.OpenAdapter(ctx, path, model.AdapterOptions{Root: f.root.Root, MaxRank: f.options.MaxRank, MaxBytes: maxAdapterBytes})
+	if f.root.closed {
+		return served, predict.ErrUnavailable
+	}
+	root, err := f.root.open()
+	if err != nil {
+		return served, err
+	}
+	defer root.Close()
+	// An autoloaded adapter is read outside any request, where a panic would end the process.
+	defer func() {
+		if value := recover(); value != nil {
+			f.base.logger.Error("reading an adapter panicked", "adapter", name, "panic", value, "stack", string(debug.Stack()))
+			err = &invalid.Error{Field: "lora_path", Reason: "the adapter cannot be read; the server's log has the cause"}
+		}
+	}()
+	adapter, err := f.base.source.OpenAdapter(ctx, path, model.AdapterOptions{Root: root, MaxRank: f.options.MaxRank, MaxBytes: maxAdapterBytes})
 	if err == nil {
 		served, err = f.serve(name, adapter)
 		err = errors.Join(err, adapter.RemoveFiles())

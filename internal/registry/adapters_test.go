@@ -26,9 +26,9 @@ func writeAdapter(t *testing.T, folder string, rank int, seed uint32) string {
 
 func acquire(t *testing.T, instance *Registry, name string) predict.Service {
 	t.Helper()
-	service, ok := instance.Adapters().Acquire(t.Context(), name)
-	if !ok {
-		t.Fatalf("no adapter is named %s", name)
+	service, err := instance.Adapters().Acquire(t.Context(), name)
+	if err != nil {
+		t.Fatalf("%s: %v", name, err)
 	}
 	return service
 }
@@ -175,6 +175,7 @@ func TestAdapterOptionsThatAreRefused(t *testing.T) {
 	folder := writeAdapter(t, t.TempDir(), 2, 1)
 	for reason, options := range map[string]AdapterOptions{
 		"need --lora-modules":  {Slots: 2},
+		"needs --adapter-root": {Autoload: true},
 		"name of the base":     {Modules: []Module{{"a", folder}}, BaseNames: []string{"a"}},
 		"--max-cpu-loras is 1": {Modules: []Module{{"a", folder}, {"b", folder}}, Capacity: 1},
 		"--max-loras is -1":    {Root: folder, Slots: -1},

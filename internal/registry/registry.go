@@ -38,7 +38,7 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		l := &loader{options: &options}
-		err := r.load(ctx, l)
+		err := r.load(ctx, running, l)
 		if err == nil {
 			loaded <- l.residents
 			err = r.engine.Run(running)
@@ -60,8 +60,8 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 	return r, nil
 }
 
-// load runs on the goroutine that owns the device.
-func (r *Registry) load(ctx context.Context, l *loader) error {
+// load runs on the goroutine that owns the device. running lasts until Close.
+func (r *Registry) load(ctx, running context.Context, l *loader) error {
 	if err := l.openDevice(); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (r *Registry) load(ctx context.Context, l *loader) error {
 	if r.Service, err = g.serve(g.variant); err != nil {
 		return err
 	}
-	if r.adapters, err = adapters.catalog(); err != nil {
+	if r.adapters, err = adapters.catalog(running); err != nil {
 		return err
 	}
 	return logDefaults(l.options.Logger, r.Info())

@@ -41,7 +41,8 @@ def post(http: str, route: str, **body: Any) -> Any:
         {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"},
     )
     with urllib.request.urlopen(request) as response:
-        return json.load(response)
+        is_json = response.headers.get_content_type() == "application/json"
+        return json.load(response) if is_json else response.read().decode()
 
 
 def save_adapters(base: str, root: Path) -> Any:

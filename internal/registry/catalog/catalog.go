@@ -1,8 +1,9 @@
 // Package catalog names the adapters that are served beside a base model, and bounds
-// how many the host holds. It is safe for concurrent use.
+// how many the host holds. With Autoload it also reads them as requests name them. It is safe for concurrent use.
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 	"bora/internal/predict"
 )
 
-// Errors that Load and Unload wrap, besides the context's and *invalid.Error.
+// Errors that Load, Unload and Acquire wrap, besides the context's and *invalid.Error.
 var (
 	ErrFixed   = errors.New("adapters cannot be loaded or unloaded: start the server with --adapter-root")
 	ErrFull    = errors.New("the host holds as many adapters as --max-cpu-loras allows")
@@ -27,8 +28,10 @@ var (
 // Adapter is one version of a fine-tune, ready to answer.
 type Adapter struct {
 	predict.Service
-	// Running counts the prompts that the engine has admitted with it.
-	Running func() int
+	// Fingerprint is the same for two versions only if they answer alike.
+	Fingerprint string
+	// InSlot says whether the device holds its weights.
+	InSlot func() bool
 }
 
 // Options configure a Catalog.
@@ -37,11 +40,16 @@ type Options struct {
 	Slots, Capacity int
 	// Open reads the adapter that a client names. Without it, the catalog is fixed.
 	Open func(ctx context.Context, name, path string) (Adapter, error)
+	// Autoload may be nil, and else needs Open.
+	Autoload *Autoload
 }
 
 // Catalog maps names to adapters. A nil one is empty and fixed.
 type Catalog struct {
 	options Options
+	created time.Time
+	// lifetime bounds the work that belongs to no request.
+	lifetime context.Context
 	// loading lets one adapter be read at a time, so at most one is held beyond Capacity.
 	loading chan struct{}
 
@@ -49,6 +57,12 @@ type Catalog struct {
 	listed map[string]*version
 	// retired have lost their name, and stay until their requests end.
 	retired []*version
+	// uses is the clock by which the least recently used is known.
+	uses int
+	// With Autoload, coming are being looked for or read, and surveyed are the folders' names, in order.
+	coming   map[string]*version
+	refused  map[string]refusal
+	surveyed []string
 }
 
 type version struct {
@@ -57,11 +71,31 @@ type version struct {
 	created time.Time
 	// requests has the context of each that may still use it.
 	requests map[*context.Context]bool
+	lastUsed int
+	// stamp is the state of the folder that it follows, and empty if it follows none.
+	stamp string
+	// ready is nil unless a request summoned it. It is closed once err, or else Adapter, is set.
+	ready chan struct{}
+	err   error
 }
 
-// New returns an empty catalog.
-func New(options Options) *Catalog {
-	return &Catalog{options: options, loading: make(chan struct{}, 1), listed: map[string]*version{}}
+func newVersion(name string) *version {
+	return &version{name: name, requests: map[*context.Context]bool{}}
+}
+
+func (v *version) follows() bool { return v.stamp != "" }
+
+// New returns an empty catalog, whose own work ends with lifetime.
+func New(lifetime context.Context, options Options) *Catalog {
+	c := &Catalog{
+		options: options, created: time.Now(), lifetime: lifetime, loading: make(chan struct{}, 1),
+		listed: map[string]*version{}, coming: map[string]*version{}, refused: map[string]refusal{},
+	}
+	if options.Autoload != nil {
+		c.survey()
+		go c.watch()
+	}
+	return c
 }
 
 // Of returns the catalog of a service that has one, or nil.
@@ -89,11 +123,45 @@ func CheckName(name string, baseNames []string) error {
 }
 
 // Add lists an adapter, in place of any other of that name.
-func (c *Catalog) Add(name string, adapter Adapter) {
+func (c *Catalog) Add(name string, adapter Adapter) { c.add(name, adapter, "") }
+
+func (c *Catalog) add(name string, adapter Adapter, stamp string) {
+	v := newVersion(name)
+	v.Adapter, v.stamp = adapter, stamp
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.retire(name)
-	c.listed[name] = &version{Adapter: adapter, name: name, created: time.Now(), requests: map[*context.Context]bool{}}
+	c.list(v)
+}
+
+// list evicts only now that v has been read, so that a broken adapter displaces none.
+func (c *Catalog) list(v *version) {
+	if !c.retire(v.name) && c.held() >= c.options.Capacity {
+		c.evict(c.leastNeeded(v.name))
+	}
+	c.uses++
+	v.created, v.lastUsed, c.listed[v.name] = time.Now(), c.uses, v
+}
+
+func (c *Catalog) held() int {
+	c.sweep()
+	return len(c.listed) + len(c.retired)
+}
+
+// leastNeeded returns, of the other adapters that a request could load again, the one that has
+// been idle for longest, or failing that a busy one, or nil.
+func (c *Catalog) leastNeeded(other string) (least *version) {
+	for _, v := range c.listed {
+		if v.follows() && v.name != other && (least == nil || cmp.Or(cmp.Compare(v.inUse(), least.inUse()), cmp.Compare(v.lastUsed, least.lastUsed)) < 0) {
+			least = v
+		}
+	}
+	return least
+}
+
+func (c *Catalog) evict(v *version) {
+	if v != nil && c.retire(v.name) {
+		c.options.Autoload.Logger.Info("adapter unloaded to make room", "name", v.name)
+	}
 }
 
 func (c *Catalog) retire(name string) bool {
@@ -127,33 +195,43 @@ func (c *Catalog) Load(ctx context.Context, name, path string, replace bool) err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if err := c.checkRoom(name, replace); err != nil {
+	if err := c.checkLoad(name, replace); err != nil {
 		return err
 	}
+	stamp := c.ownStamp(name, path)
 	adapter, err := c.options.Open(ctx, name, path)
 	if err != nil {
 		return err
 	}
-	c.Add(name, adapter)
+	c.add(name, adapter, stamp)
 	return nil
 }
 
-// checkRoom lets a full catalog replace an adapter, but no second before the first has gone.
-func (c *Catalog) checkRoom(name string, replace bool) error {
+func (c *Catalog) checkLoad(name string, replace bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.sweep()
-	held := len(c.listed) + len(c.retired)
-	if _, taken := c.listed[name]; taken && !replace {
+	// Whether a request has happened to load a folder must make no difference to an admin.
+	if v, taken := c.listed[name]; taken && !replace && !v.follows() {
 		// vLLM's clients look for these words.
 		return &invalid.Error{Field: "lora_name", Reason: fmt.Sprintf("%q has already been loaded: unload it, or set load_inplace", name)}
-	} else if taken {
-		held--
 	}
-	if held >= c.options.Capacity {
-		return fmt.Errorf("%w: %d are loaded, and %d unloaded ones still have requests", ErrFull, len(c.listed), len(c.retired))
+	return c.checkRoom(name)
+}
+
+// checkRoom lets a full catalog read an adapter that will take another's place, but no second
+// before the first has gone.
+func (c *Catalog) checkRoom(name string) error {
+	for {
+		over, spare := c.held()-c.options.Capacity, c.leastNeeded(name)
+		canEvict := spare != nil && spare.inUse() == 0
+		switch {
+		case over < 0, over == 0 && (canEvict || c.listed[name] != nil):
+			return nil
+		case !canEvict:
+			return fmt.Errorf("%w: %d are loaded, and %d unloaded ones still have requests", ErrFull, len(c.listed), len(c.retired))
+		}
+		c.evict(spare)
 	}
-	return nil
 }
 
 // Unload takes a name away. The requests that have acquired it go on.
@@ -170,35 +248,62 @@ func (c *Catalog) Unload(name string) error {
 }
 
 // Acquire returns the present version of an adapter, for use until ctx ends, which it must.
-func (c *Catalog) Acquire(ctx context.Context, name string) (predict.Service, bool) {
+// With Autoload, it waits for one that has yet to be read.
+func (c *Catalog) Acquire(ctx context.Context, name string) (predict.Service, error) {
 	if c == nil {
-		return nil, false
+		return nil, ErrUnknown
 	}
+	v, err := c.hold(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if v.ready != nil {
+		select {
+		case <-v.ready:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	switch {
+	case errors.Is(v.err, errOvertaken):
+		return c.Acquire(ctx, name)
+	case v.err != nil:
+		return nil, v.err
+	}
+	return v.Service, nil
+}
+
+// hold counts a request from before its version is read, so that none is evicted unused.
+func (c *Catalog) hold(ctx context.Context, name string) (v *version, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	v, ok := c.listed[name]
-	if !ok {
-		return nil, false
+	if v = c.listed[name]; v == nil {
+		if v, err = c.summon(name); err != nil {
+			return nil, err
+		}
 	}
-	v.requests[&ctx] = true
+	c.uses++
+	v.requests[&ctx], v.lastUsed = true, c.uses
 	context.AfterFunc(ctx, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(v.requests, &ctx)
 		c.sweep()
 	})
-	return v.Service, true
+	return v, nil
 }
 
 // Entry describes a listed adapter.
 type Entry struct {
 	Name    string
 	Created time.Time
-	// Running says that the engine is working with it, and Waiting that it has only queued requests.
-	Running, Waiting bool
+	// InSlot says that the device holds it, busy or idle, and Waiting that its requests wait for that.
+	InSlot, Waiting bool
 }
 
-// List returns the adapters in order of name.
+func byName(a, b Entry) int { return strings.Compare(a.Name, b.Name) }
+
+// List returns the loaded adapters in order of name.
 func (c *Catalog) List() []Entry {
 	if c == nil {
 		return nil
@@ -207,10 +312,10 @@ func (c *Catalog) List() []Entry {
 	defer c.mu.Unlock()
 	entries := make([]Entry, 0, len(c.listed))
 	for _, v := range c.listed {
-		running := v.Running() > 0
-		entries = append(entries, Entry{Name: v.name, Created: v.created, Running: running, Waiting: !running && v.inUse() > 0})
+		inSlot := v.InSlot()
+		entries = append(entries, Entry{Name: v.name, Created: v.created, InSlot: inSlot, Waiting: !inSlot && v.inUse() > 0})
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(entries, byName)
 	return entries
 }
 

@@ -21,11 +21,11 @@ func open(_ context.Context, _, path string) (Adapter, error) {
 	if path == "broken" {
 		return Adapter{}, errBroken
 	}
-	return Adapter{Service: named{path: path}, Running: func() int { return 0 }}, nil
+	return Adapter{Service: named{path: path}, Fingerprint: path, InSlot: func() bool { return false }}, nil
 }
 
 func TestAnUnloadedAdapterCountsUntilItsRequestsEnd(t *testing.T) {
-	c := New(Options{Capacity: 2, Open: open})
+	c := New(t.Context(), Options{Capacity: 2, Open: open})
 	load := func(name, path string, replace bool, want error) {
 		t.Helper()
 		if err := c.Load(t.Context(), name, path, replace); !errors.Is(err, want) {

@@ -45,7 +45,7 @@ func NewOpenAI(root string, options Options) (*OpenAI, error) {
 }
 
 // Call posts request to a route below /v1, or gets the route if request is nil,
-// and decodes the JSON answer into reply.
+// and decodes the JSON answer into reply, unless that is nil.
 func (c *OpenAI) Call(ctx context.Context, route string, request, reply any) error {
 	method, body := http.MethodGet, []byte(nil)
 	if request != nil {
@@ -76,6 +76,9 @@ func (c *OpenAI) Call(ctx context.Context, route string, request, reply any) err
 	if response.StatusCode != http.StatusOK {
 		start := strings.TrimSpace(string(answer[:min(len(answer), 500)]))
 		return &StatusError{Code: response.StatusCode, URL: address.Redacted(), Body: start}
+	}
+	if reply == nil {
+		return nil
 	}
 	if err := json.Unmarshal(answer, reply); err != nil {
 		return fmt.Errorf("%s did not answer in OpenAI's JSON: %w", address.Redacted(), err)

@@ -4,7 +4,9 @@ package adapters
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -21,8 +23,8 @@ type protocol struct{ gate *gate.Gate }
 func Routes(g *gate.Gate) []web.Route {
 	p := protocol{g}
 	return []web.Route{
-		{Method: http.MethodPost, Path: "/v1/load_lora_adapter", Access: gate.Management, Handle: p.load},
-		{Method: http.MethodPost, Path: "/v1/unload_lora_adapter", Access: gate.Management, Handle: p.unload},
+		{Method: http.MethodPost, Path: "/v1/load_lora_adapter", Access: gate.Management, Handle: p.load, ErrorBody: errorBody},
+		{Method: http.MethodPost, Path: "/v1/unload_lora_adapter", Access: gate.Management, Handle: p.unload, ErrorBody: errorBody},
 	}
 }
 
@@ -40,7 +42,7 @@ func (p protocol) load(x *web.Exchange) error {
 	if err := catalog.CheckName(name, p.gate.BaseNames()); err != nil {
 		return fault.Invalid("lora_name", "%v", err)
 	}
-	return p.reply(x, name, "loaded", p.gate.Adapters().Load(x.Context(), name, path, replace))
+	return p.reply(x, name, "loaded", "added", p.gate.Adapters().Load(x.Context(), name, path, replace))
 }
 
 func (p protocol) unload(x *web.Exchange) error {
@@ -53,20 +55,33 @@ func (p protocol) unload(x *web.Exchange) error {
 	if err != nil {
 		return err
 	}
-	return p.reply(x, name, "unloaded", p.gate.Adapters().Unload(name))
+	return p.reply(x, name, "unloaded", "removed", p.gate.Adapters().Unload(name))
 }
 
-func (p protocol) reply(x *web.Exchange, name, status string, err error) error {
+// reply takes the log's word for what was done, and vLLM's.
+func (p protocol) reply(x *web.Exchange, name, logged, told string, err error) error {
 	switch {
 	case errors.Is(err, catalog.ErrFixed):
 		return fault.New(codes.FailedPrecondition, http.StatusBadRequest, "%v", err)
-	case errors.Is(err, catalog.ErrFull):
-		return fault.New(codes.ResourceExhausted, http.StatusTooManyRequests, "%v", err)
 	case errors.Is(err, catalog.ErrUnknown):
-		return fault.New(codes.NotFound, http.StatusNotFound, "lora_name: no adapter is named %q", fault.Clip(name))
+		return &fault.Fault{Code: codes.NotFound, Status: http.StatusNotFound, Field: "lora_name", Reason: fmt.Sprintf("the adapter %q cannot be found", fault.Clip(name))}
 	case err != nil:
 		return err
 	}
-	p.gate.Logger.Info("adapter "+status, "name", name, "id", x.Call.ID)
-	return x.JSON(map[string]string{"lora_name": name, "status": status})
+	p.gate.Logger.Info("adapter "+logged, "name", name, "id", x.Call.ID)
+	return x.Reply("text/plain; charset=utf-8", fmt.Appendf(nil, "Success: LoRA adapter '%s' %s successfully.", name, told))
+}
+
+// errorBody is vLLM's error object, whose code is the HTTP status and not a word, as OpenAI's is.
+func errorBody(failure *fault.Fault) any {
+	// Such as BadRequestError, NotFoundError and InternalServerError.
+	kind := strings.TrimSuffix(strings.ReplaceAll(http.StatusText(failure.Status), " ", ""), "Error") + "Error"
+	if failure.Field == "lora_name" && failure.Status == http.StatusBadRequest {
+		kind = "InvalidUserInput"
+	}
+	body := map[string]any{"message": failure.Error(), "type": kind, "param": nil, "code": failure.Status}
+	if failure.Field != "" {
+		body["param"] = failure.Field
+	}
+	return map[string]any{"error": body}
 }

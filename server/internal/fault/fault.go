@@ -15,6 +15,7 @@ import (
 	"bora/internal/budget"
 	"bora/internal/invalid"
 	"bora/internal/predict"
+	"bora/internal/registry/catalog"
 )
 
 // statusClientClosed is nginx's status for a client that hung up.
@@ -71,7 +72,7 @@ func Of(err error) *Fault {
 		return Invalid(invalid.Field, "%s", invalid.Reason)
 	}
 	switch {
-	case errors.Is(err, predict.ErrOverloaded), errors.Is(err, budget.ErrExhausted):
+	case errors.Is(err, predict.ErrOverloaded), errors.Is(err, budget.ErrExhausted), errors.Is(err, catalog.ErrFull):
 		return New(codes.ResourceExhausted, http.StatusTooManyRequests, "%v", err)
 	case errors.Is(err, predict.ErrUnavailable):
 		return Unavailable(err.Error())

@@ -58,7 +58,7 @@ func newMetrics(g *Gate) *metrics {
 func (g *Gate) Metrics() http.Handler {
 	page := promhttp.HandlerFor(g.metrics.registry, promhttp.HandlerOpts{})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		g.metrics.replies.list(g.ListedNames()[0], g.Adapters().List())
+		g.metrics.replies.list(g.BaseNames()[0], g.Adapters().List())
 		page.ServeHTTP(w, r)
 	})
 }
@@ -128,7 +128,7 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 
 	// Kubernetes' inference gateway balances on these, under vLLM's names. They are the
 	// engine's, so they carry the base's name whichever adapters run.
-	base := c.gate.ListedNames()[0]
+	base := c.gate.BaseNames()[0]
 	emit(prometheus.GaugeValue, prometheus.Labels{
 		modelLabel: base, "block_size": strconv.Itoa(device.PageTokens), "num_gpu_blocks": strconv.Itoa(stats.Pages),
 	})("vllm:cache_config_info", "Always 1; the labels give the KV pool's page size and pages.", 1)
@@ -143,7 +143,7 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 	if adapters := c.gate.Adapters(); adapters.Slots() > 0 {
 		var running, waiting []string
 		for _, entry := range adapters.List() {
-			if entry.Running {
+			if entry.InSlot {
 				running = append(running, entry.Name)
 			} else if entry.Waiting {
 				waiting = append(waiting, entry.Name)
@@ -151,7 +151,7 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 		}
 		emit(prometheus.GaugeValue, prometheus.Labels{
 			"max_lora": strconv.Itoa(adapters.Slots()), "running_lora_adapters": strings.Join(running, ","), "waiting_lora_adapters": strings.Join(waiting, ","),
-		})("vllm:lora_requests_info", "The time, in Unix seconds; the labels name the adapters that have requests.", float64(time.Now().Unix()))
+		})("vllm:lora_requests_info", "The time, in Unix seconds; the labels name the adapters that are in a slot, and those whose requests wait for one.", float64(time.Now().Unix()))
 	}
 
 	if gpu := stats.GPU; gpu != nil {

@@ -26,6 +26,9 @@ type Model struct {
 	gate  *Gate
 }
 
+// IsAdapter is false for the base, under whichever name.
+func (m Model) IsAdapter() bool { return m.label != m.gate.BaseNames()[0] }
+
 // DefaultBestOf is the number of candidates for a request that sets none.
 func (m Model) DefaultBestOf() int {
 	if bestOf := m.Info().Defaults.BestOf; bestOf != nil {

@@ -3,6 +3,7 @@ package gate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"bora/internal/invalid"
 	"bora/internal/registry/catalog"
 	"bora/server/internal/fault"
 )
@@ -42,7 +44,7 @@ func (g *Gate) Listed() (listed []Listing) {
 	for _, name := range g.BaseNames() {
 		listed = append(listed, Listing{Name: name, Created: g.Started})
 	}
-	for _, adapter := range g.Adapters().List() {
+	for _, adapter := range g.Adapters().Offered() {
 		listed = append(listed, Listing{Name: adapter.Name, Parent: listed[0].Name, Created: adapter.Created})
 	}
 	return listed
@@ -56,18 +58,32 @@ func (g *Gate) ListedNames() (names []string) {
 	return names
 }
 
-// FindAdapter is Find for a name that the base must not answer to.
-func (g *Gate) FindAdapter(ctx context.Context, name string) (Model, bool) {
-	adapter, ok := g.Adapters().Acquire(ctx, name)
-	return Model{Service: adapter, Name: name, label: name, gate: g}, ok
+// FindAdapter is Find for a name that the base must not answer to. It wraps catalog.ErrUnknown if no adapter does.
+func (g *Gate) FindAdapter(ctx context.Context, field, name string) (model Model, err error) {
+	model = Model{Name: name, label: name, gate: g}
+	switch adapters := g.Adapters(); {
+	case adapters == nil || slices.Contains(g.BaseNames(), name):
+		return Model{}, catalog.ErrUnknown
+	case !CallOf(ctx).admitted:
+		// A probe needs no key, so it must not make the server load anything.
+		if !adapters.Offers(name) {
+			return Model{}, catalog.ErrUnknown
+		}
+	default:
+		model.Service, err = adapters.Acquire(ctx, name)
+		if broken, ok := errors.AsType[*invalid.Error](err); ok {
+			err = fault.Invalid(field, "%s", broken.Reason)
+		}
+	}
+	return model, err
 }
 
 // Find returns the model that answers to name, which may be empty. field is how the
 // protocol spells it. An adapter stays the same version until ctx ends. Only a call
 // that was admitted for Inference may use more of the model than its Name.
 func (g *Gate) Find(ctx context.Context, field, name string) (Model, error) {
-	if adapter, ok := g.FindAdapter(ctx, name); ok {
-		return adapter, nil
+	if adapter, err := g.FindAdapter(ctx, field, name); !errors.Is(err, catalog.ErrUnknown) {
+		return adapter, err
 	}
 	base, _ := g.state()
 	if name == "" || slices.Contains(g.Names, name) || slices.Contains(g.Names, anyName) {

@@ -2,7 +2,9 @@ package openai
 
 import (
 	"context"
+	"errors"
 
+	"bora/internal/registry/catalog"
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"
@@ -20,12 +22,12 @@ func (p protocol) find(ctx context.Context, t target) (gate.Model, error) {
 	if err != nil || t.adapter == "" {
 		return model, err
 	}
-	if _, isAdapter := p.gate.FindAdapter(ctx, t.model); isAdapter && t.model != t.adapter {
+	if model.IsAdapter() && t.model != t.adapter {
 		return gate.Model{}, fault.Invalid("lora_path", "names another adapter than model does: give only one")
 	}
-	adapter, found := p.gate.FindAdapter(ctx, t.adapter)
-	if !found {
+	adapter, err := p.gate.FindAdapter(ctx, "lora_path", t.adapter)
+	if errors.Is(err, catalog.ErrUnknown) {
 		return gate.Model{}, fault.Invalid("lora_path", "no adapter is named %q: give a name that /v1/models lists", fault.Clip(t.adapter))
 	}
-	return adapter, nil
+	return adapter, err
 }

@@ -29,7 +29,7 @@ func (a *adapter) post(ctx context.Context, route string, request map[string]str
 		return err
 	}
 	defer server.Close()
-	return server.Call(ctx, route, request, new(any))
+	return server.Call(ctx, route, request, nil)
 }
 
 // Template has nothing to write: an adapter's settings lie in its folder.
