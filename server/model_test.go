@@ -18,14 +18,20 @@ import (
 	"bora/server/internal/kserve/oippb"
 )
 
-// servingModel returns a ready server of a real checkpoint.
-func servingModel(t testing.TB, options registry.Options) *harness {
+func openModel(t testing.TB, options registry.Options) *registry.Registry {
 	t.Helper()
-	options.Backend, options.Logger = backend.Options{Device: "cpu", Threads: 1}, cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	options.SkipDeviceCheck = true
+	options.Backend, options.SkipDeviceCheck = backend.Options{Device: "cpu", Threads: 1}, true
 	instance, err := registry.Open(t.Context(), options)
 	must(t, err)
 	t.Cleanup(func() { must(t, instance.Close()) })
+	return instance
+}
+
+// servingModel returns a ready server of a real checkpoint.
+func servingModel(t testing.TB, options registry.Options) *harness {
+	t.Helper()
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	instance := openModel(t, options)
 	h := loading(t, Config{Logger: options.Logger}, standardLimits)
 	h.Ready(instance)
 	return h
