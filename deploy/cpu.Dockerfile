@@ -16,4 +16,5 @@ RUN useradd --create-home --no-log-init --uid 10001 bora
 USER 10001
 EXPOSE 8080
 ENTRYPOINT ["bora"]
+# This starts only with a key: set BORA_API_KEY, or give a command with --api-keys or --no-auth.
 CMD ["serve", "--model", "/mnt/models", "--http", "0.0.0.0:8080"]

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"bora/internal/textfile"
 )
 
 // Decode reads JSON or YAML into a struct with json tags. A key that the struct
@@ -58,23 +60,10 @@ func parse(data []byte) (any, error) {
 	if syntax, ok := errors.AsType[*json.SyntaxError](jsonErr); ok && err != nil && text[0] == '{' && !errors.Is(err, errEscape) {
 		return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset-1], []byte("\n")), jsonErr)
 	}
-	for _, slip := range slips {
-		if err != nil && slip.sign.Match(data) {
-			return nil, fmt.Errorf("%w; %s", err, slip.advice)
-		}
+	if slip := textfile.YAMLSlip(string(data)); err != nil && slip != "" {
+		return nil, fmt.Errorf("%w; %s", err, slip)
 	}
 	return document, err
-}
-
-// slips are common causes of a syntax error that YAML's own message does not name.
-var slips = []struct {
-	sign   *regexp.Regexp
-	advice string
-}{
-	{regexp.MustCompile("(?m)^```"), "remove the lines of Markdown's code fence"},
-	{regexp.MustCompile(`(?m)^\s*//`), "a comment begins with #, not //"},
-	{regexp.MustCompile(`\x{A0}`), "the file has a no-break space, U+00A0, which is not white space in YAML"},
-	{regexp.MustCompile(`\n\t`), "YAML is indented with spaces, not tabs"},
 }
 
 func parseYAML(data []byte) (document any, err error) {

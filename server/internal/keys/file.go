@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"bora/internal/textfile"
 )
 
 // The file is read from YAML's nodes, which keep a key such as 0123 or 1e5 as it was written.
@@ -24,7 +26,7 @@ type entry struct {
 const shape = "a list of {name, key, admin}"
 
 var (
-	validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN _.@/:+'-]{0,127}$`)
+	validName = regexp.MustCompile(`^\P{Cc}{1,128}$`)
 	// validKey is what every client can put in a header.
 	validKey = regexp.MustCompile(`^[!-~]+$`)
 	// placeholder is what a template leaves where its variable was not filled in.
@@ -73,7 +75,7 @@ func onlyDocument(text string) (only *yaml.Node, _ error) {
 			if match := errorLine.FindStringSubmatch(err.Error()); match != nil {
 				where = "near " + match[1]
 			}
-			return nil, errors.New(where + "neither JSON nor YAML: indent with spaces, close each bracket and quote, and put keys with punctuation in quotes")
+			return nil, errors.New(where + "neither JSON nor YAML: " + cmp.Or(textfile.YAMLSlip(text), "close each bracket and quote, and put keys with punctuation in quotes"))
 		case isNull(document.Content[0]):
 		case only != nil:
 			return nil, fmt.Errorf("line %d: the file holds more than one YAML document", document.Line)
@@ -109,7 +111,7 @@ func (e *entry) set(field string, value *yaml.Node) error {
 	switch field {
 	case "name":
 		if e.Name = textOf(cmp.Or(value.Alias, value)); !validName.MatchString(e.Name) {
-			return errors.New("name must be up to 128 letters and digits, with spaces and _ . @ / : + ' - after the first")
+			return errors.New("name must be text of 1 to 128 characters, none of them a control character")
 		}
 	case "key":
 		// Outside quotes, YAML takes a key's leading & for an anchor.

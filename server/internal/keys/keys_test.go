@@ -77,7 +77,7 @@ func TestAFaultHasItsLineAndNeverAKey(t *testing.T) {
 		"- name: a\n  key: null":        "line 2: key must be",
 		"- name: a\n  key: “SECRET”":    "line 2: key must be",
 		"- name: a\n  key: ${SECRET}":   "line 2: key is a placeholder",
-		"- name: a\n\tkey: SECRET":      "near line 2: neither",
+		"- name: a\n\tkey: SECRET":      "near line 2: neither JSON nor YAML: YAML is indented with spaces",
 		`[{"name": "a", "key": "SECRET`: "neither JSON nor YAML",
 		"- key: SECRET":                 "both a name and a key",
 		"\xffSECRET":                    "not UTF-8",

@@ -3,6 +3,7 @@ package deployer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"syscall"
 
@@ -67,8 +68,11 @@ func (a *adapter) Remove(ctx context.Context) error {
 	if loaded, err := a.Exists(ctx); !loaded {
 		return err
 	}
-	if err := a.post(ctx, "unload_lora_adapter", map[string]string{"lora_name": a.id}); !hasStatus(err, http.StatusNotFound) {
+	if err := a.post(ctx, "unload_lora_adapter", map[string]string{"lora_name": a.id}); err != nil && !hasStatus(err, http.StatusNotFound) {
 		return err
 	}
-	return nil
+	if offered, err := a.Exists(ctx); !offered {
+		return err
+	}
+	return fmt.Errorf("its base has --adapter-autoload, and so goes on serving it: move the folder %s out of the base's adapter root, and tear it down again", a.id)
 }
