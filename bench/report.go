@@ -32,6 +32,9 @@ func WriteReport(w io.Writer, summaries []*Summary) error {
 		runs[i].Chats = summary.Settings.Turns > 0
 		for _, l := range summary.Latencies {
 			row := report.Row{Batch: l.BatchSize, Figures: report.Figures(l.Figures)}
+			if row.Throughput == 0 {
+				row.Throughput, runs[i].Derived = summary.throughputAt(float64(l.BatchSize), l.LatencyMean), true
+			}
 			if l.FullWindow != nil {
 				row.FullWindow = new(report.Figures(*l.FullWindow))
 			}

@@ -91,6 +91,9 @@ func newSummary(s *session, settings Settings) *Summary {
 	return summary
 }
 
+// hasNoPlace is true of a result that could only be plotted at zero.
+func hasNoPlace(l Latency) bool { return l.LatencyMean <= 0 || l.BatchSize <= 0 && l.Throughput <= 0 }
+
 func byBatchSize(a, b Latency) int { return a.BatchSize - b.BatchSize }
 
 func (s *Summary) add(result Latency) {
@@ -110,12 +113,18 @@ func (s *Summary) interpolate() {
 	if !ok {
 		return
 	}
-	cycle := targetLatency
-	if think := s.Settings.Think; think != nil {
-		cycle += *think
+	if s.Settings.Think != nil {
 		s.LiveChats3p7s = new(stats.Round(clients, 1))
 	}
-	s.Throughput3p7s = new(stats.Round(clients/cycle, 2))
+	s.Throughput3p7s = new(stats.Round(s.throughputAt(clients, targetLatency), 2))
+}
+
+// throughputAt is the requests a second of a closed loop whose replies take this many seconds.
+func (s *Summary) throughputAt(clients, latency float64) float64 {
+	if think := s.Settings.Think; think != nil {
+		latency += *think
+	}
+	return clients / latency
 }
 
 // ParseSummaries reads one summary or a JSON list of them. A record without a
@@ -142,6 +151,9 @@ func ParseSummaries(data []byte) ([]*Summary, error) {
 	for _, summary := range summaries {
 		if summary == nil || len(summary.Latencies) == 0 {
 			return nil, errors.New("not a profile summary: it has no latencies")
+		}
+		if summary.Version == 0 && slices.ContainsFunc(summary.Latencies, hasNoPlace) {
+			return nil, errors.New("not a profile summary: each of its latencies needs a latency_mean, and a batch_size or throughput")
 		}
 		slices.SortFunc(summary.Latencies, byBatchSize)
 		if summary.Throughput3p7s == nil {

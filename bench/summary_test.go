@@ -65,13 +65,32 @@ func TestARecordOfLatenciesAloneGetsItsHeadline(t *testing.T) {
 	}
 }
 
+func TestAMissingThroughputFollowsFromTheLatency(t *testing.T) {
+	for record, want := range map[string]string{
+		`{"latencies": [{"batch_size": 6, "latency_mean": 4}]}`:                           "1.500",
+		`{"latencies": [{"batch_size": 6, "latency_mean": 4, "throughput": 1.25}]}`:       "1.250",
+		`{"latencies": [{"batch_size": 6, "latency_mean": 4}], "settings": {"think": 8}}`: "0.500",
+	} {
+		var page strings.Builder
+		summaries, err := ParseSummaries([]byte(record))
+		if err == nil {
+			err = WriteReport(&page, summaries)
+		}
+		if err != nil || !strings.Contains(page.String(), want+" requests/s at 4.000 s") {
+			t.Errorf("%s is not plotted at %s; error %v", record, want, err)
+		}
+	}
+}
+
 func TestBadSummaries(t *testing.T) {
 	for input, want := range map[string]string{
-		``:                                 "empty",
-		`[null]`:                           "no latencies",
-		`{"name": "x"}`:                    "no latencies",
-		`<html>`:                           "not a profile summary",
-		`{"version": 2, "latencies": "x"}`: "version 2",
+		``:                                     "empty",
+		`[null]`:                               "no latencies",
+		`{"name": "x"}`:                        "no latencies",
+		`{"latencies": [{"batch_size": 1}]}`:   "needs a latency_mean",
+		`{"latencies": [{"latency_mean": 1}]}`: "a batch_size or throughput",
+		`<html>`:                               "not a profile summary",
+		`{"version": 2, "latencies": "x"}`:     "version 2",
 	} {
 		_, err := ParseSummaries([]byte(input))
 		wantError(t, err, want)

@@ -79,6 +79,20 @@ def check(page: Page) -> None:
         )
 
 
+def check_published_figures(page: Page, bora: str, folder: Path) -> None:
+    """These records have no throughput, and the third is the fastest by far."""
+    report = folder / "published.html"
+    records = "bench/testdata/published.json"
+    subprocess.run([bora, "profile", "--report", report, records], check=True)
+    page.goto(report.as_uri())
+    reach = page.locator(".plot g").evaluate_all(
+        "runs => runs.map(run => run.getBoundingClientRect().right)"
+    )
+    assert sorted(reach)[-2] < reach[2], reach
+    # 15 clients at 5.192 s
+    assert "15\t2.889" in page.inner_text("body")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         report = write_report(sys.argv[1], Path(folder))
@@ -92,6 +106,7 @@ def main() -> None:
                     path=f"{screenshots}/report-{width}.png", full_page=True
                 )
             check(page)
+        check_published_figures(page, sys.argv[1], Path(folder))
     print("the report reads well at both widths")
 
 

@@ -20,6 +20,8 @@ type Run struct {
 	Label, Details, Headline, Warning string
 	// Chats says that the run's requests were the turns of chats.
 	Chats bool
+	// Derived says that a throughput was not recorded, and follows from the latency.
+	Derived bool
 	// LiveChats is how many the server carries at the target. It is empty unless the chats were live.
 	LiveChats string
 	Rows      []Row
