@@ -187,6 +187,10 @@ var notInAName = regexp.MustCompile(`^[^a-z]+|[^a-z0-9]+`)
 // random end keeps people who share a bucket or a namespace apart.
 func NewID(name, label string) string {
 	name = strings.Trim(notInAName.ReplaceAllString(strings.ToLower(name), "-"), "-")
-	name = strings.TrimRight(name[:min(len(name), 24)], "-")
+	// Related fine-tunes differ at the end of their names, so a long one loses its middle.
+	const start, end = 11, 12
+	if len(name) > start+1+end {
+		name = strings.TrimRight(name[:start], "-") + "-" + strings.TrimLeft(name[len(name)-end:], "-")
+	}
 	return fmt.Sprintf("%s-%s-%06x", cmp.Or(name, "model"), label, rand.IntN(1<<24))
 }

@@ -15,10 +15,11 @@ import (
 
 func TestIDsAreShortDNSLabels(t *testing.T) {
 	for name, want := range map[string]string{
-		"Mistral-Small-24B-Instruct-2501": "mistral-small-24b-instru",
-		"12B__Chat.v2@main":               "b-chat-v2-main",
-		"twenty-three-characters-x":       "twenty-three-characters",
-		"../模型":                           "model",
+		"Mistral-Small-24B-Instruct-2501":  "mistral-sma-nstruct-2501",
+		"12B__Chat.v2@main":                "b-chat-v2-main",
+		"ten-letter-and-so-on-eleven-more": "ten-letter-eleven-more",
+		"twenty-four-characters-x":         "twenty-four-characters-x",
+		"../模型":                            "model",
 	} {
 		if id := NewID(name, "q4"); !regexp.MustCompile("^" + want + "-q4-[0-9a-f]{6}$").MatchString(id) {
 			t.Errorf("%s: got %s", name, id)
