@@ -29,7 +29,7 @@ func (s stubArena) Battle(ctx context.Context, input arena.Input) (arena.Offer, 
 }
 
 func (stubArena) Vote(battle string, choice arena.Choice) (arena.Receipt, error) {
-	return arena.Receipt{Submissions: [2]string{battle, string(choice)}}, map[string]error{"old": arena.ErrUnknownBattle, "cast": arena.ErrVotedOtherwise}[battle]
+	return arena.Receipt{Submissions: [2]string{battle, string(choice)}, Choice: arena.Tie}, map[string]error{"old": arena.ErrUnknownBattle, "cast": arena.ErrVotedOtherwise}[battle]
 }
 
 func (stubArena) Leaderboard() (arena.Leaderboard, error) { return arena.Leaderboard{}, nil }
@@ -85,11 +85,11 @@ func TestArenaRoutes(t *testing.T) {
 		{"/v1/battles", battleOver("down"), "503", nil},
 		{"/v1/battles", battleOver("Hi"), "401", noKey},
 		{"/v1/battles", battleOver("Hi"), "403", otherSite},
-		{"/v1/battles/X/vote", `{"choice": "tie"}`, `200 OK {"submissions":["X","tie"],"repeated":false}`, nil},
+		{"/v1/battles/X/vote", `{"choice": "tie"}`, `200 OK {"submissions":["X","tie"],"choice":"tie","repeated":false}`, nil},
 		{"/v1/battles/X/vote", `{"choice": "c"}`, "400", nil},
 		{"/v1/battles/X/vote", `{}`, "choice: is required", nil},
 		{"/v1/battles/old/vote", `{"choice": "a"}`, "404", nil},
-		{"/v1/battles/cast/vote", `{"choice": "a"}`, "409", nil},
+		{"/v1/battles/cast/vote", `{"choice": "a"}`, `409 Conflict {"choice":"tie","error":"this battle already has another vote","submissions":["cast","a"]}`, nil},
 		{"/v1/battles/X/vote", `{"choice": "a"}`, "401", noKey},
 		{"/v1/battles/X/vote", `{"choice": "a"}`, "403", otherSite},
 		{"/v1/leaderboard", "", "401", noKey},

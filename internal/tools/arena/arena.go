@@ -14,7 +14,7 @@ import (
 type Service interface {
 	// Battle has two submissions reply. If only one does, there is no battle.
 	Battle(ctx context.Context, input Input) (Offer, error)
-	// Vote returns once the choice is on the disk.
+	// Vote returns once the choice is on the disk. ErrVotedOtherwise comes with the receipt of the vote that stands.
 	Vote(battle string, choice Choice) (Receipt, error)
 	// Leaderboard counts every vote that has been acknowledged. In a large field its ratings may be seconds behind.
 	Leaderboard() (Leaderboard, error)
@@ -83,11 +83,13 @@ const (
 type Receipt struct {
 	// Submissions wrote the replies, in their order.
 	Submissions [2]string `json:"submissions"`
+	// Choice is the vote on record.
+	Choice Choice `json:"choice"`
 	// Repeated says that the vote had been counted before.
 	Repeated bool `json:"repeated"`
 }
 
-// Leaderboard has the best rating first.
+// Leaderboard has the best rating first, and then the unrated by their share of wins.
 type Leaderboard struct {
 	Anchor string `json:"anchor"`
 	// StandIn keeps its rating, and so the scale, until a new anchor has enough battles.

@@ -15,18 +15,24 @@ import (
 	"bora/internal/tools/submission/records"
 )
 
-// Leaderboard returns the submissions by rating, then the unrated, newest first.
+// Leaderboard returns the submissions by rating, then the unrated by their share of wins, and
+// among equals the newest first.
 func Leaderboard(store *records.Store) ([]*records.Record, error) {
 	all, err := store.All()
-	SortByRating(all, func(r *records.Record) *float64 { return r.Rating })
+	SortByRating(all, func(r *records.Record) (rating, winRatio *float64) { return r.Rating, r.WinRatio })
 	return all, err
 }
 
 // SortByRating rearranges submissions that are in order of age as Leaderboard does.
-func SortByRating[T any](all []T, rating func(T) *float64) {
+func SortByRating[T any](all []T, figures func(T) (rating, winRatio *float64)) {
 	slices.Reverse(all)
-	unrated := new(math.Inf(-1))
-	slices.SortStableFunc(all, func(a, b T) int { return cmp.Compare(*cmp.Or(rating(b), unrated), *cmp.Or(rating(a), unrated)) })
+	unknown := new(math.Inf(-1))
+	higherFirst := func(a, b *float64) int { return cmp.Compare(*cmp.Or(b, unknown), *cmp.Or(a, unknown)) }
+	slices.SortStableFunc(all, func(a, b T) int {
+		ratingA, wonA := figures(a)
+		ratingB, wonB := figures(b)
+		return cmp.Or(higherFirst(ratingA, ratingB), higherFirst(wonA, wonB))
+	})
 }
 
 // figure prints a dash for what has not been measured.

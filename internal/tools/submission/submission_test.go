@@ -72,9 +72,9 @@ func TestRatingsNeedAThousandBattlesAndALinkToTheAnchor(t *testing.T) {
 		// Odds of 3 to 1 are 400·log10(3) = 190.8 points.
 		"strong deployed 1390.8 ± 24.9 - 1999 0.375 -",
 		"weak deployed 1200.0 ± 0.0 - 1000 0.250 -",
-		"y deployed - - 1000 0.000 -",
 		"x deployed - - 1000 1.000 -",
 		"new deployed - - 999 1.000 -",
+		"y deployed - - 1000 0.000 -",
 	} {
 		if got := strings.Join(strings.Fields(strings.Split(table.String(), "\n")[i+1]), " "); got != want {
 			t.Errorf("row %d is %q, want %q", i+1, got, want)

@@ -42,7 +42,7 @@ func Routes(g *gate.Gate, service arena.Service) []web.Route {
 		{Method: http.MethodGet, Path: "/health", Access: gate.Public, Handle: p.health},
 		{Method: http.MethodGet, Path: "/", Access: gate.Public, Handle: page},
 		{Method: http.MethodGet, Path: "/arena/{file}", Access: gate.Public, Handle: page},
-		// The page is dressed as the playground is.
+		// The playground has the files that both pages share.
 		{Method: http.MethodGet, Path: "/playground/{file}", Access: gate.Public, Handle: web.Mount(playground.Handler())},
 	}
 }
@@ -112,6 +112,12 @@ func (p protocol) vote(x *web.Exchange) error {
 		return err
 	}
 	receipt, err := p.service.Vote(x.Placeholder, choice)
+	// A client whose first answer was lost must learn which reply to go on from.
+	if errors.Is(err, arena.ErrVotedOtherwise) {
+		x.ErrorBody = func(failure *fault.Fault) any {
+			return map[string]any{"error": failure.Error(), "choice": receipt.Choice, "submissions": receipt.Submissions}
+		}
+	}
 	return answer(x, receipt, err)
 }
 

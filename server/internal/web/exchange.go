@@ -21,8 +21,9 @@ type Exchange struct {
 	Call    *gate.Call
 	// Placeholder is the part of the path that the route left open.
 	Placeholder string
+	// ErrorBody is the route's, unless the handler has more to say of its failure.
+	ErrorBody func(*fault.Fault) any
 
-	route  *Route
 	writer *writer
 	// streaming is set by the first event.
 	streaming bool
@@ -144,8 +145,8 @@ func (x *Exchange) stream(piece []byte) error {
 // fail tells the client, as far as it still listens.
 func (x *Exchange) fail(failure *fault.Fault) {
 	var shaped any = map[string]string{"error": failure.Error()}
-	if x.route.ErrorBody != nil {
-		shaped = x.route.ErrorBody(failure)
+	if x.ErrorBody != nil {
+		shaped = x.ErrorBody(failure)
 	}
 	// Strings always encode.
 	body, _ := Marshal(shaped)

@@ -89,7 +89,7 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(requestIDHeader, call.ID)
 	r = r.WithContext(ctx)
 	r.Body = http.MaxBytesReader(w, r.Body, MaxBodyBytes)
-	x := &Exchange{Request: r, Call: call, Placeholder: placeholder, route: route, writer: writer}
+	x := &Exchange{Request: r, Call: call, Placeholder: placeholder, ErrorBody: route.ErrorBody, writer: writer}
 	err := router.admit(writer, r, call, route.Access == gate.Public && r.Method != http.MethodPost)
 	if err == nil {
 		err = gate.Contain(func() error { return route.Handle(x) })

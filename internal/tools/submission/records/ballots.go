@@ -42,29 +42,32 @@ func (s *Store) AddBallot(id string, sides [2]string, texts *Texts, expires time
 	return err
 }
 
+// choiceOnRecord is the arena.Choice of a ballot that is joined with its battle, or empty without one.
+const choiceOnRecord = "CASE WHEN winner IS NULL THEN '' WHEN tie THEN 'tie' WHEN winner = a THEN 'a' ELSE 'b' END"
+
 // Vote makes a battle of a ballot, and returns once that is on the disk. The same
 // vote again changes nothing.
 func (s *Store) Vote(id string, choice arena.Choice, now time.Time) (arena.Receipt, error) {
 	return write(s, func(tx *Tx) (receipt arena.Receipt, err error) {
 		a, b := &receipt.Submissions[0], &receipt.Submissions[1]
-		var first battles.Battle
-		err = tx.sql.QueryRow(`SELECT a, b, coalesce(winner, ''), coalesce(loser, ''), coalesce(tie, 0)
-			FROM ballots LEFT JOIN battles USING (id) WHERE id = ? AND (expires IS NULL OR expires > ?)`, id, now.Unix(),
-		).Scan(a, b, &first.Winner, &first.Loser, &first.Tie)
-		if errors.Is(err, sql.ErrNoRows) {
+		err = tx.sql.QueryRow("SELECT a, b, "+choiceOnRecord+
+			" FROM ballots LEFT JOIN battles USING (id) WHERE id = ? AND (expires IS NULL OR expires > ?)", id, now.Unix(),
+		).Scan(a, b, &receipt.Choice)
+		switch {
+		case errors.Is(err, sql.ErrNoRows):
 			return receipt, arena.ErrUnknownBattle
-		} else if err != nil {
+		case err != nil:
 			return receipt, err
+		case receipt.Choice == choice:
+			receipt.Repeated = true
+			return receipt, nil
+		case receipt.Choice != "":
+			return receipt, arena.ErrVotedOtherwise
 		}
+		receipt.Choice = choice
 		vote := battles.Battle{Winner: *a, Loser: *b, Tie: choice == arena.Tie}
 		if choice == arena.B {
 			vote.Winner, vote.Loser = *b, *a
-		}
-		if first.Winner != "" {
-			if receipt.Repeated = first.Result() == vote.Result(); !receipt.Repeated {
-				err = arena.ErrVotedOtherwise
-			}
-			return receipt, err
 		}
 		if _, err = tx.sql.Exec("INSERT INTO battles VALUES (?, ?, ?, ?)", id, vote.Winner, vote.Loser, vote.Tie); err == nil {
 			_, err = tx.sql.Exec("UPDATE ballots SET expires = NULL WHERE id = ?", id)
@@ -103,7 +106,7 @@ func (s *Store) EachVoted(visit func(Voted) error) error {
 		texts []byte
 		Voted
 	}
-	_, err := pages(s, 0, `SELECT ballots.rowid, id, coalesce(texts, 'null'), a, b, CASE WHEN tie THEN 'tie' WHEN winner = a THEN 'a' ELSE 'b' END
+	_, err := pages(s, 0, `SELECT ballots.rowid, id, coalesce(texts, 'null'), a, b, `+choiceOnRecord+`
 		FROM ballots CROSS JOIN battles USING (id) WHERE ballots.rowid > ? ORDER BY ballots.rowid LIMIT 64`,
 		func(b *ballot) []any { return []any{&b.id, &b.texts, &b.Sides[0], &b.Sides[1], &b.Choice} },
 		func(b ballot) error {

@@ -192,7 +192,7 @@ func (r *Referee) Leaderboard() (arena.Leaderboard, error) {
 			})
 		}
 	}
-	submission.SortByRating(board.Submissions, func(place arena.Place) *float64 { return place.Rating })
+	submission.SortByRating(board.Submissions, func(place arena.Place) (rating, winRatio *float64) { return place.Rating, place.WinRatio })
 	return board, nil
 }
 

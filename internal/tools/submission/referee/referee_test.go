@@ -110,15 +110,16 @@ func TestAVoteCountsOnceInWhicheverArena(t *testing.T) {
 	}
 	voters.Wait()
 	for _, choice := range []arena.Choice{arena.A, arena.Tie} {
-		if _, err := other.Vote(*offer.Battle, choice); !errors.Is(err, arena.ErrVotedOtherwise) {
-			t.Errorf("a change of mind: %v", err)
+		standing := arena.Receipt{Submissions: [2]string(offer.Replies), Choice: arena.B}
+		if receipt, err := other.Vote(*offer.Battle, choice); !errors.Is(err, arena.ErrVotedOtherwise) || receipt != standing {
+			t.Errorf("a change of mind: %+v, %v", receipt, err)
 		}
 	}
 	if _, err := other.Vote("invented", arena.A); !errors.Is(err, arena.ErrUnknownBattle) {
 		t.Errorf("an unknown battle: %v", err)
 	}
-	for _, place := range must(other.Leaderboard()).Submissions {
-		if counted.Load() != 1 || place.Battles != 1 || (*place.WinRatio == 1) != (place.ID == offer.Replies[1]) {
+	for i, place := range must(other.Leaderboard()).Submissions {
+		if won := place.ID == offer.Replies[1]; counted.Load() != 1 || place.Battles != 1 || (*place.WinRatio == 1) != won || (i == 0) != won {
 			t.Errorf("counted %d times: %+v", counted.Load(), place)
 		}
 	}
