@@ -165,6 +165,20 @@ func TestPlaygroundChat(t *testing.T) {
 	h.post("/playground/chat", `{"txt":"hi"}`).is(400, "txt")
 }
 
+func TestPlaygroundChecksAConfigAsStartUpDoes(t *testing.T) {
+	h := servingFake(t, Config{})
+	h.post("/playground/config", `{"generation_params":{"best_of":8,"seed":9007199254740993},"formatter":{"truncate_step":0}}`).is(200)
+	for body, want := range map[string]string{
+		`{"generation_params":{"top_p":0}}`:                                   "generation_params.top_p: ",
+		`{"generation_params":{"min_output_tokens":9,"max_output_tokens":8}}`: "generation_params.min_output_tokens: ",
+		`{"generation_params":{"clear_prune":true}}`:                          "clear_prune",
+		`{"formatter":{"bot_template":"{nobody}"}}`:                           "formatter.bot_template: ",
+		`formatter: {}`: "invalid character",
+	} {
+		h.post("/playground/config", body).is(400, want)
+	}
+}
+
 func TestTheRootIsThePlaygroundAndV1Liveness(t *testing.T) {
 	h := loading(t, Config{APIKey: "key"}, standardLimits)
 	h.get("/").is(200, "<html")

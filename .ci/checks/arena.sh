@@ -19,4 +19,4 @@ trap clean_up EXIT
 
 scripts=scripts/arena
 "$python" "$scripts/tournament.py" internal/testkit/testmodel/tiny-mistral
-"$venv/bin/python" "$scripts/page_check.py" "$@"
+PYTHONPATH=$scripts "$venv/bin/python" scripts/pages/arena.py

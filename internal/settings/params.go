@@ -40,7 +40,7 @@ type Params struct {
 	Prune           []Cut `json:"prune,omitzero" entries:"32" label:"Length and pruning/Prune" help:"Keeps only the best candidates after so many tokens"`
 
 	StructuredOutputs   *Structured `json:"structured_outputs,omitempty" help:"Constrains the reply to a JSON Schema, any JSON object, a regular expression or a choice"`
-	ThinkingTokenBudget *int        `json:"thinking_token_budget,omitempty" aliases:"thinking_budget_tokens reasoning_budget_tokens" range:"-1 or more" help:"Closes a chat's thought after this many tokens; -1 is no limit"`
+	ThinkingTokenBudget *int        `json:"thinking_token_budget,omitempty" aliases:"thinking_budget_tokens reasoning_budget_tokens" range:"-1 or more" label:"Length and pruning/Thought tokens" help:"Closes a chat's thought after this many tokens; -1 is no limit"`
 
 	Logprobs *int `json:"logprobs,omitempty" range:"0 to 20" help:"Reports each token's log-probability, with this many alternatives"`
 

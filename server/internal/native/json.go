@@ -1,6 +1,7 @@
 package native
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 
@@ -8,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"bora/internal/predict/predictpb"
+	"bora/internal/prompt"
 	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
 	"bora/server/internal/decode"
@@ -16,8 +18,8 @@ import (
 	"bora/server/internal/web"
 )
 
-// Routes returns PredictStream and Describe as the playground calls them, and the table
-// from which it builds its form.
+// Routes returns PredictStream and Describe as the playground calls them, the table
+// from which it builds its form, and the check of the config file that it exports.
 func Routes(g *gate.Gate) []web.Route {
 	s := &service{gate: g}
 	return []web.Route{
@@ -32,7 +34,31 @@ func Routes(g *gate.Gate) []web.Route {
 		{Method: http.MethodGet, Path: "/playground/settings", Access: gate.Public, Handle: func(x *web.Exchange) error {
 			return x.JSON(settings.Table)
 		}},
+		{Method: http.MethodPost, Path: "/playground/config", Handle: checkConfig},
 	}
+}
+
+// checkConfig refuses a body that a server would not start with as its --config file.
+// It takes only the parts that the page writes, and only JSON, which cannot expand as YAML can.
+func checkConfig(x *web.Exchange) error {
+	body, err := x.Body()
+	if err != nil {
+		return err
+	}
+	var file settings.File
+	parts := struct {
+		Params    *settings.Params          `json:"generation_params"`
+		Formatter *prompt.FormatterSettings `json:"formatter"`
+	}{&file.GenerationParams, &file.Formatter}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(&parts); err == nil {
+		err = file.Validate()
+	}
+	if err != nil {
+		return fault.Invalid("", "%v", err)
+	}
+	return x.JSON(struct{}{})
 }
 
 func (s *service) streamJSON(x *web.Exchange) error {

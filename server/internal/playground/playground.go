@@ -1,6 +1,6 @@
 // Package playground serves the page at /, on which a person chats with the model
-// and watches every candidate. The page calls /playground/info and
-// /playground/chat. The handler is safe for concurrent use.
+// and watches every candidate. The page calls the routes of package native. The arena's
+// page uses the files in assets/shared too. The handler is safe for concurrent use.
 package playground
 
 import (

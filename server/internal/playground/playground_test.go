@@ -31,7 +31,7 @@ func TestThePageUsesOnlyItsOwnFiles(t *testing.T) {
 }
 
 func TestOtherPathsAreNotFound(t *testing.T) {
-	for _, path := range []string{"/app.js", "/playground/", "/playground/absent.js", "/playground/../playground.go"} {
+	for _, path := range []string{"/app.js", "/playground/", "/playground/shared", "/playground/absent.js", "/playground/../playground.go"} {
 		if status := get(path).Code; status != http.StatusNotFound {
 			t.Errorf("%s: status %d", path, status)
 		}

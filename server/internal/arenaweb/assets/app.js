@@ -1,129 +1,109 @@
-import { byId, element } from "../playground/dom.js";
+// What the arena adds to the shared chat: two replies, and the vote between them.
+//
+// A chat's ballot is the battle that awaits its vote, as the server offered it. The bot's version
+// of a message is {text, note}.
+
+import * as pane from "../playground/shared/chat.js";
+import * as chats from "../playground/shared/chats.js";
+import { allow, byId, focusChat, onClick, showError, showText } from "../playground/shared/dom.js";
+import * as server from "../playground/shared/server.js";
+import * as store from "../playground/shared/store.js";
 import { showLeaderboard } from "./leaderboard.js";
 
-const refreshMilliseconds = 10000;
-const opening = byId("note").textContent;
+const verdicts = { a: "A is better", b: "B is better", tie: "they are equally good" };
 
-// turns are {fromUser, message}, so that the persona's names can change during a chat.
-let turns = [];
-// offer is the battle that awaits a vote, if any.
-let offer = null;
-let busy = false;
+const votes = new Map(); // by battle: "sending", or "unconfirmed" once that has failed
+let shownBattle;
+let answering; // how many submissions can
 
-// call's URL is relative, so that the page also works behind a proxy that adds a path.
-async function call(path, body) {
-  const key = byId("api-key").value.trim();
-  const response = await fetch(`v1/${path}`, {
-    method: body ? "POST" : "GET",
-    headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
-    body: JSON.stringify(body),
-  });
-  const answer = await response.json().catch(() => ({}));
-  if (response.ok) return answer;
-  const keyFault = key ? "That API key is wrong." : "Enter the arena's API key.";
-  const message = response.status === 401 ? keyFault : (answer.error ?? `The arena answered ${response.status}.`);
-  throw Object.assign(new Error(message), { status: response.status });
+const persona = () => Object.fromEntries(new FormData(byId("settings")));
+
+function fillPersona() {
+  for (const [name, value] of Object.entries(store.load("persona") ?? {})) byId("settings").elements[name].value = value;
 }
 
-function conversation() {
-  const persona = Object.fromEntries(new FormData(byId("persona")));
-  const sender = (turn) => (turn.fromUser ? persona.user_name : persona.bot_name);
-  return { ...persona, chat_history: turns.map((turn) => ({ sender: sender(turn), message: turn.message })) };
+async function answer(chat, { signal }) {
+  const body = JSON.stringify(chats.conversation(persona(), chats.turnsOf(chat.messages)));
+  const offer = await server.call("v1/battles", body, signal);
+  if (offer.battle_id) chat.ballot = offer;
+  else chats.append(chat, true, { text: offer.replies[0], note: "Only one model answered, so there was nothing to vote on." });
 }
 
-function render() {
-  const chat = byId("chat");
-  chat.replaceChildren(
-    ...conversation().chat_history.map(({ sender, message }, i) =>
-      element("li", turns[i].fromUser ? "user" : "bot", element("div", "name", sender), element("div", "text", message)),
-    ),
-  );
-  byId("ballot").hidden = !offer;
-  [byId("reply-a").textContent, byId("reply-b").textContent] = offer?.replies ?? ["", ""];
-  for (const button of document.querySelectorAll("button")) button.disabled = busy;
-  byId("send").disabled = busy || Boolean(offer);
-  chat.scrollTop = chat.scrollHeight;
+function show({ ballot, messages }, isWaiting) {
+  byId("opening").hidden = messages.length > 0;
+  byId("replies").hidden = byId("ballot").hidden = !ballot || isWaiting;
+  const isNew = ballot?.battle_id !== shownBattle;
+  shownBattle = ballot?.battle_id;
+  if (!ballot) return;
+  const state = votes.get(ballot.battle_id);
+  showText("reply-a", ballot.replies[0]);
+  showText("reply-b", ballot.replies[1]);
+  showText("question", { sending: "Sending your vote…", unconfirmed: "Your vote was not confirmed. Choose again: only one will count." }[state] ?? "Which reply is better?");
+  for (const choice of Object.keys(verdicts)) allow(`vote-${choice}`, state !== "sending");
+  if (isNew) byId("replies").scrollIntoView({ block: "start" });
 }
 
-// act runs one thing at a time, and shows the note that it returns, or its error.
-async function act(note, work) {
-  busy = true;
-  byId("error").hidden = true;
-  byId("note").textContent = note;
-  render();
+// cast returns the choice that the chat goes on from, and what to tell the user of it.
+async function cast(battle, choice) {
+  const reveal = ({ submissions: [a, b] }) => `A was ${a}, and B was ${b}.`;
   try {
-    note = await work();
-  } catch (error) {
-    note = "";
-    byId("error").textContent = error.message;
-    byId("error").hidden = false;
+    const receipt = await server.call(`v1/battles/${battle}/vote`, JSON.stringify({ choice }));
+    return { choice, note: `Your vote is counted: ${verdicts[choice]}. ${reveal(receipt)}` };
+  } catch (fault) {
+    const { status, answer: standing } = fault;
+    if (status === 409) return { choice: standing.choice, note: `Your first vote had arrived, and stands: ${verdicts[standing.choice]}. ${reveal(standing)}` };
+    if (status === 404) return { choice, note: "The time to vote on this battle was over, so your vote is not counted." };
+    throw fault;
   }
-  busy = false;
-  byId("note").textContent = note;
-  render();
-}
-
-async function refresh() {
-  try {
-    showLeaderboard(await call("leaderboard"));
-  } catch (error) {
-    byId("served").textContent = error.message;
-  }
-}
-
-async function battle() {
-  let answer;
-  try {
-    answer = await call("battles", conversation());
-  } catch (error) {
-    byId("message").value = turns.pop().message;
-    throw error;
-  }
-  if (answer.battle_id) {
-    offer = answer;
-    return "Which reply is better?";
-  }
-  turns.push({ fromUser: false, message: answer.replies[0] });
-  return "Only one model answered, so there is nothing to vote on.";
 }
 
 async function vote(choice) {
-  const goOn = () => {
-    turns.push({ fromUser: false, message: offer.replies[choice === "b" ? 1 : 0] });
-    offer = null;
-  };
+  const { id, ballot: { battle_id: battle, replies } } = chats.current();
+  votes.set(battle, "sending");
+  showError("");
+  pane.show();
   try {
-    const { submissions } = await call(`battles/${offer.battle_id}/vote`, { choice });
-    goOn();
-    await refresh();
-    return `Your vote is counted. A was ${submissions[0]}, and B was ${submissions[1]}.`;
-  } catch (error) {
-    // After any other failure the vote can be sent again.
-    if (error.status === 404 || error.status === 409) goOn();
-    throw error;
+    const outcome = await cast(battle, choice);
+    votes.delete(battle);
+    // Another tab may have settled it meanwhile.
+    const chat = chats.read(id);
+    if (chat.ballot?.battle_id === battle) {
+      delete chat.ballot;
+      chats.append(chat, true, { text: replies[outcome.choice === "b" ? 1 : 0], note: outcome.note });
+      chats.save(chat);
+    }
+    if (document.activeElement.matches("body, #ballot *")) focusChat();
+    server.connect();
+  } catch (fault) {
+    votes.set(battle, "unconfirmed");
+    server.report(fault);
   }
+  pane.showEnd();
 }
 
-byId("composer").addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (busy || offer) return;
-  turns.push({ fromUser: true, message: byId("message").value });
-  byId("message").value = "";
-  act("Two models are writing…", battle);
-});
-byId("message").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  byId("composer").requestSubmit();
-});
-for (const button of byId("ballot").querySelectorAll("button")) {
-  button.addEventListener("click", () => act("", () => vote(button.value)));
+// maySend leads to an open ballot, but not to one of its buttons, where a second Enter would vote.
+function maySend({ ballot }, text) {
+  if (ballot) byId("ballot").focus();
+  else if (text === "") byId("message").focus();
+  return !ballot && text !== "";
 }
-byId("clear").addEventListener("click", () => {
-  [turns, offer] = [[], null];
-  act("", () => opening);
+
+function onFound(leaderboard) {
+  const before = answering;
+  answering = showLeaderboard(leaderboard);
+  // "No submission replied" is out of date once one has come.
+  if (answering > before) showError("");
+}
+
+for (const choice of Object.keys(verdicts)) onClick(`vote-${choice}`, () => vote(choice));
+byId("settings").addEventListener("input", ({ target }) => store.merge("persona", { [target.name]: target.value }));
+store.follow("persona", fillPersona);
+fillPersona();
+
+pane.start({
+  notes: ({ note }) => [note],
+  onFault: ({ message }) => showError(message),
+  probe: () => server.call("v1/leaderboard"),
+  refreshSeconds: 10,
+  persona, show, maySend, answer, onFound,
 });
-byId("persona").addEventListener("input", render);
-byId("api-key").addEventListener("change", refresh);
-setInterval(() => document.hidden || refresh(), refreshMilliseconds);
-refresh();

@@ -1,60 +1,37 @@
-// The calls to the server. Their URLs are relative, so that the page also works
-// behind a proxy that adds a path.
+// The playground's own calls to the server.
 
-export class ServerError extends Error {
-  constructor(message, status) {
-    super(message);
-    this.status = status;
-  }
+import { call, Fault, inOurWords, send } from "./shared/server.js";
 
-  // A server that is away may come back: it is down, loading or draining.
-  get away() {
-    return [0, 502, 503, 504].includes(this.status);
+export const settingsTable = () => call("playground/settings");
+
+export const describe = (model = "") => call(`playground/info?model=${encodeURIComponent(model)}`);
+
+async function* events(response, signal) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const { value, done } = await inOurWords(signal, () => reader.read());
+    if (done) throw new Fault("The server broke off its reply.");
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    const data = lines.filter((line) => line.startsWith("data:")).map((line) => line.slice("data:".length));
+    yield* await inOurWords(signal, () => data.map((json) => JSON.parse(json)));
   }
 }
-
-function unreachable() {
-  throw new ServerError("it is unreachable", 0);
-}
-
-async function call(path, key, options = {}) {
-  const headers = new Headers({ "Content-Type": "application/json" });
-  if (key) headers.set("Authorization", `Bearer ${key}`);
-  const response = await fetch(`playground/${path}`, { ...options, headers }).catch(unreachable);
-  if (!response.ok) {
-    const body = await response.json().catch(() => ({}));
-    throw new ServerError(body.error ?? `it answered ${response.status}`, response.status);
-  }
-  return response;
-}
-
-const get = async (path, key) => (await call(path, key)).json().catch(unreachable);
-
-export const settingsTable = () => get("settings");
-
-export const describe = (key, model = "") => get(`info?model=${encodeURIComponent(model)}`, key);
 
 // predict passes each delta to onDelta, and returns the ranked reply.
-export async function predict(request, key, signal, onDelta) {
+export async function predict(request, signal, onDelta) {
   // Protobuf takes an empty list for an unset one. Bans come with their own clear_ field.
   const params = { ...request.generation_params };
   for (const [name, value] of Object.entries(params)) {
     if (Array.isArray(value)) params[`clear_${name}`] ??= value.length === 0;
   }
   const body = JSON.stringify({ ...request, generation_params: params });
-  const response = await call("chat", key, { method: "POST", body, signal });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (;;) {
-    const { value, done } = await reader.read().catch(unreachable);
-    if (done) unreachable();
-    const lines = (unfinished + value).split("\n");
-    unfinished = lines.pop();
-    for (const line of lines.filter((text) => text.startsWith("data:"))) {
-      const event = JSON.parse(line.slice("data:".length));
-      if (event.error) throw new ServerError(event.error);
-      if (event.reply) return event.reply;
-      onDelta(event.delta);
-    }
+  for await (const event of events(await inOurWords(signal, () => send("playground/chat", body, signal)), signal)) {
+    signal.throwIfAborted();
+    // An error within a stream has no status, and may be that of a server that is shutting down.
+    if (event.error) throw new Fault(`The server says: ${event.error}`, 503, event);
+    if (event.reply) return event.reply;
+    onDelta(event.delta);
   }
 }

@@ -1,52 +1,75 @@
-// The connection to the server, and the wiring of the page.
+// What the playground adds to the shared chat: settings, versions of a reply, and its candidates.
+//
+// The bot's version of a message is {text, thought, seed, cutOff, filtered}, and in the last
+// message also has the request and the reply that made it.
 
 import { describe, predict, settingsTable } from "./api.js";
 import * as candidates from "./candidates.js";
-import * as chat from "./chat.js";
-import { byId } from "./dom.js";
 import * as exporting from "./export.js";
 import * as settings from "./settings.js";
-import { load, save } from "./store.js";
-
-const RECONNECT_MILLISECONDS = 1500;
+import * as pane from "./shared/chat.js";
+import * as chats from "./shared/chats.js";
+import { allow, byId, onClick, showError, showPane, showText } from "./shared/dom.js";
+import * as server from "./shared/server.js";
+import * as store from "./shared/store.js";
 
 let table; // the server's generation settings
-let modelName; // set while the server is ready
-let attempts = 0; // to connect, of which only the latest counts
-let running = null; // the request in flight: {again, controller}
-let owed = null; // the one that the server was away for: {again}
+let modelName;
 
-const apiKey = () => byId("api-key").value.trim();
-const randomSeed = () => String(crypto.getRandomValues(new Uint32Array(1))[0]);
+const shownReply = (chat) => chats.lastReply(chat) && chats.shownOf(chats.lastReply(chat));
 
-function show() {
-  chat.show(settings.persona(), running);
-  byId("send").disabled = !modelName || running !== null;
-  byId("retry").disabled = byId("send").disabled || chat.isEmpty();
-  byId("use").disabled = !modelName;
-  byId("defaults").disabled = !settings.isShown();
-  byId("stop").hidden = running === null && owed === null;
+// requestFor answers all that was said: with again, all but the last reply. A filtered one was never said.
+function requestFor(chat, again, seed = chats.randomNumber()) {
+  const messages = again && chats.lastReply(chat) ? chat.messages.slice(0, -1) : chat.messages;
+  return settings.request(chats.turnsOf(messages).filter(({ filtered }) => !filtered), seed);
 }
 
-// showChat is show after a change to the messages. note stands in for missing candidates.
-function showChat(note) {
-  const { reply } = chat.shownReply() ?? {};
-  if (reply && !note) candidates.rank(reply);
-  else candidates.reset(note);
-  show();
-  byId("chat").scrollTop = byId("chat").scrollHeight;
+async function answer(chat, { again, signal, heard }) {
+  // The settings may have changed while the server was away.
+  if (pointAt(settings.firstFault())) throw new Error("A setting needs to be corrected.");
+  const request = requestFor(chat, again);
+  candidates.reset("Writing…");
+  const reply = await predict(request, signal, (delta) => {
+    heard();
+    candidates.grow(delta);
+  });
+  const ending = reply.candidates[0].finish_reason;
+  const version = {
+    text: reply.text.trim(), thought: reply.reasoning.trim(), seed: request.generation_params.seed,
+    cutOff: ending === "length", filtered: ending === "content_filter",
+    // The floors are kept with the reply, since the server's may change.
+    request, reply: { ...reply, scorers: settings.scorers() },
+  };
+  const last = again && chats.lastReply(chat);
+  if (last) last.shown = last.versions.push(version) - 1;
+  else chats.append(chat, true, version);
 }
 
-function showError(message) {
-  byId("error").textContent = message;
-  byId("error").hidden = !message;
+function truncation({ request, reply }) {
+  const { truncated, dropped_messages: dropped, model_input: input } = reply;
+  if (!truncated && !dropped) return "";
+  const persona = ["memory", "prompt"].filter((part) => !input.includes(request.conversation?.[part] ?? "")).map((part) => `the ${part}`);
+  const lost = dropped ? [...persona, `${dropped} message${dropped === 1 ? "" : "s"}`] : persona;
+  return `The model's input was too long, so it lacks all or part of ${new Intl.ListFormat("en").format(lost) || "the persona"}.`;
 }
 
-// showPane matters on a narrow screen, which has room for one.
-function showPane(name) {
-  document.body.dataset.pane = name;
-  for (const tab of byId("tabs").children) tab.setAttribute("aria-pressed", tab.value === name);
-  byId("chat").scrollTop = byId("chat").scrollHeight;
+function show(chat, isWaiting) {
+  allow("use", server.isConnected());
+  allow("defaults", settings.isShown());
+  allow("undo", settings.canUndo());
+  const last = isWaiting ? undefined : chats.lastReply(chat);
+  const version = last && chats.shownOf(last);
+  if (version?.reply) candidates.rank(version.reply);
+  else if (!isWaiting) candidates.reset();
+  showText("truncation", version?.reply && truncation(version));
+  byId("versions").hidden = !last;
+  if (!last) return;
+  byId("pager").hidden = last.versions.length === 1;
+  showText("page", `${last.shown + 1} of ${last.versions.length}`);
+  showText("seed", version.seed);
+  allow("earlier", last.shown > 0);
+  allow("later", last.shown < last.versions.length - 1);
+  allow("keep-seed", settings.isShown());
 }
 
 function pointAt(input) {
@@ -58,140 +81,78 @@ function pointAt(input) {
   return true;
 }
 
-function showAway(error) {
-  modelName = undefined;
-  byId("served").textContent = `Waiting for the server: ${error.message}.`;
-  if (owed) showError(`Waiting for the server: ${error.message}. Your message is kept, and will be sent when it is back.`);
+function onFault(fault) {
+  showError(fault.message);
+  if (!pointAt(settings.blame(fault.answer?.error) ?? settings.firstFault())) showPane("chat");
 }
 
-function showServed(info) {
-  const adapter = settings.adapter();
-  const obstacle = info.classifier_only ? "is a classifier" : !info.has_tokenizer && "has no tokenizer";
-  if (obstacle) showError(`This model ${obstacle}, so it cannot chat.`);
-  modelName = adapter || (info.model_names.find((name) => name !== "*") ?? info.architecture);
-  byId("served").textContent = [modelName, info.profile, info.device_name, `${info.max_context}-token context`].join(" · ");
+// probe describes the chosen adapter, or the base model if that has gone.
+async function probe() {
+  table ??= await settingsTable();
+  const base = await describe();
+  const obstacle = base.classifier_only ? "is a classifier" : !base.has_tokenizer && "has no tokenizer";
+  if (obstacle) throw new server.Fault(`This model ${obstacle}, so it cannot chat.`, 400);
+  return base.adapters.includes(settings.adapter()) ? describe(settings.adapter()) : base;
+}
+
+function onFound(info) {
+  const chosen = settings.adapter();
+  if (chosen && !info.adapters.includes(chosen)) {
+    pane.stop();
+    settings.set({ model: "" });
+    showError(`The adapter ${chosen} is no longer served, so the base model is chosen.`);
+  }
+  modelName = settings.adapter() || (info.model_names.find((name) => name !== "*") ?? info.architecture);
+  showText("served", [modelName, info.profile, info.device_name, `${info.max_context}-token context`].join(" · "));
   settings.show(table, info);
 }
 
-// describeChosen falls back to the base model if the chosen adapter has gone.
-async function describeChosen() {
-  const base = await describe(apiKey());
-  const adapter = settings.adapter();
-  if (base.adapters.includes(adapter)) return describe(apiKey(), adapter);
-  if (adapter) {
-    owed = null;
-    settings.set("model", "");
-    showError(`The adapter ${adapter} is no longer served, so the base model is chosen.`);
-  }
-  return base;
-}
-
-async function connect() {
-  const attempt = ++attempts;
-  try {
-    table ??= await settingsTable();
-    const info = await describeChosen();
-    if (attempt !== attempts) return;
-    showServed(info);
-    if (owed) ask(owed.again, false);
-  } catch (error) {
-    if (attempt !== attempts) return;
-    showAway(error);
-    if (error.status === 401) byId("served").textContent = apiKey() ? "That API key is wrong." : "Enter the server's API key.";
-    else setTimeout(() => attempt === attempts && connect(), RECONNECT_MILLISECONDS);
-  }
-  show();
-}
-
-// ask gets the bot's next message or, with again, another version of its last. If the
-// server is away, a patient request is made once more on its return.
-async function ask(again, patient = true) {
-  owed = null;
-  showError("");
+async function openExport() {
   if (pointAt(settings.firstFault())) return;
-  const controller = new AbortController();
-  const request = settings.request(chat.turns(again), randomSeed());
-  running = { again, controller };
-  showChat("Writing…");
-  let note;
-  try {
-    const reply = await predict(request, apiKey(), controller.signal, candidates.grow);
-    // The floors are kept with the reply, since the server's may change.
-    chat.answer(request, { ...reply, scorers: settings.scorers() }, again);
-  } catch (error) {
-    note = controller.signal.aborted ? "Stopped." : "No reply came.";
-    if (!controller.signal.aborted) fail(error, patient ? { again } : null);
-  }
-  running = null;
-  showChat(note);
-}
-
-function fail(error, retry) {
-  showError(error.away ? `The server did not reply: ${error.message}.` : error.message);
-  if (pointAt(settings.blame(error.message))) return;
-  if (error.away) {
-    owed = retry;
-    showAway(error);
-  }
-  connect();
-}
-
-function stop() {
-  running?.controller.abort();
-  owed = null;
   showError("");
+  const chat = chats.current();
+  const last = shownReply(chat);
+  const request = requestFor(chat, true, last?.seed);
+  try {
+    await exporting.open({ request, model: modelName, repeats: JSON.stringify(request) === JSON.stringify(last?.request) });
+  } catch (fault) {
+    if (fault.mayPass) server.report(fault);
+    else onFault(fault);
+  }
 }
 
-function openExport() {
-  if (pointAt(settings.firstFault())) return;
-  const last = chat.shownReply();
-  const request = settings.request(chat.turns(true), last?.seed ?? randomSeed());
-  const repeats = JSON.stringify(request) === JSON.stringify(last?.request);
-  exporting.open({ config: settings.whole(), request, model: modelName, withKey: apiKey() !== "", repeats });
+function turnPage(by) {
+  const chat = chats.current();
+  chats.lastReply(chat).shown += by;
+  chats.save(chat);
+  pane.showEnd();
 }
 
-// onClick also shows whatever the action has changed.
-function onClick(id, action) {
-  byId(id).addEventListener("click", () => {
+function onSettingsClick(id, action) {
+  onClick(id, () => {
     action();
-    if (!running) showChat();
+    showError("");
+    pane.show();
   });
 }
 
-onClick("retry", () => ask(true));
-onClick("stop", stop);
-onClick("clear", () => {
-  stop();
-  chat.clear();
-});
-onClick("restore", chat.restore);
-onClick("earlier", () => chat.turnPage(-1));
-onClick("later", () => chat.turnPage(1));
-onClick("keep-seed", () => settings.isShown() && settings.set("seed", chat.shownReply().seed));
-onClick("defaults", settings.reset);
+onClick("earlier", () => turnPage(-1));
+onClick("later", () => turnPage(1));
 onClick("use", openExport);
-
-byId("composer").addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (byId("send").disabled || pointAt(settings.firstFault())) return;
-  const text = byId("message").value.trim();
-  if (text) chat.say(text);
-  byId("message").value = "";
-  save("draft", "");
-  ask(false);
+onSettingsClick("keep-seed", () => settings.set({ seed: shownReply(chats.current()).seed }));
+onSettingsClick("defaults", settings.reset);
+onSettingsClick("undo", settings.undo);
+settings.form.addEventListener("input", ({ target }) => target.name === "model" && server.connect());
+store.follow("typed", () => {
+  const adapter = settings.adapter();
+  settings.fill();
+  if (settings.adapter() !== adapter) server.connect();
 });
-byId("message").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  byId("composer").requestSubmit();
-});
-byId("message").addEventListener("input", ({ target }) => save("draft", target.value));
-byId("tabs").addEventListener("click", ({ target }) => target.value && showPane(target.value));
-byId("api-key").addEventListener("change", connect);
-settings.form.addEventListener("input", ({ target }) => (target.name === "model" ? connect() : show()));
-// Adapters may have been loaded meanwhile.
-addEventListener("focus", connect);
 
-byId("message").value = load("draft", "");
-showChat();
-connect();
+pane.start({
+  persona: settings.persona,
+  notes: ({ cutOff, filtered }) => [cutOff && "Cut off before its end.", filtered && "Withheld: no candidate passed the scorers' floors."],
+  maySend: () => !pointAt(settings.firstFault()),
+  hasVersions: true,
+  show, answer, onFault, probe, onFound,
+});

@@ -1,6 +1,7 @@
 // The right-hand pane: candidates as they grow, then their ranking and the model's input.
 
-import { byId, element } from "./dom.js";
+import { thoughtOf } from "./shared/chat.js";
+import { byId, element, patch, showText } from "./shared/dom.js";
 
 const rankers = {
   logprob: "mean log-probability per token",
@@ -14,10 +15,10 @@ const isFiltered = (candidate) => candidate.finish_reason === "content_filter";
 
 let growing = new Map(); // by candidate index
 
-function card(index, text, note) {
+function card(index, text, note, thought) {
   return element("li", "candidate",
     element("div", "about", element("span", "", `#${index + 1}`), element("span", "note", note)),
-    element("p", "text", text));
+    thought && thoughtOf(thought), element("p", "text", text));
 }
 
 const IDLE = "Each reply is the best of several. They appear here as they are written.";
@@ -25,17 +26,20 @@ const IDLE = "Each reply is the best of several. They appear here as they are wr
 export function reset(verdict = IDLE) {
   growing = new Map();
   byId("candidates").replaceChildren();
-  byId("verdict").textContent = verdict;
+  showText("verdict", verdict);
   byId("inputs").hidden = true;
 }
 
-export function grow({ index, text, finish_reason: finishReason }) {
+export function grow({ index, text, reasoning, finish_reason: finishReason }) {
   for (let next = growing.size; next <= index; next++) {
     growing.set(next, card(next, "", "writing…"));
     byId("candidates").append(growing.get(next));
   }
-  growing.get(index).querySelector(".text").append(text);
-  if (finishReason) growing.get(index).querySelector(".note").textContent = { pruned: "pruned", content_filter: "filtered" }[finishReason] ?? "done";
+  const grown = growing.get(index);
+  if (reasoning && !grown.querySelector(".thought")) grown.querySelector(".text").before(Object.assign(thoughtOf(""), { open: true }));
+  grown.querySelector(".thought p")?.append(reasoning);
+  grown.querySelector(".text").append(text);
+  if (finishReason) grown.querySelector(".note").textContent = { pruned: "pruned", content_filter: "filtered" }[finishReason] ?? "done";
 }
 
 function verdict({ candidates: [best, ...others], ranked_by: rankedBy, ranking_fallback: fallback }) {
@@ -56,7 +60,7 @@ function values(scores, scorers) {
   return element("div", "values", ...Object.entries(scores).map(([name, value]) => {
     const min = scorers.find((scorer) => scorer.name === name)?.min;
     const under = value < min;
-    return element("span", under ? "under" : "", `${name} ${value.toFixed(3)}${under ? `, under its floor of ${min}` : ""}`);
+    return element("span", under ? "under" : "", `${name} ${Number(value).toFixed(3)}${under ? `, under its floor of ${min}` : ""}`);
   }));
 }
 
@@ -64,8 +68,8 @@ export function rank(reply) {
   const scores = reply.candidates.map(({ score }) => Number(score)).filter(Number.isFinite);
   const [low, high] = [Math.min(...scores), Math.max(...scores)];
   const cards = reply.candidates.map((candidate) => {
-    const { index, text, score, token_ids: ids, finish_reason: finishReason } = candidate;
-    const made = card(index, text, isFiltered(candidate) ? "filtered" : `${ids.length} tokens${endings[finishReason] ?? ""}`);
+    const { index, text, reasoning, score, token_ids: ids, finish_reason: finishReason } = candidate;
+    const made = card(index, text, isFiltered(candidate) ? "filtered" : `${ids.length} tokens${endings[finishReason] ?? ""}`, reasoning);
     made.classList.toggle("filtered", isFiltered(candidate));
     made.append(values(candidate.scores ?? {}, reply.scorers ?? []));
     made.classList.toggle("pruned", finishReason === "pruned");
@@ -78,14 +82,14 @@ export function rank(reply) {
     cards[0].classList.add("best");
     cards[0].querySelector(".note").before(element("span", "badge", "best"));
   }
-  byId("candidates").replaceChildren(...cards);
-  byId("verdict").textContent = verdict(reply);
+  patch(byId("candidates"), cards);
+  showText("verdict", verdict(reply));
 
   const { first_token_seconds: first = 0, total_seconds: total = 0 } = reply.timing ?? {};
   byId("figures").textContent = `${reply.prompt_tokens} prompt tokens, ${reply.cached_tokens} cached · ` +
     `first token in ${first.toFixed(2)} s · all in ${total.toFixed(2)} s`;
-  byId("model-input").textContent = reply.model_input;
-  byId("reward-input").textContent = reply.reward_input + reply.candidates[0].text + reply.reward_suffix;
+  showText("model-input", reply.model_input);
+  showText("reward-input", reply.reward_input + reply.candidates[0].text + reply.reward_suffix);
   byId("reward").hidden = !reply.reward_input;
   byId("inputs").hidden = false;
 }

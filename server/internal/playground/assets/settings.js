@@ -1,8 +1,9 @@
 // The settings form. Its generation settings come from the server's table, and it keeps
 // only what the user has typed, so that the rest follows the server's defaults.
 
-import { byId, element } from "./dom.js";
-import { load, save } from "./store.js";
+import { conversation } from "./shared/chats.js";
+import { byId, element } from "./shared/dom.js";
+import * as store from "./shared/store.js";
 import { kinds } from "./values.js";
 
 export const form = byId("settings");
@@ -19,16 +20,18 @@ const formatterFields = [
   { name: "truncate_by_message", label: "Drop whole messages", kind: "switch" },
 ].map((field) => ({ ...field, group: "Formatter", part: "formatter" }));
 
-// Where the operator has set nothing, the page asks for eight candidates of one line each.
+// Where the operator has set nothing, the page asks for eight candidates of one line each, until
+// the user goes back to the server's settings.
 const suggestions = { best_of: "8", stopping_words: "\\n" };
 
 let fields = [];
 let served; // the DescribeResponse
-let typed = load("typed", {});
+let typed; // the stored values by their inputs' names, and suggestionsOff
+let beforeReset; // what undo brings back
 
 const property = (input) => (input.type === "checkbox" ? "checked" : "value");
 const defaultOf = ({ part, name }) => served[part]?.[name];
-const isSuggested = ({ name }) => name in suggestions && !served.configured_settings.includes(name);
+const isSuggested = ({ name }) => name in suggestions && !typed.suggestionsOff && !served.configured_settings.includes(name);
 
 function control({ name, kind, label, help = "" }) {
   const input = element(kind === "texts" ? "textarea" : "input", kinds[kind].write ? "code" : "");
@@ -56,7 +59,8 @@ function build(table) {
   byId("groups").replaceChildren(...sections);
 }
 
-function fill() {
+export function fill() {
+  typed = store.load("typed") ?? {};
   form.reset();
   for (const field of fields) {
     const { write, hint } = kinds[field.kind];
@@ -90,20 +94,23 @@ export const isShown = () => served !== undefined;
 export const scorers = () => served.scorers;
 export const adapter = () => typed.model ?? "";
 
-export function set(name, value) {
-  const input = inputs[name];
-  // Writing a value that is being typed would move the caret.
-  if (input[property(input)] !== value) input[property(input)] = value;
-  typed[name] = value;
-  save("typed", typed);
-  fields.forEach(check);
+export const canUndo = () => beforeReset !== undefined;
+
+export function set(values) {
+  store.merge("typed", values);
+  fill();
 }
 
 // reset leaves the persona and the adapter as they are.
 export function reset() {
-  for (const { name } of fields) delete typed[name];
-  save("typed", typed);
-  fill();
+  const names = [...fields.map(({ name }) => name), "suggestionsOff"];
+  beforeReset ??= Object.fromEntries(names.map((name) => [name, typed[name]]));
+  set({ ...Object.fromEntries(names.map((name) => [name, undefined])), suggestionsOff: true });
+}
+
+export function undo() {
+  set(beforeReset);
+  beforeReset = undefined;
 }
 
 function mark(name, message) {
@@ -128,16 +135,16 @@ function check(field) {
 export const firstFault = () => inputs[fields.find((field) => !check(field))?.name];
 
 // blame puts an error of the server's at the field that it names, and returns its input.
-export function blame(message) {
-  const [, name, reason] = message.match(/^(?:formatter\.)?(\w+)\S*: (.*)/s) ?? [];
+export function blame(message = "") {
+  const [, name, reason] = message.match(/^(?:formatter\.|generation_params\.)?(\w+)\S*: (.*)/s) ?? [];
   if (!fields.some((field) => field.name === name)) return undefined;
   mark(name, reason[0].toUpperCase() + reason.slice(1));
   return inputs[name];
 }
 
 export function persona() {
-  const names = ["bot_name", "user_name", "memory", "prompt", "greeting"];
-  return Object.fromEntries(names.map((name) => [name, inputs[name].value]));
+  const names = ["bot_name", "user_name", "memory", "prompt"];
+  return { ...Object.fromEntries(names.map((name) => [name, inputs[name].value])), greeting: inputs.greeting.value.trim() };
 }
 
 // changes returns the generation_params and formatter that are not left to the server.
@@ -169,18 +176,32 @@ export function whole() {
   };
 }
 
+// asChat has the messages that the server makes of a conversation for a reward model.
+function asChat({ memory, prompt }, turns) {
+  const system = [memory, prompt].filter(Boolean).join("\n\n");
+  const messages = turns.map(({ fromBot, text }) => ({ role: fromBot ? "assistant" : "user", content: text }));
+  return { messages: system ? [{ role: "system", content: system }, ...messages] : messages };
+}
+
 // request takes turns of the form {fromBot, text}. A seed of the user's or the server's
 // wins over the one that is offered.
 export function request(turns, offeredSeed) {
-  const { greeting, ...conversation } = persona();
-  const { bot_name: bot, user_name: user } = conversation;
-  const opening = greeting.trim() ? [{ fromBot: true, text: greeting.trim() }] : [];
-  conversation.chat_history = [...opening, ...turns].map(({ fromBot, text }) => ({ sender: fromBot ? bot : user, message: text }));
+  const { greeting, ...rest } = persona();
+  const said = greeting ? [{ fromBot: true, text: greeting }, ...turns] : turns;
+  const input = inputs.as_chat.checked ? { chat: asChat(rest, said) } : { conversation: conversation(rest, said) };
   const { generation_params: params, formatter } = changes();
   const fixed = params.seed ?? served.generation_params.seed ?? "-1";
-  return { model: adapter(), conversation, generation_params: { ...params, seed: fixed === "-1" ? offeredSeed : fixed }, formatter };
+  return { model: adapter(), ...input, generation_params: { ...params, seed: fixed === "-1" ? offeredSeed : fixed }, formatter };
 }
 
-form.addEventListener("input", ({ target }) => set(target.name, target[property(target)]));
-form.addEventListener("submit", (event) => event.preventDefault());
+// outputLimit is the reply's length where a request sets none.
+export const outputLimit = () => Number(inputs.max_output_tokens.placeholder);
+
+// This leaves the form as it is, since writing a value that is being typed would move the caret.
+form.addEventListener("input", ({ target }) => {
+  typed[target.name] = target[property(target)];
+  store.merge("typed", { [target.name]: typed[target.name] });
+  beforeReset = undefined;
+  fields.forEach(check);
+});
 fill();

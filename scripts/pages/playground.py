@@ -1,15 +1,12 @@
 """Drive the playground of a real `bora serve` in headless Chromium.
 
-    playground.py BINARY MODEL                 check it
-    playground.py BINARY MODEL PICTURE.png     chat a little and take a screenshot
-
-Chromium is $CHROMIUM, or else the one on PATH.
+playground.py BINARY MODEL                 check it
+playground.py BINARY MODEL PICTURE.png     chat a little and take a screenshot
 """
 
 import json
 import os
 import re
-import shutil
 import socket
 import struct
 import subprocess
@@ -19,13 +16,30 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from playwright.sync_api import Locator, Page, ViewportSize, expect, sync_playwright
+import shared
+from browser import (
+    API_KEY,
+    MARKUP,
+    await_reply,
+    chromium,
+    open_chat,
+    reload,
+    said,
+    say,
+    send,
+    visit,
+    visitor,
+)
+from playwright.sync_api import Browser, Locator, Page, expect
 
-API_KEY = "playground-check"
-DESKTOP: ViewportSize = {"width": 1360, "height": 860}
-PHONE: ViewportSize = {"width": 375, "height": 667}
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b> </s> {bot_name}"
+# What the first release left in a browser, by key.
+RELEASED_STORAGE = Path(__file__).with_name("playground-storage-v1.json")
+THINKING_TEMPLATE = (
+    "{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant] <think>{% endif %}"
+)
 
 
 class Server:
@@ -40,9 +54,10 @@ class Server:
         self.command += ["--grpc", "127.0.0.1:0", "--kv-tokens", "16384"]
 
     @contextmanager
-    def running(self, *flags: str) -> Iterator[None]:
+    def running(self, *flags: str) -> Iterator[subprocess.Popen[str]]:
         environment = {**os.environ, "BORA_API_KEY": API_KEY}
-        with subprocess.Popen([*self.command, *flags], env=environment) as process:
+        command = [*self.command, "--log-level=warn", *flags]
+        with subprocess.Popen(command, env=environment, text=True) as process:
             try:
                 while True:
                     assert process.poll() is None, "the server has exited"
@@ -50,7 +65,7 @@ class Server:
                         if client.connect_ex(self.address) == 0:
                             break
                     time.sleep(0.1)
-                yield
+                yield process
             finally:
                 process.terminate()
 
@@ -90,12 +105,12 @@ def fill(page: Page, **settings: str) -> None:
 
 
 def last_message(page: Page) -> str:
-    return page.locator("#chat .text").last.text_content() or ""
+    return said(page)[-1]
 
 
 def retry(page: Page) -> str:
     page.click("#retry")
-    expect(page.locator("#send")).to_be_enabled()
+    await_reply(page)
     return last_message(page)
 
 
@@ -103,25 +118,6 @@ def start_afresh(page: Page) -> None:
     page.click("#defaults")
     page.click("#clear")
     fill(page, best_of="2", max_output_tokens="12", min_output_tokens="12")
-
-
-def say(page: Page, message: str) -> None:
-    page.fill("#message", message)
-    page.press("#message", "Enter")
-    expect(page.locator("#send")).to_be_enabled()
-
-
-def sign_in(page: Page) -> None:
-    served = page.locator("#served")
-    expect(served).to_have_text("Enter the server's API key.")
-    expect(page.locator("#send")).to_be_disabled()
-    for key, status in [
-        ("wrong", "That API key is wrong."),
-        (API_KEY, "-token context"),
-    ]:
-        page.fill("#api-key", key)
-        page.press("#api-key", "Enter")
-        expect(served).to_contain_text(status)
 
 
 def check_a_reply(page: Page) -> None:
@@ -162,9 +158,9 @@ def check_an_error(page: Page) -> None:
     expect(page.locator("#error")).to_contain_text("{nobody}")
     expect(page.locator("#user_template-fault")).to_contain_text("{nobody}")
     fill(page, user_template=r"You: {message}\n")
+    expect(page.locator("#error")).to_be_hidden()
     page.click("#retry")
     expect(page.locator("#model-input")).to_contain_text("You: Hello")
-    expect(page.locator("#error")).to_be_hidden()
 
 
 def check_streaming_and_stop(page: Page) -> None:
@@ -183,7 +179,7 @@ def check_streaming_and_stop(page: Page) -> None:
     }""")
     say(page, "Tell me everything.")
     assert "writing…" in page.evaluate("() => window.seen")
-    expect(page.locator("#verdict")).to_have_text("Stopped.")
+    expect(page.locator("#unanswered")).to_be_visible()
     expect(page.locator("#chat li")).to_have_count(2)
 
 
@@ -234,59 +230,100 @@ def check_samplers_and_truncation(page: Page) -> None:
     assert letter.lower() not in retry(page).lower()
     expect(page.locator("#chat .bot").last).to_contain_text("Cut off before its end.")
     expect(page.locator("#truncation")).to_be_hidden()
+    fill(page, max_input_tokens="200", memory="A very long memory. " * 100)
+    retry(page)
+    expect(page.locator("#truncation")).to_contain_text("all or part of the memory.")
     fill(page, max_input_tokens="20")
     retry(page)
-    expect(page.locator("#truncation")).to_contain_text("input was too long")
+    both = re.compile(r"the memory, the prompt, and \d messages?")
+    expect(page.locator("#truncation")).to_contain_text(both)
 
 
-def check_that_work_is_kept(page: Page) -> None:
-    start_afresh(page)
-    fill(page, greeting="Ahoy!", memory="A diver.", temperature="0.6")
-    page.fill("#message", "Hello")
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    expect(page.locator("#seed")).to_be_visible()
-    expect(page.locator("#model-input")).to_contain_text("Ahoy!")
-    messages = page.locator("#chat .text")
-    before = messages.all_text_contents()
-    assert before[:2] == ["Ahoy!", "Hello"], before
-    page.fill("#message", "A draft")
-
-    page.reload()
-    assert API_KEY not in page.evaluate("() => JSON.stringify({...localStorage})")
-    sign_in(page)
-    assert messages.all_text_contents() == before
-    expect(page.locator(".candidate")).to_have_count(2)
-    expect(page.locator("#message")).to_have_value("A draft")
-    expect(field(page, "memory")).to_have_value("A diver.")
+def check_the_servers_settings(page: Page) -> None:
+    """It has one candidate and no stopping word, where the page suggests otherwise."""
+    fill(page, temperature="0.6")
+    page.dblclick("#defaults")
+    page.click("#undo")
     expect(field(page, "temperature")).to_have_value("0.6")
+    page.click("#defaults")
+    reload(page)
+    expect(field(page, "stopping_words")).to_have_value("")
+    retry(page)
+    expect(page.locator(".candidate")).to_have_count(1)
 
-    page.click("#clear")
-    assert messages.all_text_contents() == ["Ahoy!"]
-    page.click("#restore")
-    assert messages.all_text_contents() == before
+
+def check_an_export_that_would_not_start(page: Page) -> None:
+    for name, value in [("top_p", "0"), ("prune", "4:2 2:1"), ("bot_template", "{x}")]:
+        start_afresh(page)
+        fill(page, **{name: value})
+        page.click("#use")
+        expect(field(page, name)).to_be_focused()
+        expect(page.locator(f"#{name}-fault")).not_to_be_empty()
+        expect(page.locator("#export")).to_be_hidden()
 
 
-def check_a_phone(page: Page) -> None:
+def check_an_export_that_is_cut_off(page: Page) -> None:
     start_afresh(page)
-    fill(page, best_of="16")
-    page.set_viewport_size(PHONE)
-    for message in ["One", "Two", "Three", "Four"]:
-        say(page, message)
-    expect(page.locator("#chat .text").last).to_be_in_viewport()
-    expect(page.locator("#send")).to_be_in_viewport(ratio=1)
-    size = "() => [document.body.scrollWidth, document.documentElement.scrollHeight]"
-    assert page.evaluate(size) == [PHONE["width"], PHONE["height"]]
-    page.click("#tabs [value=candidates]")
-    expect(page.locator(".best")).to_be_in_viewport()
-    page.click("#tabs [value=chat]")
-    page.set_viewport_size(DESKTOP)
+    for path in "config", "info*":
+        page.route(f"**/playground/{path}", lambda route: route.abort())
+    page.click("#use")
+    expect(page.locator("#trouble")).to_contain_text("cannot be reached")
+    page.unroute_all()
+    expect(page.locator("[role=alert]:visible")).to_have_count(0)
 
 
-def run_curl(line: str) -> str:
+def check_what_the_release_stored(page: Page, url: str) -> None:
+    stored = json.loads(RELEASED_STORAGE.read_text())
+    page.goto(f"{url}health")
+    for key, value in stored.items():
+        page.evaluate(
+            "entry => localStorage.setItem(...entry)", [key, json.dumps(value)]
+        )
+    chat, draft, typed = stored.values()
+    visit(page, url)
+    reload(page)
+    expect(page.locator("#message")).to_have_value(draft)
+    for name, value in typed.items():
+        expect(field(page, name)).to_have_value(value)
+    for messages in chat["cleared"], chat["messages"]:
+        texts = [m["versions"][m["shown"]]["text"] for m in messages]
+        open_chat(page, texts[0])
+        assert said(page) == [typed["greeting"], *texts]
+    expect(page.locator("#chat-list li")).to_have_count(2)
+    for version in chat["messages"][-1]["versions"]:
+        assert last_message(page) == version["text"]
+        expect(page.locator("#seed")).to_have_text(version["seed"])
+        texts = [candidate["text"] for candidate in version["reply"]["candidates"]]
+        assert page.locator(".candidate .text").all_text_contents() == texts
+        page.press("#later", "Enter")
+    retry(page)
+    expect(page.locator("#page")).to_have_text("3 of 3")
+
+
+def check_a_thought(page: Page) -> None:
+    """The server's chat template opens one."""
+    start_afresh(page)
+    field(page, "as_chat").check()
+    fill(page, seed="7", thinking_token_budget="4")
+    fill(page, max_output_tokens="", min_output_tokens="30")
+    say(page, "Hello")
+    page.click("#use")
+    expect(page.locator("#export")).to_be_visible()
+    message = run_curl(page)["choices"][0]["message"]
+    thought, answer = message["reasoning"].strip(), message["content"].strip()
+    assert thought and answer and last_message(page) == answer, message
+    expect(page.locator("#chat .thought p")).to_have_text(thought)
+    expect(page.locator(".best .thought p")).to_have_text(thought)
+    page.keyboard.press("Escape")
+    field(page, "as_chat").uncheck()
+
+
+def run_curl(page: Page) -> Any:
+    line = page.locator("#curl").text_content()
     environment = {**os.environ, "BORA_API_KEY": API_KEY, "no_proxy": "127.0.0.1"}
-    output = subprocess.check_output(["sh", "-c", f"{line} -sS"], env=environment)
-    return str(json.loads(output)["model_output"].strip())
+    return json.loads(
+        subprocess.check_output(["sh", "-c", f"{line} -sS"], env=environment)
+    )
 
 
 def export(page: Page, config: Path) -> None:
@@ -296,7 +333,7 @@ def export(page: Page, config: Path) -> None:
     say(page, "What's `up`?")
     page.click("#use")
     expect(page.locator("#repeats")).to_contain_text("the last reply again")
-    assert run_curl(page.locator("#curl").text_content() or "") == last_message(page)
+    assert run_curl(page)["model_output"].strip() == last_message(page)
     with page.expect_download() as download:
         page.click("#download")
     download.value.save_as(config)
@@ -304,20 +341,19 @@ def export(page: Page, config: Path) -> None:
 
 
 def check_an_absent_server(page: Page) -> None:
-    page.fill("#message", "Anyone there?")
-    page.press("#message", "Enter")
-    expect(page.locator("#error")).to_contain_text("it is unreachable")
-    assert last_message(page) == "Anyone there?"
+    send(page, "Anyone there?")
+    expect(page.locator("#trouble")).to_contain_text("cannot be reached")
+    expect(page.locator(".waiting")).to_contain_text("Your message is kept")
     # The test checkpoint loads too quickly to be caught at it.
     loading = {"error": "the model is still loading"}
     page.route("**/info*", lambda route: route.fulfill(status=503, json=loading))
-    expect(page.locator("#error")).to_contain_text("still loading")
+    expect(page.locator("#trouble")).to_contain_text("still loading")
     page.unroute("**/info*")
 
 
 def check_recovery(page: Page) -> None:
     expect(page.locator("#seed")).to_be_visible()
-    expect(page.locator("#error")).to_be_hidden()
+    expect(page.locator("[role=alert]:visible")).to_have_count(0)
     expect(page.locator("#chat .user .text").last).to_have_text("Anyone there?")
 
 
@@ -361,11 +397,11 @@ def check_bans(page: Page) -> None:
         field(page, "clear_banned_strings").set_checked(dropped)
         assert ("e" in retry(page)) == dropped
         page.click("#use")
+        expect(page.locator("#export")).to_be_visible()
         config = json.loads(page.locator("#config").text_content() or "")
         assert config["generation_params"]["banned_strings"] == exported
         assert "clear_banned_strings" not in config["generation_params"]
-        line = page.locator("#curl").text_content() or ""
-        assert run_curl(line) == last_message(page)
+        assert run_curl(page)["model_output"].strip() == last_message(page)
         page.keyboard.press("Escape")
 
 
@@ -391,10 +427,17 @@ def scoring(model: str, path: Path, floor: int) -> str:
     return f"--config={path}"
 
 
-def check_everything(page: Page, server: Server, model: str, scratch: Path) -> None:
-    with server.running("--name=./my model"):
-        page.goto(server.url)
-        sign_in(page)
+def check_everything(
+    browser: Browser, page: Page, server: Server, model: str, scratch: Path
+) -> None:
+    template = scratch / "thinking.jinja"
+    template.write_text(THINKING_TEMPLATE)
+    with server.running("--name=./my model", f"--chat-template={template}") as process:
+        site = shared.Site(server.url, process, "**/playground/chat", lambda _: None)
+        shared.check_all(browser, site)
+        with visitor(browser, server.url) as returning:
+            check_what_the_release_stored(returning, server.url)
+        visit(page, server.url)
         check_a_reply(page)
         check_pruning(page)
         check_an_error(page)
@@ -402,8 +445,10 @@ def check_everything(page: Page, server: Server, model: str, scratch: Path) -> N
         check_bad_values(page)
         check_versions_and_seeds(page)
         check_samplers_and_truncation(page)
-        check_that_work_is_kept(page)
-        check_a_phone(page)
+        check_the_servers_settings(page)
+        check_a_thought(page)
+        check_an_export_that_would_not_start(page)
+        check_an_export_that_is_cut_off(page)
         export(page, scratch / "config.json")
     check_an_absent_server(page)
     write_adapter(scratch / "pirate", model)
@@ -417,13 +462,11 @@ def check_everything(page: Page, server: Server, model: str, scratch: Path) -> N
         check_an_adapter(page)
         field(page, "model").select_option("")
     with server.running(scoring(model, scratch / "scorers.json", -1000)):
-        page.reload()
-        sign_in(page)
+        reload(page)
         check_scorers(page)
         check_bans(page)
     with server.running(scoring(model, scratch / "floor.json", 1000)):
-        page.reload()
-        sign_in(page)
+        reload(page)
         check_a_floor_that_none_passes(page)
 
 
@@ -435,32 +478,17 @@ def take_screenshot(page: Page, path: str) -> None:
 
 
 def main(binary: str, model: str, picture: str | None = None) -> None:
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    assert chromium, "install Chromium, or set CHROMIUM"
-    expect.set_options(timeout=180_000)
     server = Server(binary, model)
-    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-quic"]
-        )
-        page = browser.new_page(viewport=DESKTOP)
-        faults: list[str] = []
-        requested: list[str] = []
-        logged: list[str] = []
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("pageerror", print)
-        page.on("request", lambda request: requested.append(request.url))
-        page.on("console", lambda message: logged.append(message.text))
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        chromium() as browser,
+        visitor(browser, server.url) as page,
+    ):
         if picture:
             with server.running(f"--name={Path(model).name}"):
-                page.goto(server.url)
-                sign_in(page)
-                take_screenshot(page, picture)
+                take_screenshot(visit(page, server.url), picture)
         else:
-            check_everything(page, server, model, Path(scratch))
-        faults += [url for url in requested if not url.startswith(server.url)]
-        faults += [line for line in logged if "Content Security Policy" in line]
-        assert not faults, faults
+            check_everything(browser, page, server, model, Path(scratch))
     print("The playground works.")
 
 
