@@ -33,15 +33,15 @@ func Document(data []byte, read func(*Object)) (unknown []string, err error) {
 	if !utf8.Valid(data) {
 		return nil, fault.Invalid("body", "must be UTF-8")
 	}
-	root := &Object{doc: &document{}}
-	err = json.Unmarshal(data, &root.fields)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+	if !json.Valid(data) {
+		syntax, _ := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(any)))
 		return nil, fault.Invalid("body", "is not valid JSON: %v, at byte %d", syntax, syntax.Offset)
 	}
-	if err != nil || root.fields == nil {
+	root := Value{doc: &document{}, raw: bytes.TrimSpace(data)}
+	if !root.IsObject() {
 		return nil, fault.Invalid("body", "must be a JSON object")
 	}
-	root.visit(read)
+	root.Object(read)
 	return root.doc.unknown, root.doc.err
 }
 
@@ -137,8 +137,8 @@ func (o *Object) Repeats(said string, names ...string) {
 
 // Object hands the value to read, unless it is unset.
 func (v Value) Object(read func(*Object)) {
-	object := &Object{doc: v.doc, path: v.path}
-	if v.unmarshal(&object.fields, "an object") {
+	if v.is(v.IsObject(), "an object") {
+		object := &Object{doc: v.doc, path: v.path, fields: fieldsOf(v.raw)}
 		object.visit(read)
 	}
 }
@@ -146,25 +146,19 @@ func (v Value) Object(read func(*Object)) {
 // Each hands a list's elements to read, until there is a fault. None may be null, and
 // there may be at most limit of them.
 func (v Value) Each(limit int, read func(Value)) {
-	if !v.IsSet() {
+	if !v.is(v.IsList(), "a list") {
 		return
 	}
-	if !v.IsList() {
-		v.Fail("must be a list")
-		return
-	}
-	// One element at a time, so that a long list stops at its first fault. The
-	// document is valid JSON, so the decoder cannot fail.
-	decoder := json.NewDecoder(bytes.NewReader(v.raw))
-	_, _ = decoder.Token()
-	for index := 0; v.doc.err == nil && decoder.More(); index++ {
+	index := 0
+	for element := range parts(v.raw) {
 		if index == limit {
 			v.Fail("is over the limit of %d entries", limit)
+		}
+		if v.doc.err != nil {
 			return
 		}
-		element := Value{doc: v.doc, path: v.path + "[" + strconv.Itoa(index) + "]"}
-		_ = decoder.Decode(&element.raw)
-		read(element.Required())
+		read(Value{doc: v.doc, path: v.path + "[" + strconv.Itoa(index) + "]", raw: element}.Required())
+		index++
 	}
 }
 

@@ -15,7 +15,8 @@ import (
 type Value struct {
 	doc  *document
 	path string
-	raw  json.RawMessage
+	// raw is valid JSON, unless the document has a fault.
+	raw json.RawMessage
 }
 
 // Path is how a fault names the value.
@@ -82,23 +83,27 @@ func (v Value) Equals(literal string) bool {
 	return json.Compact(&compact, v.raw) == nil && compact.String() == literal
 }
 
-func (v Value) unmarshal(into any, want string) bool {
-	if !v.IsSet() || v.doc.err != nil {
-		return false
-	}
-	if json.Unmarshal(v.raw, into) != nil {
+// is reports whether the value can be read, and records a fault if it is set but does not match.
+func (v Value) is(matches bool, want string) bool {
+	if v.IsSet() && !matches {
 		v.Fail("must be %s", want)
-		return false
 	}
-	return true
+	return v.IsSet() && v.doc.err == nil
 }
 
 func scalar[T any](v Value, want string) *T {
 	var value T
-	if !v.unmarshal(&value, want) {
+	if !v.IsSet() || !v.is(json.Unmarshal(v.raw, &value) == nil, want) {
 		return nil
 	}
 	return &value
+}
+
+func (v Value) text(want string) *string {
+	if !v.is(v.IsString(), want) {
+		return nil
+	}
+	return new(textOf(v.raw))
 }
 
 // Or returns what value points to, or fallback if it is nil.
@@ -116,7 +121,7 @@ func (v Value) Bool() *bool { return scalar[bool](v, "true or false") }
 func (v Value) Float() *float64 { return scalar[float64](v, "a number") }
 
 // Text reads a string.
-func (v Value) Text() *string { return scalar[string](v, "a string") }
+func (v Value) Text() *string { return v.text("a string") }
 
 // TextUnlessZero reads a string, which clients may turn off with an empty value of any type.
 func (v Value) TextUnlessZero() string {
@@ -172,7 +177,7 @@ func (v Value) Texts(limit int) []string {
 		return nil
 	}
 	if !v.IsList() {
-		return []string{Or(scalar[string](v, "a string or a list of strings"), "")}
+		return []string{Or(v.text("a string or a list of strings"), "")}
 	}
 	texts := []string{}
 	v.Each(limit, func(element Value) { texts = append(texts, Or(element.Text(), "")) })
@@ -184,11 +189,21 @@ func (v Value) TokenIDs() []int32 {
 	if !v.IsSet() {
 		return nil
 	}
-	// The quick way would read a null as token 0.
 	ids := []int32{}
-	if !bytes.Contains(v.raw, []byte("null")) && json.Unmarshal(v.raw, &ids) == nil {
-		return ids
+	if v.is(v.IsList(), "a list") {
+		plain := true
+		for element := range parts(v.raw) {
+			id, err := strconv.ParseInt(string(element), 10, 32)
+			if plain = err == nil; !plain {
+				break
+			}
+			ids = append(ids, int32(id))
+		}
+		if plain {
+			return ids
+		}
 	}
+	// This way takes 64.0 too, and names an element at fault.
 	ids = ids[:0]
 	v.Each(math.MaxInt, func(element Value) { ids = append(ids, int32(Or(element.Int(), 0))) })
 	return ids
