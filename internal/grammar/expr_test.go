@@ -211,3 +211,29 @@ func TestGoroutinesShareAGrammarAndASmallCache(t *testing.T) {
 		t.Errorf("the cache has %d masks", len(v.insides.masks))
 	}
 }
+
+func TestAfterIsASequence(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(1, 7))
+	prefix := Regex("regex", `[ a]{0,2}`)
+	for _, rest := range []Expr{Regex("regex", `(ab)*`), OneOf(Literal(""), Literal(" b"), Literal("a")), schemaOf(`{"type": "integer"}`)} {
+		alone, want := compile(t, rest), compile(t, Sequence(prefix, rest))
+		got, err := alone.After(t.Context(), prefix)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got.StateBytes() != want.StateBytes() || got.Bytes() < want.Bytes() {
+			t.Errorf("it counts %d and %d bytes, not %d and %d", got.StateBytes(), got.Bytes(), want.StateBytes(), want.Bytes())
+		}
+		for range 300 {
+			var text string
+			for range random.IntN(5) {
+				text += pick(random, "a", "b", " ", "1")
+			}
+			if accepts(got, text) != accepts(want, text) || accepts(alone, text) != accepts(compile(t, rest), text) {
+				t.Fatalf("the two differ on %q", text)
+			}
+		}
+		wander(t, got, random, 1)
+	}
+}

@@ -29,24 +29,41 @@ import (
 
 // Grammar is a compiled Expr.
 type Grammar struct {
-	vocabulary        *Vocabulary
-	start             *junction
-	field             string // what an error in a mask blames
-	bytes, stateBytes int
+	vocabulary *Vocabulary
+	start      *junction
+	field      string // what an error in a mask blames
+	bytes      int
+	// These are the linker's.
+	widest, forks int
 }
 
 // Compile returns ctx's error, or else an *invalid.Error that names the field, and for a schema the
 // path of the keyword.
 func Compile(ctx context.Context, v *Vocabulary, e Expr) (*Grammar, error) {
 	l := &linker{meter: quota.NewMeter(ctx), vocabulary: v, field: "structured_outputs", compiled: map[*expr]edge{}}
+	return l.grammar(e, junction{final: true})
+}
+
+// After is g with prefix before it, and costs only the compiling of prefix. Its errors are Compile's.
+func (g *Grammar) After(ctx context.Context, prefix Expr) (*Grammar, error) {
+	l := &linker{meter: quota.NewMeter(ctx), vocabulary: g.vocabulary, field: g.field, compiled: map[*expr]edge{}, widest: g.widest, forks: g.forks}
+	whole, err := l.grammar(prefix, *g.start)
+	if err == nil {
+		whole.bytes += g.bytes
+	}
+	return whole, err
+}
+
+// grammar reads e, and then goes on as end does.
+func (l *linker) grammar(e Expr, end junction) (*Grammar, error) {
 	var start *junction
-	err := quota.Catch(func() { start = l.program(e) })
+	err := quota.Catch(func() { start = l.program(e, &end) })
 	if refusal := quota.Refusal(""); errors.As(err, &refusal) {
 		return nil, invalid.Field(l.field, "%s", refusal)
 	} else if err != nil {
 		return nil, err
 	}
-	return &Grammar{vocabulary: v, start: start, field: l.field, bytes: l.meter.Bytes(), stateBytes: stateBytes(l.widest, l.forks)}, nil
+	return &Grammar{vocabulary: l.vocabulary, start: start, field: l.field, bytes: l.meter.Bytes(), widest: l.widest, forks: l.forks}, nil
 }
 
 // Bytes is the most memory that g ever holds. Its States are their holders' to count.
@@ -55,7 +72,7 @@ func (g *Grammar) Bytes() int { return g.bytes }
 // StateBytes is the most that one State holds, beside what the reply itself needs: 80 bytes for each
 // array or object that is open, and 24 for each name, item or character in them that is kept to
 // refuse a repeat. Mask fails for a State that needs more.
-func (g *Grammar) StateBytes() int { return g.stateBytes }
+func (g *Grammar) StateBytes() int { return stateBytes(g.widest, g.forks) }
 
 // stateBytes is small where a text can be read in only a few ways, and generous elsewhere.
 func stateBytes(edges, forks int) int {

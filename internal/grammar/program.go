@@ -50,10 +50,8 @@ func (l *linker) junction(skips ...*junction) *junction {
 	return l.junctions[len(l.junctions)-1]
 }
 
-// program returns the junction that e starts at.
-func (l *linker) program(e Expr) *junction {
-	end := l.junction()
-	end.final = true
+// program returns the junction that e starts at. end has no skips, and its edges lead to finished junctions.
+func (l *linker) program(e Expr, end *junction) *junction {
 	start := l.link(e, end)
 	l.field = cmp.Or(l.outermost, l.field)
 	// Only the start and the ends of edges are ever stood at.

@@ -56,14 +56,14 @@ func (g *Grammar) NextText(s State, text []byte) (State, bool) {
 	overflowed := s.overflowed
 	for _, b := range text {
 		for i := range now {
-			if next = now[i].step(b, next); len(next)*frameBytes > 4*g.stateBytes {
+			if next = now[i].step(b, next); len(next)*frameBytes > 4*g.StateBytes() {
 				overflowed = true
 				break
 			}
 		}
 		if len(next) > 1 {
 			surplus := countSurplus(next)
-			if next = merge(next); len(next)*cursorBytes+surplus > g.stateBytes {
+			if next = merge(next); len(next)*cursorBytes+surplus > g.StateBytes() {
 				next, overflowed = next[:1], true
 			}
 		}

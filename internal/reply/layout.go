@@ -113,17 +113,15 @@ func (l *layout) compileValue(ctx context.Context, s *settings.Structured, raw b
 		}
 		value = grammar.OneOf(choices...)
 	}
-	if !l.valueEndsItself {
-		if l.value, err = l.compile(ctx, s.Name(), value); err != nil {
-			return err
-		}
-		l.keepsSpace = raw || slices.ContainsFunc([]byte(spaces), func(space byte) bool {
-			_, allowed := l.value.NextText(l.value.Start(), []byte{space})
-			return allowed
-		})
+	if l.value, err = l.compile(ctx, s.Name(), value); err != nil {
+		return err
 	}
+	l.keepsSpace = !l.valueEndsItself && (raw || slices.ContainsFunc([]byte(spaces), func(space byte) bool {
+		_, allowed := l.value.NextText(l.value.Start(), []byte{space})
+		return allowed
+	}))
 	if !l.keepsSpace {
-		l.value, err = l.compile(ctx, s.Name(), grammar.Sequence(gap, value))
+		l.value, err = l.value.After(ctx, gap)
 	}
 	return err
 }
