@@ -32,9 +32,9 @@ func (h host) read(name string) string {
 	return string(data)
 }
 
-// field returns the rest of the first line of a file that starts with key.
-func (h host) field(name, key string) string {
-	for line := range strings.Lines(h.read(name)) {
+// field returns the rest of the first line of a file's text that starts with key.
+func field(text, key string) string {
+	for line := range strings.Lines(text) {
 		if rest, ok := strings.CutPrefix(line, key); ok {
 			return strings.Trim(rest, " \t:\n")
 		}
@@ -91,18 +91,20 @@ func (h host) allowedThreads() int {
 // memory returns the bytes that the process may use in all, and those of them
 // that are free or hold only cached files.
 func (h host) memory() (total, available int64, err error) {
-	total = number(h.field("proc/meminfo", "MemTotal"), 0) << 10
-	available = number(h.field("proc/meminfo", "MemAvailable"), 0) << 10
+	info := h.read("proc/meminfo")
+	total, available = number(field(info, "MemTotal"), 0)<<10, number(field(info, "MemAvailable"), 0)<<10
 	if total == 0 {
 		return 0, 0, fmt.Errorf("cannot tell how much memory is free: /proc/meminfo has no MemTotal on this %s system", runtime.GOOS)
 	}
+	physical := total
 	for _, folder := range h.cgroups("memory") {
 		limit := number(h.read(folder+"/memory.max")+h.read(folder+"/memory.limit_in_bytes"), 0)
-		if limit > 0 {
-			stat := folder + "/memory.stat"
+		// The kernel is slow to add up memory.stat, and version 1 gives a huge limit for none.
+		if limit > 0 && limit < 2*physical {
+			stat := h.read(folder + "/memory.stat")
 			// Shared memory, which includes a model in a tmpfs, cannot be dropped as cached files can.
-			used := number(h.field(stat, "anon "), 0) + number(cmp.Or(h.field(stat, "total_shmem "), h.field(stat, "shmem ")), 0) +
-				number(h.field(stat, "total_rss "), 0)
+			used := number(field(stat, "anon "), 0) + number(cmp.Or(field(stat, "total_shmem "), field(stat, "shmem ")), 0) +
+				number(field(stat, "total_rss "), 0)
 			total, available = min(total, limit), min(available, limit-used)
 		}
 	}

@@ -12,5 +12,5 @@ func Memory() (total, available int64, err error) { return thisHost.memory() }
 
 // ProcessorName is the product's name.
 func ProcessorName() string {
-	return cmp.Or(thisHost.field("proc/cpuinfo", "model name"), runtime.GOARCH+" processor")
+	return cmp.Or(field(thisHost.read("proc/cpuinfo"), "model name"), runtime.GOARCH+" processor")
 }
