@@ -196,23 +196,7 @@ func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []Reply, max
 	starts := h.starts()
 	e := newPromptEncoder(ctx, c.tokenizer, "messages")
 
-	guess, reserved := 0, endings[longest].bytes()/typicalTokenBytes
-	// Measuring is cheaper than rendering, unless all surely fits.
-	if bytes := chatBytes(chat.Messages) + len(tools) + endings[longest].bytes(); len(starts) > 1 && bytes > maxTokens {
-		room := maxTokens - e.estimate(h.system, maxTokens)
-		if tools != "" {
-			room -= e.estimate([]Message{{Content: tools}}, maxTokens)
-		}
-		if chat.TruncateStep > 1 {
-			starts = e.steppedStarts(h, starts, chat.TruncateStep, maxTokens, room, reserved)
-		}
-		// A chat that fits even as dense text, such as Chinese, is best tried whole: the guess tokenizes it too.
-		if bytes > denseTokenBytes*maxTokens {
-			guess = e.guessCut(h.turns, starts, room-reserved)
-		}
-	}
-
-	firstFit(guess, len(starts)-1, func(cut int) bool {
+	offer := func(cut int) bool {
 		messages := h.from(starts[cut])
 		if chatBytes(messages) > maxRenderedBytes || e.err != nil {
 			return false
@@ -233,7 +217,23 @@ func (c *ChatTemplate) fit(ctx context.Context, chat *Chat, endings []Reply, max
 		}
 		best, kept = inputs, messages
 		return fits
-	})
+	}
+	// Measuring tokenizes a chat once more, so one that seems to fit is first tried whole.
+	likelyTokens := typicalTokens(chat.Messages) + (len(tools)+endings[longest].bytes())/typicalTokenBytes
+	if len(starts) == 1 {
+		offer(0)
+	} else if likelyTokens > maxTokens || !offer(0) {
+		// The fault may have been in a turn that is about to be dropped.
+		e.err = nil
+		room, reserved := maxTokens-e.estimate(h.system, maxTokens), endings[longest].bytes()/typicalTokenBytes
+		if tools != "" {
+			room -= e.estimate([]Message{{Content: tools}}, maxTokens)
+		}
+		if chat.TruncateStep > 1 {
+			starts = e.steppedStarts(h, starts, chat.TruncateStep, maxTokens, room, reserved)
+		}
+		firstFit(e.guessCut(h.turns, starts, room-reserved), len(starts)-1, offer)
+	}
 	for i := range best {
 		best[i], _ = e.finish(best[i])
 	}

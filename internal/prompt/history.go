@@ -57,9 +57,16 @@ func (h history) starts() []int {
 	return starts
 }
 
+// markupBytes is a generous allowance for what a template writes around a message or a call.
+const markupBytes = 64
+
+// typicalTokens guesses what messages take, without tokenizing them.
+func typicalTokens(messages []Message) int {
+	return (chatBytes(messages)-markupBytes*len(messages))/typicalTokenBytes + typicalMarkupTokens*len(messages)
+}
+
 // chatBytes counts each message's markup too, so that empty ones add up.
 func chatBytes(messages []Message) int {
-	const markupBytes = 64
 	total := markupBytes * len(messages)
 	for i := range messages {
 		m := &messages[i]
@@ -111,7 +118,6 @@ func (e *encoder) guessCut(turns []Message, starts []int, room int) int {
 
 // estimate returns about how many tokens messages take, or some number over limit.
 func (e *encoder) estimate(messages []Message, limit int) (tokens int) {
-	const typicalMarkupTokens = 4
 	if chatBytes(messages) > maxRenderedBytes {
 		return limit + 1
 	}

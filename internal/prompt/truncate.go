@@ -10,7 +10,7 @@ import (
 )
 
 // These only decide what to try first.
-const typicalTokenBytes, denseTokenBytes = 4, 3
+const typicalTokenBytes, typicalMarkupTokens = 4, 4
 
 // Format returns the model's input for a conversation, in at most maxTokens
 // tokens, BOS included. docs/conversations.md says what is cut, and how.
