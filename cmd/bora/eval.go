@@ -110,7 +110,7 @@ func (f evalFlags) measure(command *cobra.Command, dev device.Device) (eval.Resu
 		return eval.Result{}, err
 	}
 	return eval.Run(command.Context(), dev, source, reference, text, eval.Options{
-		Profile: profile, Calibration: prompts, KV: f.kv, Window: f.window, Prefix: prefix,
+		Profile: profile, Calibration: prompts, KV: f.kv, Window: f.window, Prefix: prefix, Threads: f.device.Threads,
 		Progress: progress.Steps(command.ErrOrStderr(), "evaluating"),
 	})
 }

@@ -4,13 +4,17 @@
 package eval
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"bora/internal/device"
+	"bora/internal/machine"
 	"bora/internal/model"
 	"bora/quant"
 )
@@ -27,6 +31,8 @@ type Options struct {
 	Window int
 	// Prefix opens each window: the tokenizer's BOS, if it adds one.
 	Prefix []int32
+	// Threads compare the logits. 0 means all.
+	Threads int
 	// Progress, unless nil, is called after each window.
 	Progress func(done, total int)
 }
@@ -73,7 +79,7 @@ func Run(ctx context.Context, dev device.Device, source, reference *model.Source
 
 	var sum totals
 	for i, window := range windows {
-		if err := sum.addWindow(ctx, exact, quantized, window); err != nil {
+		if err := sum.addWindow(ctx, exact, quantized, window, cmp.Or(options.Threads, machine.Threads())); err != nil {
 			return result, err
 		}
 		if options.Progress != nil {
@@ -129,7 +135,7 @@ type totals struct {
 }
 
 // addWindow runs both models in step, so that only one step's logits are kept.
-func (t *totals) addWindow(ctx context.Context, exact, quantized *Teacher, window []int32) error {
+func (t *totals) addWindow(ctx context.Context, exact, quantized *Teacher, window []int32, threads int) error {
 	inputs := window[:len(window)-1]
 	for start := 0; start < len(inputs); start += stepRows {
 		chunk := inputs[start:min(start+stepRows, len(inputs))]
@@ -145,37 +151,61 @@ func (t *totals) addWindow(ctx context.Context, exact, quantized *Teacher, windo
 		if err != nil {
 			return err
 		}
+		// On a GPU this would otherwise take far longer than the models do.
+		predictions := make([]totals, len(chunk))
+		var comparing errgroup.Group
+		comparing.SetLimit(threads)
 		for row := range chunk {
-			t.add(exactRows[row], rows[row], window[start+row+1])
+			comparing.Go(func() error {
+				predictions[row] = compare(exactRows[row], rows[row], window[start+row+1])
+				return nil
+			})
+		}
+		_ = comparing.Wait() // None fails.
+		// In order, so that the sums do not depend on the threads.
+		for _, one := range predictions {
+			t.add(one)
 		}
 	}
 	return nil
 }
 
-func (t *totals) add(exact, logits []float32, next int32) {
+func (t *totals) add(other totals) {
+	t.count, t.agreed = t.count+other.count, t.agreed+other.agreed
+	t.divergence, t.loss, t.exactLoss = t.divergence+other.divergence, t.loss+other.loss, t.exactLoss+other.exactLoss
+}
+
+// compare returns the totals of one prediction.
+func compare(exact, logits []float32, next int32) totals {
 	exactTop, top := argMax(exact), argMax(logits)
-	// One pass gives the exact normalizer and Σ p·(exact - logits), unnormalized.
-	var mass, gap float64
-	for i, value := range exact {
-		weight := math.Exp(float64(value - exact[exactTop]))
-		mass += weight
-		gap += weight * (float64(value) - float64(logits[i]))
+	// One pass gives both normalizers and Σ p·(exact - logits), unnormalized.
+	var exactMass, mass, gap float64
+	var exactWeights, weights [512]float64
+	for start := 0; start < len(exact); start += len(weights) {
+		end := min(start+len(weights), len(exact))
+		exponentials(exactWeights[:], exact[start:end], exact[exactTop])
+		exponentials(weights[:], logits[start:end], logits[top])
+		for i, weight := range exactWeights[:end-start] {
+			exactMass, mass = exactMass+weight, mass+weights[i]
+			gap += weight * (float64(exact[start+i]) - float64(logits[start+i]))
+		}
 	}
-	exactNormalizer, normalizer := float64(exact[exactTop])+math.Log(mass), LogSumExp(logits)
-	t.count++
-	t.divergence += gap/mass - exactNormalizer + normalizer
-	t.exactLoss += exactNormalizer - float64(exact[next])
-	t.loss += normalizer - float64(logits[next])
+	exactNormalizer, normalizer := float64(exact[exactTop])+math.Log(exactMass), float64(logits[top])+math.Log(mass)
+	one := totals{
+		count: 1, divergence: gap/exactMass - exactNormalizer + normalizer,
+		exactLoss: exactNormalizer - float64(exact[next]), loss: normalizer - float64(logits[next]),
+	}
 	if exactTop == top {
-		t.agreed++
+		one.agreed = 1
 	}
+	return one
 }
 
 func argMax(values []float32) int {
-	best := 0
+	best, largest := 0, values[0]
 	for i, value := range values {
-		if value > values[best] {
-			best = i
+		if value > largest {
+			best, largest = i, value
 		}
 	}
 	return best

@@ -32,7 +32,7 @@ func TestTotalsFollowTheDefinitions(t *testing.T) {
 		return row
 	}
 	var sum totals
-	sum.add(logits(3, 0.5, 0.3, 0.2), logits(-7, 0.1, 0.6, 0.3), 2)
+	sum.add(compare(logits(3, 0.5, 0.3, 0.2), logits(-7, 0.1, 0.6, 0.3), 2))
 	divergence := 0.5*math.Log(0.5/0.1) + 0.3*math.Log(0.3/0.6) + 0.2*math.Log(0.2/0.3)
 	gap := math.Abs(sum.divergence-divergence) + math.Abs(sum.loss+math.Log(0.3)) + math.Abs(sum.exactLoss+math.Log(0.2))
 	if !(gap < 1e-5) || sum.agreed != 0 {
