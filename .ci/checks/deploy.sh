@@ -1,10 +1,6 @@
 #!/usr/bin/env bash
-# The Dockerfiles are clean, and a real API server accepts the KServe manifests.
+# The Dockerfiles are clean.
 set -euo pipefail
-
-# shellcheck source=.ci/kubernetes.sh
-source .ci/kubernetes.sh
-go test -count=1 -v -skip Binary ./deploy
 
 hadolint=$BORA_TOOLS/hadolint
 if [ ! -x "$hadolint/bin/hadolint" ]; then

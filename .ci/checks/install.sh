@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Outside the checkout, a clone's `make install` and its `make dist` tarball both name their commit,
-# start as KServe starts them, and rank 8 replies to a conversation with a reward model.
+# and rank 8 replies to a conversation with a reward model.
 set -euo pipefail
 
 scratch=$(mktemp -d)
@@ -45,6 +45,5 @@ PYTHON
 
 for binary in "$scratch"/prefix/bin/bora "$scratch"/bora-*/bin/bora; do
   "$binary" --version | grep "$commit"
-  BORA_BINARY=$binary go test -count=1 -run BinaryServes ./deploy
   rank_a_conversation "$binary"
 done

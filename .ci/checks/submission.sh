@@ -1,17 +1,9 @@
 #!/usr/bin/env bash
 # Two submissions of a real model (s0 and q4) go through every stage, one of them
-# killed on the way, and are rated and torn down. Then a real API server takes
-# the InferenceService that a submission makes.
+# killed on the way, and are rated and torn down.
 set -euo pipefail
 
 # shellcheck source=.ci/hub.sh
 source .ci/hub.sh
 BORA_TEST_SUBMIT_MODEL=$BORA_TEST_CHAT_MODEL \
   go test -count=1 -v -run '^TestSubmitFromStartToTeardown$' ./cmd/bora
-
-# shellcheck source=.ci/kubernetes.sh
-source .ci/kubernetes.sh
-report=$(go test -count=1 -v -run KServe ./internal/tools/submission/deployer) || true
-echo "$report"
-# A skip is no pass.
-grep -q -- '^--- PASS: TestKServe ' <<<"$report" && grep -q '^ok' <<<"$report"

@@ -42,7 +42,7 @@ spec:
       runtime: bora
       modelFormat:
         name: huggingface
-      storageUri: hf://mistralai/Mistral-Nemo-Instruct-2407
+      storageUri: bora+hf://mistralai/Mistral-Nemo-Instruct-2407
       args:
         - --profile
         - q4

@@ -42,7 +42,7 @@ spec:
       runtime: bora
       modelFormat:
         name: huggingface
-      storageUri: hf://mistralai/Mistral-Small-24B-Instruct-2501
+      storageUri: bora+hf://mistralai/Mistral-Small-24B-Instruct-2501
       args:
         - --profile
         - s0

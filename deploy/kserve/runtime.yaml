@@ -31,13 +31,12 @@ spec:
         - --http
         - 0.0.0.0:8080
       env:
-        # Without this Secret, inference needs no key.
+        # Until this Secret exists, the pod waits, and `kubectl describe pod` says so.
         - name: BORA_API_KEY
           valueFrom:
             secretKeyRef:
               name: bora
               key: api-key
-              optional: true
       # Knative allows one port. This one answers gRPC as well as HTTP.
       ports:
         - containerPort: 8080
@@ -57,6 +56,8 @@ spec:
         periodSeconds: 10
         timeoutSeconds: 5
         failureThreshold: 6
+      # Without this, the pod's status and KServe's would not have the error that ended the server.
+      terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
         # The tuner's timings and the driver's compiled code are cached here.
         - name: home

@@ -1,18 +1,27 @@
-# KServe's own downloader, with room for large models. An InferenceService gets it by
-# storageContainerName; by the URI alone it may get KServe's default instead.
+# KServe's own downloader, with room for large models, and fetching only the files that Bora reads.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ClusterStorageContainer
 metadata:
   name: bora
 spec:
   workloadType: initContainer
+  # Any service in the cluster whose URI matches may get this container, even one that does not name it.
+  # So it claims only URIs that are Bora's.
   supportedUriFormats:
-    - prefix: hf://
-    - prefix: s3://
-    - prefix: gs://
+    - prefix: bora+hf://
+    - prefix: bora+s3://
+    - prefix: bora+gs://
+    # The folder in which `bora submit` stores a model.
+    - regex: ^s3://.+/[a-z][a-z0-9-]*-(none|s0|q4)-[0-9a-f]{6}/$
   # This is merged into the container that KServe makes, so the image stays that of its release.
   container:
     name: storage-initializer
+    # The image's entry point. KServe adds the URI, which loses its bora+ here, and the folder to fill.
+    command:
+      - sh
+      - -c
+      - exec /storage-initializer/scripts/initializer-entrypoint "${1#bora+}" "$2"
+      - sh
     env:
       # The files that Bora reads. That leaves out, say, Mistral's second copy of the weights.
       - name: STORAGE_ALLOW_PATTERNS

@@ -33,8 +33,10 @@ func (a *adapter) post(ctx context.Context, route string, request map[string]str
 	return server.Call(ctx, route, request, nil)
 }
 
+func (a *adapter) Check(context.Context, *spec.Spec, string) error { return nil }
+
 // Template has nothing to write: an adapter's settings lie in its folder.
-func (a *adapter) Template(*spec.Spec, string) error { return nil }
+func (a *adapter) Template(context.Context, *spec.Spec, string) error { return nil }
 
 func (a *adapter) Deploy(ctx context.Context) error {
 	if a.base.URL == "" {

@@ -20,8 +20,10 @@ const ConfigFile = checkpoint.SettingsFile
 
 // Deployer is one submission's deployment. Each method may be repeated.
 type Deployer interface {
+	// Check finds out, before the model is made, whether it could be deployed. It changes nothing.
+	Check(ctx context.Context, s *spec.Spec, storedModel string) error
 	// Template writes, into the submission's folder, what Deploy will start.
-	Template(s *spec.Spec, storedModel string) error
+	Template(ctx context.Context, s *spec.Spec, storedModel string) error
 	Deploy(ctx context.Context) error
 	// Exists reports whether what Deploy started is still there.
 	Exists(ctx context.Context) (bool, error)

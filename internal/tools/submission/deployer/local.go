@@ -51,7 +51,7 @@ type local struct {
 
 func (l *local) path(name string) string { return filepath.Join(l.folder, name) }
 
-func (l *local) Template(s *spec.Spec, storedModel string) error {
+func (l *local) Template(_ context.Context, s *spec.Spec, storedModel string) error {
 	flags := []string{"--model=" + storedModel, "--name=" + l.id, "--config=" + l.path(ConfigFile)}
 	if root := s.Deployment.AdapterRoot; root != "" {
 		if err := os.MkdirAll(root, 0o777); err != nil {
@@ -79,6 +79,8 @@ func readJSON(path string, value any) error {
 	}
 	return json.Unmarshal(data, value)
 }
+
+func (l *local) Check(context.Context, *spec.Spec, string) error { return nil }
 
 func (l *local) Deploy(ctx context.Context) error {
 	if running, err := l.Exists(ctx); running || err != nil {

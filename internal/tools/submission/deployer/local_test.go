@@ -41,7 +41,7 @@ func newLocal(t *testing.T, script string) (d Deployer, folder string) {
 	check(t, os.WriteFile(executable, []byte("#!/bin/sh\n"+script), 0o700))
 	d, err := New(records.Deployment{Kind: spec.Local}, "id", folder, executable)
 	check(t, err)
-	check(t, d.Template(&spec.Spec{Deployment: spec.Deployment{Args: []string{"$(not run); 'x'"}}}, "model"))
+	check(t, d.Template(t.Context(), &spec.Spec{Deployment: spec.Deployment{Args: []string{"$(not run); 'x'"}}}, "model"))
 	return d, folder
 }
 

@@ -71,8 +71,9 @@ func (a *adapter) Warnings(context.Context) ([]string, error) {
 
 func (k *kserve) Warnings(ctx context.Context) ([]string, error) {
 	// With a selector, kubectl would give only the last ten lines.
-	log, err := kubectl(ctx, k.place, "logs", "--selector=serving.kserve.io/inferenceservice="+k.id, "--container=kserve-container", "--tail=-1")
-	if err != nil {
+	log, err := kubectl(ctx, k.place, nil, "logs", k.podSelector(), "--container="+serverContainer, "--tail=-1")
+	// A server that never started has logged nothing.
+	if err != nil && !strings.Contains(err.Error(), "is waiting to start") {
 		return nil, err
 	}
 	return readWarnings(bytes.NewReader(log))

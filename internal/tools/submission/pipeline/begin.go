@@ -87,6 +87,13 @@ func (r *run) checkServices(ctx context.Context, fresh *records.Record) error {
 	if err := checkStorage(ctx, fresh.StoredModel); err != nil {
 		return fmt.Errorf("storage: %w", err)
 	}
+	d, err := deployer.New(fresh.Deployment, fresh.ID, r.Store.Folder(fresh.ID), r.Executable)
+	if err == nil {
+		err = d.Check(ctx, r.spec, fresh.StoredModel)
+	}
+	if err != nil {
+		return fmt.Errorf("deployment: %w", err)
+	}
 	for _, scorer := range r.spec.ServedScorers() {
 		// A cluster, or an adapter's base, reads its scorers with rights of its own.
 		if fresh.Deployment.Kind != spec.Local || scorer.IsService() {

@@ -26,7 +26,7 @@ const (
 	requestTimeout = 10 * time.Minute
 )
 
-func (r *run) template(context.Context) (string, error) {
+func (r *run) template(ctx context.Context) (string, error) {
 	// Only now is the upload on record, so that no resumed run will need its source.
 	if err := os.RemoveAll(r.staging()); err != nil {
 		return "", err
@@ -35,7 +35,7 @@ func (r *run) template(context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return r.Store.Folder(r.record.ID), d.Template(r.spec, r.record.StoredModel)
+	return r.Store.Folder(r.record.ID), d.Template(ctx, r.spec, r.record.StoredModel)
 }
 
 func (r *run) deploy(ctx context.Context) (string, error) {

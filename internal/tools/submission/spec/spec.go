@@ -71,7 +71,7 @@ type Cluster struct {
 	Namespace      string `json:"namespace,omitempty"`
 	Runtime        string `json:"runtime,omitempty"`
 	ServiceAccount string `json:"service_account,omitempty"`
-	// Secret has each scorer's key, under the name of its api_key_env.
+	// Secret has the server's key under api-key, and its other variables under their names.
 	Secret string `json:"secret,omitempty"`
 	// StorageContainer names the ClusterStorageContainer that fetches the model.
 	StorageContainer string `json:"storage_container,omitempty"`
