@@ -154,12 +154,14 @@ func (x *Exchange) fail(failure *fault.Fault) {
 	case x.streaming:
 		_ = x.RawEvent(body)
 	case !x.writer.wrote:
+		status := failure.Status
 		switch {
 		case failure.Retriable():
 			x.Header().Set("Retry-After", "1")
+			status = retriableStatus(x.Header(), x.Request, status)
 		case failure.Status == http.StatusUnauthorized:
 			x.Header().Set("WWW-Authenticate", "Bearer")
 		}
-		_ = x.reply(failure.Status, "application/json", body)
+		_ = x.reply(status, "application/json", body)
 	}
 }

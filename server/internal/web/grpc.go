@@ -119,14 +119,17 @@ func (router *Router) serveGRPC(w *writer, r *http.Request, account *budget.Acco
 			refuse(call.Fail(budget.ErrExhausted).GRPCStatus())
 		}
 	}
-	if !w.wrote {
-		// The status goes out with the headers; see writer.Flush.
-		header.Del("Trailer")
-	}
 
 	code := codes.Canceled
 	if number, err := strconv.ParseUint(header.Get(statusHeader), 10, 32); err == nil && w.err == nil {
 		code = codes.Code(number)
+	}
+	if !w.wrote {
+		// The status goes out with the headers; see writer.Flush.
+		header.Del("Trailer")
+		if code == codes.Unavailable || code == codes.ResourceExhausted {
+			w.WriteHeader(retriableStatus(header, r, http.StatusOK))
+		}
 	}
 	endSpan(code)
 	call.End(code)
