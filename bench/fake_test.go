@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	borav1 "bora/proto/bora/v1"
 )
@@ -23,6 +24,8 @@ type fakeServer struct {
 	mutex    sync.Mutex
 	requests []*borav1.PredictRequest
 	prompts  [][]string
+	// turns counts the requests by the conversation that they name.
+	turns map[string]int
 }
 
 func (f *fakeServer) start(t *testing.T, options ...grpc.ServerOption) Target {
@@ -88,6 +91,12 @@ func (f *fakeServer) Predict(ctx context.Context, request *borav1.PredictRequest
 	}
 	f.requests, f.prompts = append(f.requests, request), append(f.prompts, prompt)
 	number := len(f.requests)
+	if f.turns == nil {
+		f.turns = map[string]int{}
+	}
+	for _, id := range metadata.ValueFromIncomingContext(ctx, "x-conversation-id") {
+		f.turns[id]++
+	}
 	f.mutex.Unlock()
 
 	if f.alter != nil {

@@ -61,7 +61,7 @@ func (r *profileRun) liveChats(size int) (loop.Plan, prepare) {
 		request := r.chatRequest(&chat.Chat, r.workload, settings.TruncateStep)
 		request.Model = settings.nameFor(client)
 		return func(ctx context.Context) (outcome, error) {
-			reply, err := r.send(ctx, request)
+			reply, err := r.sendTurn(ctx, &chat.Chat, request)
 			if err == nil {
 				err = chat.Answer(reply.Text, reply.PromptTokens)
 			}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc/metadata"
+
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -41,7 +43,7 @@ func (f *fakeServer) startChatRoute(t *testing.T, context int32) Target {
 			}
 			conversation.ChatHistory = append(conversation.ChatHistory, &borav1.Turn{Sender: message.Role, Message: message.Content})
 		}
-		reply, _ := f.Predict(r.Context(), &borav1.PredictRequest{
+		reply, _ := f.Predict(metadata.NewIncomingContext(r.Context(), metadata.MD{"x-conversation-id": r.Header.Values("X-Conversation-Id")}), &borav1.PredictRequest{
 			Input:            &borav1.PredictRequest_Conversation{Conversation: conversation},
 			GenerationParams: &borav1.GenerationParams{MaxInputTokens: &context, MaxOutputTokens: &request.MaxTokens},
 		})
@@ -88,6 +90,15 @@ func TestLiveChats(t *testing.T) {
 			if got.Requests != 5*chats || math.Abs(got.PromptTokensMean-test.prompt) > 50 || math.Abs(got.CacheHitRate-test.cached) > 0.08 {
 				t.Errorf("got %+v, want about %v tokens with %v cached", got.Figures, test.prompt, test.cached)
 			}
+			server.mutex.Lock()
+			named := 0
+			for _, turns := range server.turns {
+				named += turns
+			}
+			if len(server.turns) != chats || named != len(server.requests)-3 {
+				t.Errorf("%d of %d requests name a chat, with %d ids", named, len(server.requests), len(server.turns))
+			}
+			server.mutex.Unlock()
 			var firstLengths []int
 			for i, request := range server.received()[3:] { // three measure a turn
 				prompt := server.prompt(3 + i)

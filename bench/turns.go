@@ -6,7 +6,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"bora/bench/internal/loop"
+	"bora/bench/internal/target"
 	"bora/bench/internal/traffic"
+	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
 )
 
@@ -26,6 +28,11 @@ func (s *session) chatRequest(chat *traffic.Chat, workload Workload, truncateSte
 		request.Formatter = &borav1.Formatter{TruncateStep: proto.Int32(int32(*truncateStep))}
 	}
 	return request
+}
+
+// sendTurn names the chat, for a proxy that keeps each on one replica.
+func (s *session) sendTurn(ctx context.Context, chat *traffic.Chat, request *borav1.PredictRequest) (target.Reply, error) {
+	return s.send(client.WithConversation(ctx, chat.ID()), request)
 }
 
 // turnShape finds how many words make a turn of the size asked for.
@@ -57,7 +64,7 @@ func (r *profileRun) growingChats(size int) (loop.Plan, prepare) {
 		request := r.chatRequest(chat, r.workload, settings.TruncateStep)
 		request.Model = settings.nameFor(client)
 		return func(ctx context.Context) (outcome, error) {
-			reply, err := r.send(ctx, request)
+			reply, err := r.sendTurn(ctx, chat, request)
 			chat.Answer(r.shape.Reply(reply.Text))
 			return outcome{reply.PromptTokens, reply.CachedTokens, chat.Truncated(reply.ModelInput)}, err
 		}

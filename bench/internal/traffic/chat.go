@@ -2,6 +2,7 @@ package traffic
 
 import (
 	"math/rand/v2"
+	"strconv"
 	"strings"
 
 	borav1 "bora/proto/bora/v1"
@@ -38,7 +39,18 @@ func (s Shape) Reply(text string) string {
 }
 
 // Chat holds the messages of a user and a bot, who speak in turn. The user is first.
-type Chat struct{ messages []string }
+type Chat struct {
+	id       string
+	messages []string
+}
+
+// ID is the same for all of a chat's turns, and unlike any other chat's.
+func (c *Chat) ID() string {
+	if c.id == "" {
+		c.id = strconv.FormatUint(rand.Uint64(), 36)
+	}
+	return c.id
+}
 
 // Ask adds a user's message of that many words.
 func (c *Chat) Ask(length int) { c.messages = append(c.messages, message(length)) }

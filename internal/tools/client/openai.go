@@ -61,6 +61,9 @@ func (c *OpenAI) Call(ctx context.Context, route string, request, reply any) err
 		return err
 	}
 	call.Header.Set("Content-Type", "application/json")
+	for _, id := range conversationOf(ctx) {
+		call.Header.Set(ConversationHeader, id)
+	}
 	if c.apiKey != "" {
 		call.Header.Set("Authorization", "Bearer "+c.apiKey)
 	}
