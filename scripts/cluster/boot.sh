@@ -83,13 +83,11 @@ clusterDomain: cluster.local
 # A changed Secret reaches its pods this soon. The default is a minute.
 syncFrequency: 3s
 END
-# The lifetime of answers is kubeadm's.
 cat >Corefile <<END
 cluster.local {
   bind $NODE_ADDRESS
   kubernetes {
     kubeconfig $KUBECONFIG node
-    ttl 30
   }
 }
 END
@@ -119,7 +117,7 @@ await kubectl get --raw /readyz
 start kubelet --config /run/node/kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$NODE_ADDRESS"
 start kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
   --service-account-private-key-file /run/node/signing.key --root-ca-file /run/node/apiserver.crt \
-  --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins
+  --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins --horizontal-pod-autoscaler-sync-period 2s
 start kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
 start coredns -conf /run/node/Corefile
 await kubectl get node node

@@ -1,23 +1,29 @@
 #!/usr/bin/env bash
-# The CPU image serves a request as its own user, without capabilities, on a read-only root.
+# deploy/kubernetes runs as docs/kubernetes.md says: chats keep to their caches behind the proxy, and
+# rollouts lose no request. The tests are in scripts/cluster/fleet.
 set -euo pipefail
-[ "$1" = run ] || exit 0
 
-kubectl create --filename - <<END
-apiVersion: v1
-kind: Pod
-metadata: {name: tiny}
-spec:
-  volumes: [{name: model, hostPath: {path: $PWD/internal/testkit/testmodel/tiny-mistral}}]
-  containers:
-    - name: bora
-      image: localhost/bora:cpu
-      env: [{name: BORA_API_KEY, value: the-key-of-this-check}]
-      volumeMounts: [{name: model, mountPath: /mnt/models, readOnly: true}]
-      readinessProbe: {httpGet: {path: /health, port: 8080}, periodSeconds: 1}
-      securityContext: {runAsNonRoot: true, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
-END
-kubectl wait --for condition=Ready --timeout 120s pod/tiny
-curl --silent --show-error --fail --oauth2-bearer the-key-of-this-check --json '{"prompt": "It was a", "max_tokens": 8}' \
-  "http://$(kubectl get pod tiny --output 'jsonpath={.status.podIP}'):8080/v1/completions" | grep '"text":"[^"]'
-kubectl delete pod tiny
+proxy=$BORA_TOOLS/cluster/haproxy-3.0.tar
+case $1 in
+prepare)
+  go build -o "$CLUSTER_FILES/bora" ./cmd/bora
+  go test -c -o "$CLUSTER_FILES/fleet.test" ./scripts/cluster/fleet
+  [ ! -e "$proxy" ] || exit 0
+  # Debian's HAProxy stands in for the official image, under its name and with its stop signal.
+  scratch=$(mktemp -d)
+  # shellcheck source=.ci/buildah.sh
+  source .ci/buildah.sh
+  trap remove_scratch EXIT
+  debian_with haproxy trixie haproxy
+  container=$(buildah from --pull-never localhost/haproxy)
+  buildah config --env PATH=/usr/sbin:/usr/bin --stop-signal SIGUSR1 "$container"
+  buildah commit --quiet --rm "$container" "docker-archive:$scratch/proxy.tar:docker.io/library/haproxy:3.0" >/dev/null
+  mkdir -p "$(dirname "$proxy")"
+  mv "$scratch/proxy.tar" "$proxy.$$" && mv "$proxy.$$" "$proxy"
+  ;;
+run)
+  ctr images import "$proxy" >/dev/null
+  cd scripts/cluster/fleet
+  PATH=$CLUSTER_FILES:$PATH fleet.test -test.v -test.timeout 30m
+  ;;
+esac
