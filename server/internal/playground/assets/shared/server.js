@@ -38,9 +38,12 @@ export async function inOurWords(signal, work) {
   }
 }
 
+// A page holds one chat at a time. By this, a proxy can keep it on the replica that has cached it.
+const conversation = crypto.getRandomValues(new Uint32Array(2)).join("-");
+
 // send posts body, which is JSON text, or without one gets. It returns only a response that is OK.
 export async function send(path, body, signal) {
-  const headers = { "Content-Type": "application/json" };
+  const headers = { "Content-Type": "application/json", "X-Conversation-Id": conversation };
   // A header holds bytes, and fetch refuses any character that is not one.
   if (key()) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key()))}`;
   const response = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
