@@ -3,7 +3,7 @@
 # opens with what it shows. `cluster.sh PART...` runs only those.
 #
 # `PART.sh prepare` runs first, on this machine, to download and to build into $CLUSTER_FILES.
-# `PART.sh run` then runs on the node, which all parts share: each keeps to a namespace of its own.
+# `PART.sh run` then runs on the node. The parts mostly wait, so they run at once, each in a namespace of its own.
 set -euo pipefail
 
 if ! unshare --user true; then
@@ -19,4 +19,10 @@ trap 'rm -rf "$CLUSTER_FILES"' EXIT
 
 for part in "${parts[@]}"; do "$part" prepare; done
 # shellcheck disable=SC2016 # The node's shell expands it.
-scripts/cluster/node.sh bash -ec 'for part; do "$part" run; done' - "${parts[@]}"
+scripts/cluster/node.sh bash -o pipefail -c '
+  for part; do
+    ("$part" run 2>&1 | sed -u "s/^/$(basename "$part" .sh): /") &
+    started+=("$!")
+  done
+  for id in "${started[@]}"; do wait "$id" || failed=1; done
+  exit "${failed:-0}"' - "${parts[@]}"

@@ -57,8 +57,9 @@ func TestFleet(t *testing.T) {
 	must(t, unless(len(f.blocks) == 0, "these commands of the guide were not run: %q", f.blocks))
 }
 
+// caller keeps no idle connection, which an ending pod would wait for.
 func (f *fleet) caller(t *testing.T, address string) *caller {
-	return newCaller(t, address, f.key, &http.Transport{})
+	return newCaller(t, address, f.key, &http.Transport{DisableKeepAlives: true})
 }
 
 func short(conversation string) request {
@@ -321,7 +322,7 @@ func (f *fleet) rollOutAndBack(t *testing.T) {
 		return unless(strings.Contains(message, "misspelt"), "a canary that cannot load says %q", message)
 	})
 	f.run(t, tryCanary)
-	after := f.release(t, f.settled(t, "track=canary", 1))
+	after := f.release(t, f.ready(t, "track=canary", 1))
 	must(t, unless(after.fingerprint != before.fingerprint && after.rankedBy != before.rankedBy && after.text != before.text,
 		"the canary serves %+v, and the fleet %+v", after, before))
 	c, turn := f.caller(t, f.proxy), 0
@@ -334,9 +335,10 @@ func (f *fleet) rollOutAndBack(t *testing.T) {
 
 	f.follow(t, "Give it to every replica")
 	f.follow(t, "Remove the canary")
-	got := f.release(t, f.settled(t, "app=bora", 3))
+	got := f.release(t, f.ready(t, "app=bora", 3))
 	must(t, unless(got == after, "after the rollout the fleet serves %+v, not %+v", got, after))
 
+	// The old pods, of both kinds, all end under the load.
 	f.run(t, "kubectl -n bora rollout restart deployment/bora-proxy")
 	f.follow(t, "Go back")
 	got = f.release(t, f.settled(t, "app=bora", 3))

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -150,23 +151,36 @@ type pod struct {
 	}
 }
 
+func (p pod) ending() bool { return p.Metadata.DeletionTimestamp != "" }
+
 func (p pod) address() string { return p.Status.PodIP + ":8080" }
 
 // settled waits until a selector finds that many pods, all of them ready and none ending.
 func (o *operator) settled(t *testing.T, selector string, count int) []pod {
 	t.Helper()
-	var list struct{ Items []pod }
+	return o.awaitPods(t, selector, count, func(pod) bool { return false })
+}
+
+// ready is the same, but leaves out the pods that are ending.
+func (o *operator) ready(t *testing.T, selector string, count int) []pod {
+	t.Helper()
+	return o.awaitPods(t, selector, count, pod.ending)
+}
+
+func (o *operator) awaitPods(t *testing.T, selector string, count int, leaveOut func(pod) bool) (pods []pod) {
+	t.Helper()
 	await(t, func() error {
-		list.Items = nil
+		var list struct{ Items []pod }
 		must(t, json.Unmarshal([]byte(o.run(t, "kubectl -n bora get pods -o json -l "+selector)), &list))
-		for _, p := range list.Items {
-			if statuses := p.Status.ContainerStatuses; p.Metadata.DeletionTimestamp != "" || len(statuses) == 0 || !statuses[0].Ready {
+		pods = slices.DeleteFunc(list.Items, leaveOut)
+		for _, p := range pods {
+			if statuses := p.Status.ContainerStatuses; p.ending() || len(statuses) == 0 || !statuses[0].Ready {
 				return fmt.Errorf("%s is not ready, or is ending", p.Metadata.Name)
 			}
 		}
-		return unless(len(list.Items) == count, "%s finds %d pods, not %d", selector, len(list.Items), count)
+		return unless(len(pods) == count, "%s finds %d pods, not %d", selector, len(pods), count)
 	})
-	return list.Items
+	return pods
 }
 
 // proxied waits until both processes of each proxy send to that many replicas.
@@ -182,11 +196,13 @@ func (o *operator) proxied(t *testing.T, replicas int) {
 	}
 }
 
+var scraper = http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+
 // series returns the values of the series that begin with the prefix.
 func series(t *testing.T, address, prefix string) (values []float64) {
 	t.Helper()
 	// HAProxy would list its 128 slots too. Bora ignores the query.
-	response, err := http.Get("http://" + address + "/metrics?scope=backend")
+	response, err := scraper.Get("http://" + address + "/metrics?scope=backend")
 	must(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

@@ -8,6 +8,7 @@ patches:
     patch: |
       # The node's DNS has no cache.
       - {op: replace, path: /spec/minReadySeconds, value: 2}
+      - {op: replace, path: /spec/template/spec/containers/0/readinessProbe/periodSeconds, value: 1}
       - {op: remove, path: /spec/template/spec/containers/0/resources}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --threads=1}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --kv-tokens=65536}
