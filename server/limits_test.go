@@ -111,7 +111,7 @@ func TestAPanicFailsOnlyItsRequest(t *testing.T) {
 }
 
 // impatient is short enough to wait for, and long enough for a busy machine.
-var impatient = limits{header: time.Second, request: time.Second, stall: time.Second, idle: time.Minute, memory: 64 << 20}
+var impatient = limits{header: time.Second, request: time.Second, stall: time.Second, idle: time.Minute, memory: 64 << 20, connectionMemory: 64 << 20}
 
 func TestASlowSenderIsDropped(t *testing.T) {
 	t.Parallel()

@@ -18,6 +18,8 @@ const (
 	maxHeaderBytes = 64 << 10
 	// maxStreams lets one HTTP/2 connection, such as a proxy's, fill the queue.
 	maxStreams = 4096
+	// maxFrameBytes is the least that HTTP/2 allows. A connection keeps a buffer for its largest frame.
+	maxFrameBytes = 16 << 10
 	// farewell is how long the last replies get to leave once draining is over.
 	farewell = 2 * time.Second
 )
@@ -65,13 +67,16 @@ func (p *port) serve(handler http.Handler, clients *conns.Set, limits limits) {
 	p.server = &http.Server{
 		Handler:           handler,
 		Protocols:         &protocols,
+		ConnState:         conns.Observe,
 		ConnContext:       conns.Attach,
 		ReadHeaderTimeout: limits.header,
 		ReadTimeout:       limits.request,
 		IdleTimeout:       limits.idle,
 		MaxHeaderBytes:    maxHeaderBytes,
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams, WriteByteTimeout: limits.stall},
-		ErrorLog:          slog.NewLogLogger(clients.Logger.Handler(), slog.LevelWarn),
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameBytes, WriteByteTimeout: limits.stall},
+		// It would read a body where nothing counts it.
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     slog.NewLogLogger(clients.Logger.Handler(), slog.LevelWarn),
 	}
 	p.accepting.Go(func() {
 		if err := p.server.Serve(clients.Listener(p.listener)); !errors.Is(err, http.ErrServerClosed) {

@@ -67,11 +67,13 @@ type limits struct {
 	linger time.Duration
 	// memory is the bytes that all requests under way may hold.
 	memory int64
+	// connectionMemory is the bytes for connections, and for requests that are still arriving.
+	connectionMemory int
 }
 
 var standardLimits = limits{
 	header: 10 * time.Second, request: 30 * time.Second, stall: 30 * time.Second, idle: 5 * time.Minute,
-	linger: 5 * time.Second, memory: 320 << 20,
+	linger: 5 * time.Second, memory: 320 << 20, connectionMemory: 96 << 20,
 }
 
 // Server is a pair of open ports.
@@ -143,8 +145,8 @@ func open(config Config, limits limits, addresses []address, handlers func(*gate
 	}
 
 	s := &Server{http: ports[0], grpc: ports[len(ports)-1]}
-	s.gate = gate.New(gate.Options{Names: config.Names, Keys: ring, Version: config.Version, Logger: config.Logger, MemoryBytes: limits.memory})
-	s.clients = conns.New(conns.Options{TLS: tlsConfig, Linger: limits.linger, Logger: config.Logger})
+	s.clients = conns.New(conns.Options{TLS: tlsConfig, Linger: limits.linger, MemoryBytes: limits.connectionMemory, Logger: config.Logger})
+	s.gate = gate.New(gate.Options{Names: config.Names, Keys: ring, Version: config.Version, Logger: config.Logger, MemoryBytes: limits.memory, Connections: s.clients.Usage})
 	routes, services := handlers(s.gate)
 	s.rpc = web.NewGRPC(s.gate, services...)
 	for _, p := range ports {

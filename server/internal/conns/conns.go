@@ -1,5 +1,6 @@
-// Package conns stands between a server's sockets and net/http. It speaks TLS, and sees
-// clients off so that a drain loses none of their requests. It is safe for concurrent use.
+// Package conns stands between a server's sockets and net/http. It speaks TLS, bounds the memory
+// of connections and of requests that are still arriving, and sees clients off so that a drain
+// loses none of their requests. It is safe for concurrent use.
 package conns
 
 import (
@@ -18,7 +19,9 @@ type Options struct {
 	// Linger is how long a draining server expects more requests: on new connections from
 	// when the drain began, and on a kept-alive connection from when it was last used.
 	Linger time.Duration
-	Logger *slog.Logger
+	// MemoryBytes is what connections and pending requests may hold.
+	MemoryBytes int
+	Logger      *slog.Logger
 }
 
 // Set is a server's open connections, on all its ports.
@@ -29,13 +32,15 @@ type Set struct {
 	// drainBegan is a moment.
 	drainBegan atomic.Int64
 
-	mu   sync.Mutex
-	open map[*Conn]struct{}
+	mu         sync.Mutex
+	open       map[*Conn]struct{}
+	pending    map[*Request]struct{}
+	held, shed int
 }
 
 // New returns a set without connections.
 func New(options Options) *Set {
-	return &Set{Options: options, epoch: time.Now().Add(-1), open: map[*Conn]struct{}{}}
+	return &Set{Options: options, epoch: time.Now().Add(-1), open: map[*Conn]struct{}{}, pending: map[*Request]struct{}{}}
 }
 
 // now is the present moment, in nanoseconds, which unlike a time.Time can be atomic.
@@ -61,8 +66,9 @@ func (l listener) Accept() (net.Conn, error) {
 func (s *Set) Add(socket net.Conn) *Conn {
 	c := newConn(s, socket)
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	s.open[c] = struct{}{}
+	c.recount()
 	return c
 }
 
@@ -70,4 +76,5 @@ func (s *Set) remove(c *Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.open, c)
+	s.forget(&c.holder)
 }

@@ -38,8 +38,7 @@ func (s *Set) Expecting() bool {
 	return false
 }
 
-// Begin is told of each request on the connection.
-func (c *Conn) Begin(r *http.Request) {
+func (c *Conn) noteForDrain(r *http.Request) {
 	// A browser sends a request again if its kept-alive connection turns out closed, so an open tab
 	// need not hold up Ctrl-C.
 	c.browser.Store(r.Header["Sec-Fetch-Site"] != nil)
@@ -66,7 +65,7 @@ func (c *Conn) Late() bool {
 
 // sendAway does not wait for a client that has stopped reading.
 func (c *Conn) sendAway() {
-	if c.dueOff.Swap(true) {
+	if c.goAwayDue.Swap(true) {
 		return
 	}
 	go func() {
@@ -78,16 +77,16 @@ func (c *Conn) sendAway() {
 
 // goAwayIfDue needs the lock on writing.
 func (c *Conn) goAwayIfDue() {
-	if !c.dueOff.Load() || c.sentAway.Load() != 0 || !c.http2.Load() || !c.frames.between() {
+	if !c.goAwayDue.Load() || c.sentAway.Load() != 0 || !c.outgoing.between() {
 		return
 	}
 	c.sentAway.Store(c.set.now())
 	// A later GOAWAY must not name a higher stream than an earlier one.
-	if c.frames.sawGoAway {
+	if c.outgoing.sawGoAway {
 		return
 	}
-	if _, err := c.Conn.Write(goAwayNotice); err != nil {
+	if _, err := c.write(goAwayNotice); err != nil {
 		// No other frame can follow a part of this one.
-		_ = c.Close()
+		_ = c.socket.Close()
 	}
 }

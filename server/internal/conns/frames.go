@@ -1,5 +1,7 @@
 package conns
 
+import "encoding/binary"
+
 // The parts of HTTP/2's framing that matter here, from sections 4.1 and 6 of RFC 9113.
 const (
 	frameHeaderBytes  = 9
@@ -21,10 +23,14 @@ type frameCursor struct {
 	filled, payload int
 	// continued says that a block of headers goes on in the next frame.
 	continued bool
-	sawGoAway bool
+	// streams counts those whose headers have passed, the last with the number lastStream.
+	streams                         int
+	lastStream                      uint32
+	sawAny, sawContinued, sawGoAway bool
 }
 
-func (f *frameCursor) advance(data []byte) {
+// advance returns the number of frames that begin in data.
+func (f *frameCursor) advance(data []byte) (frames int) {
 	for len(data) > 0 {
 		if f.payload > 0 {
 			n := min(f.payload, len(data))
@@ -34,17 +40,25 @@ func (f *frameCursor) advance(data []byte) {
 		n := copy(f.header[f.filled:], data)
 		f.filled, data = f.filled+n, data[n:]
 		if f.filled < frameHeaderBytes {
-			return
+			break
 		}
+		frames, f.sawAny = frames+1, true
 		f.filled, f.payload = 0, int(f.header[0])<<16|int(f.header[1])<<8|int(f.header[2])
 		switch kind, flags := f.header[3], f.header[4]; kind {
 		case frameHeaders, frameContinuation:
 			f.continued = flags&flagEndHeaders == 0
+			f.sawContinued = f.sawContinued || f.continued
+			if stream := binary.BigEndian.Uint32(f.header[5:]) &^ (1 << 31); stream > f.lastStream && !f.continued {
+				f.streams, f.lastStream = f.streams+1, stream
+			}
 		case frameGoAway:
 			f.sawGoAway = true
 		}
 	}
+	return frames
 }
 
-// between reports whether a frame of any kind may come next.
-func (f *frameCursor) between() bool { return f.filled == 0 && f.payload == 0 && !f.continued }
+// between reports whether a frame of any kind may come next. The first must be SETTINGS.
+func (f *frameCursor) between() bool {
+	return f.sawAny && f.filled == 0 && f.payload == 0 && !f.continued
+}

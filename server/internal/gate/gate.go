@@ -11,6 +11,7 @@ import (
 
 	"bora/internal/budget"
 	"bora/internal/predict"
+	"bora/server/internal/conns"
 	"bora/server/internal/fault"
 	"bora/server/internal/keys"
 )
@@ -33,6 +34,8 @@ type Options struct {
 	Logger  *slog.Logger
 	// MemoryBytes is the size of Gate.Memory.
 	MemoryBytes int64
+	// Connections is for the metrics.
+	Connections func() conns.Usage
 }
 
 // Gate admits requests to one model.

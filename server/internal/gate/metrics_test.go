@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"bora/internal/predict"
+	"bora/server/internal/conns"
 )
 
 func secretReply() *predict.Reply {
@@ -30,7 +31,7 @@ func secretReply() *predict.Reply {
 }
 
 func TestRepliesAreMeasuredByModel(t *testing.T) {
-	g := New(Options{Names: []string{"pirate"}, Logger: slog.Default()})
+	g := New(Options{Names: []string{"pirate"}, Logger: slog.Default(), Connections: conns.New(conns.Options{}).Usage})
 	page := func() string {
 		recorder := httptest.NewRecorder()
 		g.Metrics().ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/metrics", nil))
@@ -58,7 +59,7 @@ func TestTracesFollowTheirParentAndHoldNoText(t *testing.T) {
 	recorder := tracetest.NewSpanRecorder()
 	otel.SetTracerProvider(sdk.NewTracerProvider(sdk.WithSpanProcessor(recorder)))
 	const traceID = "4bf92f3577b34da6a3ce929d0e0e4736"
-	g := New(Options{Logger: slog.Default()})
+	g := New(Options{Logger: slog.Default(), Connections: conns.New(conns.Options{}).Usage})
 	for _, flags := range []string{"01", "00"} {
 		for _, access := range []Access{Public, Inference} {
 			ctx, end := (&Call{route: "/chat", access: access}).Trace(t.Context(), http.Header{"Traceparent": {"00-" + traceID + "-00f067aa0ba902b7-" + flags}})

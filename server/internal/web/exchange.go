@@ -2,10 +2,8 @@ package web
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
-	"os"
 	"strconv"
 
 	"google.golang.org/grpc/codes"
@@ -37,29 +35,15 @@ func (x *Exchange) Context() context.Context { return x.Request.Context() }
 // Header is the reply's.
 func (x *Exchange) Header() http.Header { return x.writer.Header() }
 
-var errTooLarge = fault.New(codes.ResourceExhausted, http.StatusRequestEntityTooLarge,
-	"the request body is over the limit of %d MiB", MaxBodyBytes>>20)
-
-// Body reads the whole request.
+// Body returns the whole request, which has arrived already.
 func (x *Exchange) Body() ([]byte, error) {
-	if x.Request.ContentLength > MaxBodyBytes {
-		return nil, errTooLarge
-	}
 	if encoding := x.Request.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return nil, fault.New(codes.InvalidArgument, http.StatusUnsupportedMediaType,
 			"Content-Encoding %q is not supported: send the body uncompressed", fault.Clip(encoding))
 	}
-	body, err := io.ReadAll(x.Request.Body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, errTooLarge
-	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, fault.New(codes.DeadlineExceeded, http.StatusRequestTimeout, "the request body did not arrive in time")
-	}
-	if err != nil {
-		return nil, fault.Invalid("body", "%v", err)
-	}
-	return body, nil
+	body := make([]byte, x.Request.ContentLength)
+	_, err := io.ReadFull(x.Request.Body, body)
+	return body, err
 }
 
 // Decode hands the request's JSON object to read. See DecodeBytes.

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"bora/internal/budget"
+	"bora/server/internal/conns"
 	"bora/server/internal/gate"
 )
 
@@ -86,7 +87,7 @@ func contain(ctx context.Context, handle func() error) error {
 
 const statusHeader = "Grpc-Status"
 
-func (router *Router) serveGRPC(w *writer, r *http.Request, account *budget.Account) {
+func (router *Router) serveGRPC(w *writer, r *http.Request, arrival *conns.Request, account *budget.Account) {
 	rpc, route := router.GRPC, r.URL.Path
 	access, known := rpc.access[route]
 	if !known {
@@ -106,13 +107,9 @@ func (router *Router) serveGRPC(w *writer, r *http.Request, account *budget.Acco
 	// other spelling of a method's path that could slip past the key.
 	if !known {
 		refuse(status.New(codes.Unimplemented, "unknown method"))
-	} else if err := router.admit(w, r, call, access == gate.Public && !rpc.lasting[route]); err != nil {
+	} else if err := router.admitGRPC(w, r, call, arrival, access); err != nil {
 		refuse(call.Fail(err).GRPCStatus())
 	} else {
-		if rpc.lasting[route] {
-			// This fails only on a closed connection.
-			_ = w.control.SetReadDeadline(time.Time{})
-		}
 		rpc.server.ServeHTTP(w, r.WithContext(ctx))
 		// grpc-go takes the budget's refusal for a broken connection.
 		if account.Refused() {
@@ -133,4 +130,25 @@ func (router *Router) serveGRPC(w *writer, r *http.Request, account *budget.Acco
 	}
 	endSpan(code)
 	call.End(code)
+}
+
+// admitGRPC leaves in r a body that has been charged for, or will be as it is read.
+func (router *Router) admitGRPC(w *writer, r *http.Request, call *gate.Call, arrival *conns.Request, access gate.Access) error {
+	lasting := router.GRPC.lasting[r.URL.Path]
+	switch err := router.admit(w, r, call, access == gate.Public && !lasting); {
+	case err != nil:
+		return err
+	case lasting:
+		// This fails only on a closed connection.
+		_ = w.control.SetReadDeadline(time.Time{})
+		r.Body = lastingBody{r.Body, r.Context()}
+		return arrival.HandOver(false, func(bytes int) error { return budget.Take(r.Context(), bytes) })
+	case access == gate.Public:
+		cost, err := receive(w, r, arrival)
+		if err != nil {
+			return err
+		}
+		return budget.Take(r.Context(), max(cost-freeBytes, 0))
+	}
+	return takeOn(w, r, arrival)
 }

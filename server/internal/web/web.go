@@ -71,15 +71,15 @@ type Router struct {
 
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	conn := conns.Of(r.Context())
-	conn.Begin(r)
+	arrival := conn.Begin(w, r)
+	defer arrival.End()
 	writer := newWriter(w, conn, router.StallTimeout)
 	defer writer.finish()
-	r = r.WithContext(context.WithValue(r.Context(), writerKey{}, writer))
-	body := r.Body
-	r, account := openAccount(router.Gate, r)
+	ctx, account := router.openAccount(r)
 	defer account.Close()
-	if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
-		router.serveGRPC(writer, r, account)
+	r = r.WithContext(context.WithValue(ctx, writerKey{}, writer))
+	if speaksGRPC(r) {
+		router.serveGRPC(writer, r, arrival, account)
 		return
 	}
 
@@ -88,9 +88,23 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, endSpan := call.Trace(ctx, r.Header)
 	w.Header().Set(requestIDHeader, call.ID)
 	r = r.WithContext(ctx)
-	r.Body = http.MaxBytesReader(w, r.Body, MaxBodyBytes)
 	x := &Exchange{Request: r, Call: call, Placeholder: placeholder, ErrorBody: route.ErrorBody, writer: writer}
+	body := r.Body
 	err := router.admit(writer, r, call, route.Access == gate.Public && r.Method != http.MethodPost)
+	if route.Access == gate.Public {
+		r.Body, r.ContentLength = http.NoBody, 0
+	} else if err == nil {
+		err = takeOn(writer, r, arrival)
+	}
+	// Many clients read nothing until they have sent all, and would see a broken pipe.
+	if err != nil && fault.Of(err).Retriable() {
+		_, _ = io.CopyN(io.Discard, body, MaxBodyBytes)
+	}
+	if r.ProtoMajor == 2 {
+		// This frees what has arrived unread. The flush would otherwise wait for the client uncounted.
+		_ = body.Close()
+		defer writer.Flush()
+	}
 	if err == nil {
 		err = gate.Contain(func() error { return route.Handle(x) })
 	}
@@ -101,11 +115,6 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			err = budget.ErrExhausted
 		}
 		failure := call.Fail(err)
-		if failure.Retriable() {
-			account.Close()
-			// Many clients read nothing until they have sent all, and would see a broken pipe.
-			_, _ = io.CopyN(io.Discard, body, MaxBodyBytes)
-		}
 		x.fail(failure)
 		code = failure.Code
 	}
@@ -113,19 +122,32 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call.End(code)
 }
 
-// admit checks a call's origin and key, and charges it. Probes cost nothing, so that
-// they are answered under any load.
+func speaksGRPC(r *http.Request) bool {
+	return r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc")
+}
+
+// admit checks a call's origin and key.
 func (router *Router) admit(w http.ResponseWriter, r *http.Request, call *gate.Call, isProbe bool) error {
 	if err := router.Origins.check(w.Header(), r, isProbe); err != nil {
 		return err
 	}
-	if err := call.Admit(r.Header.Get("Authorization")); err != nil || isProbe {
+	if err := call.Admit(r.Header.Get("Authorization")); err != nil {
 		return err
 	}
 	if call.Admitted() && conns.Of(r.Context()).Late() {
 		return gate.ErrDraining
 	}
-	return chargeCall(r)
+	return nil
+}
+
+// takeOn waits for a request's body, and charges the budget for it. Probes are not taken on, so
+// that they are answered under any load.
+func takeOn(w *writer, r *http.Request, arrival *conns.Request) error {
+	cost, err := receive(w, r, arrival)
+	if err != nil {
+		return err
+	}
+	return arrival.HandOver(true, func(bytes int) error { return budget.Take(r.Context(), bytes+cost) })
 }
 
 const requestIDHeader = "X-Request-Id"
