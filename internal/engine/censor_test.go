@@ -63,6 +63,25 @@ func TestCensoredRepliesGoBackAndRepeat(t *testing.T) {
 	}
 }
 
+func TestABannedFirstTokenDoesNotCostThePromptAgain(t *testing.T) {
+	const candidates, replyTokens = 4, 8
+	for _, promptTokens := range []int{2047, 2048} {
+		for mode := range 4 {
+			prefixCache, overlap := mode&1 != 0, mode&2 != 0
+			r := newRig(t, Limits{Rows: 512, Outputs: 8, Pages: 200}, prefixCache, overlap)
+			request := newRequest(2, promptTokens, candidates, replyTokens)
+			banned := soloTokens(request, 0)[0]
+			request.NewCensor = forAll(func(reply []int32) (int, bool) { return len(reply), len(reply) == 1 && reply[0] == banned })
+			j := r.start(request)
+			r.drain()
+			reply := j.sequences[0].tokens
+			if surplus := r.runner.rows - promptTokens - candidates*replyTokens; len(reply) != replyTokens || reply[0] == banned || surplus > 2*pageTokens {
+				t.Errorf("%d tokens, cache %t, overlap %t: %v took %d more rows", promptTokens, prefixCache, overlap, reply, surplus)
+			}
+		}
+	}
+}
+
 func TestAReplyEndsWhenEverythingIsBanned(t *testing.T) {
 	r := newCountingRig(t, testLimits)
 	request := newRequest(1, 5, 2, 1000)

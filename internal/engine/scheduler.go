@@ -96,9 +96,10 @@ func (s *scheduler) rewind(seq *sequence, tokens int) {
 	}
 	s.pool.release(seq.pages[kept:])
 	seq.pages = seq.pages[:kept]
-	// A first token comes from the prompt's last row. Others may share its page if that is full.
+	// A first token comes from the prompt's last row. If the cache has that row's page, the job
+	// starts again, with the rest of its prompt from the cache.
 	if tokens == 0 && j.promptDone() {
-		if j.computed--; len(j.prompt)%pageTokens == 0 {
+		if j.computed--; s.pool.pages[j.pages[len(j.pages)-1]].cached != nil {
 			s.requeue(j)
 		}
 	}
