@@ -4,6 +4,7 @@
 package breakers
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,6 +34,7 @@ type Table struct{ words []uint32 }
 // New returns the table of these sequences of tokens, ignoring empty ones.
 func New(sequences [][]int32) (*Table, error) {
 	var set, entries, bounds, tails []uint32
+	var key []byte
 	numbers := map[string]uint32{}
 	for _, sequence := range sequences {
 		if len(sequence) == 0 {
@@ -47,14 +49,19 @@ func New(sequences [][]int32) (*Table, error) {
 			set[head/32] |= 1 << (head % 32)
 			continue
 		}
-		key := fmt.Sprint(tail)
-		if _, known := numbers[key]; !known {
-			numbers[key], bounds = uint32(len(bounds)), append(bounds, uint32(len(tails)))
+		key = key[:0]
+		for _, token := range tail {
+			key = binary.LittleEndian.AppendUint32(key, uint32(token))
+		}
+		number, known := numbers[string(key)]
+		if !known {
+			number = uint32(len(bounds))
+			numbers[string(key)], bounds = number, append(bounds, uint32(len(tails)))
 			for _, token := range tail {
 				tails = append(tails, uint32(token))
 			}
 		}
-		entries = append(entries, head<<tailBits|numbers[key])
+		entries = append(entries, head<<tailBits|number)
 	}
 	slices.Sort(entries)
 	entries, bounds = slices.Compact(entries), append(bounds, uint32(len(tails)))

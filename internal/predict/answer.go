@@ -60,7 +60,7 @@ func (a *answer) prepare(ctx context.Context) (err error) {
 	if a.input, err = a.format(ctx, request, lengths); err != nil {
 		return err
 	}
-	if a.generation, err = a.engineRequest(request, params, a.input.IDs); err != nil {
+	if a.generation, err = a.engineRequest(ctx, request, params, a.input.IDs); err != nil {
 		return err
 	}
 	a.generation.Admitted = ctx.Value(admittedKey{}) != nil

@@ -2,6 +2,7 @@ package predict
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"math"
@@ -57,8 +58,8 @@ func (r *Request) client() engine.Client {
 
 // engineRequest applies checked params, with every built-in default set, to a prompt. It
 // leaves MaxTokens, the Judge and all that needs text to its caller.
-func (p *predictor) engineRequest(request *Request, params settings.Params, prompt []int32) (engine.Request, error) {
-	chain, err := p.chain(params)
+func (p *predictor) engineRequest(ctx context.Context, request *Request, params settings.Params, prompt []int32) (engine.Request, error) {
+	chain, err := p.chain(ctx, params)
 	generation := engine.Request{
 		Prompt: prompt, Adapter: p.Adapter, Client: request.client(), Params: chain,
 		Candidates: *params.BestOf, MinTokens: *params.MinOutputTokens, Prune: engineCuts(request, params),
@@ -89,7 +90,7 @@ func engineCuts(request *Request, params settings.Params) []engine.Cut {
 	return cuts
 }
 
-func (p *predictor) chain(params settings.Params) (chain sampler.Params, err error) {
+func (p *predictor) chain(ctx context.Context, params settings.Params) (chain sampler.Params, err error) {
 	// The devices count in 32 bits.
 	count := func(value *int) int { return min(*value, math.MaxInt32) }
 	chain = sampler.Params{
@@ -113,7 +114,7 @@ func (p *predictor) chain(params settings.Params) (chain sampler.Params, err err
 			Multiplier: float32(*params.DRYMultiplier), Base: float32(*params.DRYBase),
 			AllowedLength: count(params.DRYAllowedLength), Range: count(params.DRYPenaltyLastN),
 		}
-		chain.DRY.Breakers, err = p.samplerTokens.breakers(params.DRYSequenceBreakers)
+		chain.DRY.Breakers, err = p.samplerTokens.breakers(ctx, params.DRYSequenceBreakers)
 	}
 	return chain, err
 }

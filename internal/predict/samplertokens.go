@@ -2,7 +2,9 @@ package predict
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +12,7 @@ import (
 	"bora/internal/breakers"
 	"bora/internal/device"
 	"bora/internal/invalid"
+	"bora/internal/turns"
 	"bora/sampler"
 	"bora/tokenizer"
 )
@@ -24,7 +27,7 @@ type samplerTokens struct {
 	protected []int32
 
 	mutex sync.Mutex
-	known map[string]*sampler.Breakers
+	known map[string]*knownBreakers
 }
 
 // newSamplerTokens takes a nil tokenizer too, with which no text is a token's.
@@ -37,72 +40,141 @@ func newSamplerTokens(t *tokenizer.Tokenizer, endTokens []int32) *samplerTokens 
 	}
 	return &samplerTokens{
 		tokenizer: t, protected: protected[:min(len(protected), device.MaxProtected)],
-		known: map[string]*sampler.Breakers{},
+		known: map[string]*knownBreakers{},
 	}
 }
 
+// knownBreakers is a list that has been translated.
+type knownBreakers struct {
+	breakers *sampler.Breakers
+	// reused says that it was asked for again since room was last made.
+	reused bool
+}
+
 // breakers translates dry_sequence_breakers. Equal lists share one result.
-func (s *samplerTokens) breakers(texts []string) (*sampler.Breakers, error) {
+func (s *samplerTokens) breakers(ctx context.Context, texts []string) (found *sampler.Breakers, err error) {
 	if s.tokenizer == nil {
 		return nil, nil
 	}
 	key := fmt.Sprintf("%q", texts)
-	s.mutex.Lock()
-	found := s.known[key]
-	s.mutex.Unlock()
-	if found != nil {
+	if found = s.recall(key); found != nil {
 		return found, nil
 	}
-	sequences, err := s.spellings(texts)
-	if err == nil {
-		found, err = sampler.NewBreakers(sequences)
-	}
-	if err != nil {
-		return nil, invalid.Field("dry_sequence_breakers", "%v: give fewer, or begin them with a rarer character", err)
-	}
+	err = turns.Take(ctx, func(ctx context.Context) error {
+		// A request that was ahead in the queue may have brought the same list.
+		if found = s.recall(key); found != nil {
+			return nil
+		}
+		sequences, err := s.spellings(ctx, texts)
+		if err != nil {
+			return err
+		}
+		if found, err = sampler.NewBreakers(sequences); err != nil {
+			return errBreakers(err)
+		}
+		s.remember(key, found)
+		return nil
+	})
+	return found, err
+}
+
+func errBreakers(cause error) error {
+	return invalid.Field("dry_sequence_breakers", "%v: give fewer, or begin them with a rarer character", cause)
+}
+
+func (s *samplerTokens) recall(key string) *sampler.Breakers {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if len(s.known) == rememberedBreakers {
-		clear(s.known)
+	known := s.known[key]
+	if known == nil {
+		return nil
 	}
-	s.known[key] = found
-	return found, nil
+	known.reused = true
+	return known.breakers
+}
+
+// remember makes room at the cost of lists that came once, so that a burst of those spares the ones in use.
+func (s *samplerTokens) remember(key string, found *sampler.Breakers) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for len(s.known) == rememberedBreakers {
+		maps.DeleteFunc(s.known, func(_ string, known *knownBreakers) bool { return !known.reused })
+		if len(s.known) > rememberedBreakers/2 {
+			for _, known := range s.known {
+				known.reused = false
+			}
+		}
+	}
+	s.known[key] = &knownBreakers{breakers: found}
+}
+
+// breakerText is a text, with the tokens of text[n:] for each n that has been asked for.
+type breakerText struct {
+	text  string
+	tails map[int][]int32
 }
 
 // spellings follows llama.cpp. A token that holds one of the texts is a breaker,
 // and so is one that ends with a text's beginning, followed by the tokens of the rest.
-func (s *samplerTokens) spellings(texts []string) (sequences [][]int32, err error) {
-	var byFirstByte [256][]string
-	// tails[text][n] are the tokens of text[n:].
-	tails, long := map[string][][]int32{}, 0
-	for _, text := range texts {
-		if text == "" || tails[text] != nil {
+func (s *samplerTokens) spellings(ctx context.Context, texts []string) (sequences [][]int32, err error) {
+	const tokensBetweenPolls = 256
+	var byFirstByte [256][]breakerText
+	// mayBegin is false for two bytes with which no text begins.
+	mayBegin := new([256][256]bool)
+	for _, text := range slices.Compact(slices.Sorted(slices.Values(texts))) {
+		if text == "" {
 			continue
 		}
-		byFirstByte[text[0]], tails[text] = append(byFirstByte[text[0]], text), make([][]int32, len(text))
-		for n := 1; n < len(text); n++ {
-			tails[text][n] = s.continuation(text, n)
+		byFirstByte[text[0]] = append(byFirstByte[text[0]], breakerText{text, map[int][]int32{}})
+		for second := range 256 {
+			mayBegin[text[0]][second] = mayBegin[text[0]][second] || len(text) == 1 || text[1] == byte(second)
 		}
 	}
+	long := 0
 	for id := range int32(s.tokenizer.Size()) {
-		token, whole := string(s.tokenizer.TokenBytes(id)), false
+		if id%tokensBetweenPolls == 0 {
+			if err := ctx.Err(); err != nil {
+				return nil, err
+			}
+		}
+		token, whole := s.tokenizer.TokenText(id), false
 		for at := range len(token) {
-			for _, text := range byFirstByte[token[at]] {
-				if end := token[at:]; strings.HasPrefix(end, text) {
+			end := token[at:]
+			if len(end) > 1 && !mayBegin[end[0]][end[1]] {
+				continue
+			}
+			for _, b := range byFirstByte[end[0]] {
+				if strings.HasPrefix(end, b.text) {
 					whole = true
-				} else if strings.HasPrefix(text, end) && tails[text][len(end)] != nil {
-					sequences, long = append(sequences, append([]int32{id}, tails[text][len(end)]...)), long+1
+				} else if strings.HasPrefix(b.text, end) {
+					tail, err := s.tail(ctx, b, len(end))
+					if err != nil {
+						return nil, err
+					}
+					if tail != nil {
+						sequences, long = append(sequences, slices.Concat([]int32{id}, tail)), long+1
+					}
 				}
 			}
 		}
 		if long > breakers.MaxWords {
-			return nil, breakers.ErrTooMany
+			return nil, errBreakers(breakers.ErrTooMany)
 		}
 		if whole {
 			sequences = append(sequences, []int32{id})
 		}
 	}
 	return sequences, nil
+}
+
+// tail encodes only on demand, since few of a text's beginnings are the end of any token.
+func (s *samplerTokens) tail(ctx context.Context, b breakerText, from int) ([]int32, error) {
+	tail, known := b.tails[from]
+	if known {
+		return tail, nil
+	}
+	b.tails[from] = s.continuation(b.text, from)
+	return b.tails[from], ctx.Err()
 }
 
 // continuation returns tokens that spell text[from:] in the middle of a text, or

@@ -3,8 +3,12 @@ package predict
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"bora/internal/breakers"
 	"bora/internal/device"
@@ -30,8 +34,8 @@ func TestBreakersAreFoundInText(t *testing.T) {
 		vocabulary := loadedTokenizer(t, "../../tokenizer/testdata/"+family)
 		tokens := newSamplerTokens(vocabulary, nil)
 		texts := []string{"\n", "", "Zyx#", "🦩"}
-		found, err := tokens.breakers(texts)
-		if again, _ := tokens.breakers(slices.Clone(texts)); err != nil || again != found {
+		found, err := tokens.breakers(t.Context(), texts)
+		if again, _ := tokens.breakers(t.Context(), slices.Clone(texts)); err != nil || again != found {
 			t.Fatalf("%s: equal lists do not share their breakers: %v", family, err)
 		}
 		for text, want := range map[string]bool{"one.\n\ntwo": true, "said Zyx# then": true, "a 🦩 b": true, "said Zyx then": false, "a 🦪 b": false} {
@@ -44,6 +48,65 @@ func TestBreakersAreFoundInText(t *testing.T) {
 				t.Errorf("%s: %q holds a breaker: %t", family, text, broken)
 			}
 		}
+	}
+}
+
+// longestBreakers returns the largest list that a request may bring.
+func longestBreakers(seed uint64) []string {
+	random, texts := rand.New(rand.NewPCG(seed, 0)), make([]string, 64)
+	for i := range texts {
+		for range 64 {
+			texts[i] += string(rune('A' + random.IntN(26)))
+		}
+	}
+	return texts
+}
+
+// stalling is the context of work that stops at its first poll, until resume is closed.
+type stalling struct {
+	context.Context
+	stalled *atomic.Int32
+	resume  chan struct{}
+}
+
+func (s stalling) Err() error {
+	s.stalled.Add(1)
+	<-s.resume
+	return nil
+}
+
+func TestNewBreakersTakeTurnsAndSpareThoseInUse(t *testing.T) {
+	tokens := newSamplerTokens(loadedTokenizer(t, testmodel.Dir()), nil)
+	synctest.Test(t, func(t *testing.T) {
+		translate := func(ctx context.Context, texts []string) *sampler.Breakers {
+			found, err := tokens.breakers(ctx, texts)
+			if err != nil {
+				t.Error(err)
+			}
+			return found
+		}
+		usual := func() *sampler.Breakers { return translate(t.Context(), []string{"\n", ":"}) }
+		first := usual()
+		burst := stalling{t.Context(), new(atomic.Int32), make(chan struct{})}
+		var requests sync.WaitGroup
+		for seed := range uint64(200) {
+			requests.Go(func() { translate(burst, longestBreakers(seed)) })
+		}
+		synctest.Wait()
+		if working := burst.stalled.Load(); working < 1 || working > 4 {
+			t.Errorf("%d lists are being translated at once", working)
+		}
+		during := usual()
+		close(burst.resume)
+		if requests.Wait(); during != first || usual() != first {
+			t.Error("the usual list was translated again")
+		}
+	})
+	// Allocations stand for work. Few of the 64 × 63 ways to cut the texts may be encoded.
+	texts := longestBreakers(0)
+	everyCut := 64 * 63 * testing.AllocsPerRun(1, func() { tokens.continuation(texts[0], 32) })
+	if allocations := testing.AllocsPerRun(1, func() { _, _ = tokens.spellings(t.Context(), texts) }); allocations > everyCut/8 {
+		t.Errorf("one list takes %.0f allocations, and every cut %.0f", allocations, everyCut)
 	}
 }
 

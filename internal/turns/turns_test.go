@@ -1,4 +1,4 @@
-package reply
+package turns
 
 import (
 	"context"
