@@ -1,7 +1,7 @@
 // Command soak overloads a real `bora serve` on the test checkpoint, with a blend of
 // scorers and a floor, on loopback. It sends every protocol, hang-ups, malformed bodies,
-// the largest legal ones, adapters that come and go, and a SIGTERM at the end. It fails
-// unless each request gets its solo run's reply and scores or a documented refusal, memory
+// the largest legal ones beside slow connections, adapters that come and go, and a SIGTERM at the end.
+// It fails unless each request gets its solo run's reply and scores or a documented refusal, memory
 // stays under its cap, nothing leaks, and the server exits with status 0.
 package main
 
@@ -85,8 +85,8 @@ func soak(ctx context.Context, bora string, requests, rounds int) (err error) {
 	}
 	fmt.Printf("%d solo runs; capacity %.0f requests/s, so sending %.0f/s\n\n", len(load.good), capacity, overload*capacity)
 
-	stopSwapping, swapped := make(chan struct{}), make(chan error, 1)
-	go func() { swapped <- server.swapAdapters(ctx, stopSwapping) }()
+	burstsOver, swapped := make(chan struct{}), make(chan error, 1)
+	go func() { swapped <- server.swapAdapters(ctx, burstsOver) }()
 	fmt.Println("requests  resident MiB  Go heap MiB  goroutines")
 	var resident []float64
 	began, steady := time.Now(), requests-lastRequests
@@ -103,12 +103,14 @@ func soak(ctx context.Context, bora string, requests, rounds int) (err error) {
 		return err
 	}
 	fmt.Printf("\nsent %.0f requests/s\n", float64(steady)/time.Since(began).Seconds())
+	crowded := make(chan error, 1)
+	go func() { crowded <- server.crowdSlowly(ctx, burstsOver) }()
 	err = load.sendBursts(ctx, rounds, capacity)
-	close(stopSwapping)
+	close(burstsOver)
 	if requests >= settledRequests {
 		err = errors.Join(err, checkFlat(resident))
 	}
-	err = errors.Join(err, <-swapped, checkIdle(ctx, server, before["go_goroutines"]), terminateUnderLoad(ctx, load, overload*capacity))
+	err = errors.Join(err, <-swapped, <-crowded, checkIdle(ctx, server, before["go_goroutines"]), terminateUnderLoad(ctx, load, overload*capacity))
 	return errors.Join(err, load.report())
 }
 
