@@ -200,6 +200,10 @@ func (s *server) post(path string, body []byte) call {
 			return "", err
 		}
 		if response.StatusCode == http.StatusOK {
+			// The adapters' routes answer in plain text.
+			if strings.HasSuffix(path, "_lora_adapter") {
+				return string(reply), nil
+			}
 			return textsOf(reply)
 		}
 		code, expected := refusals[response.StatusCode]
