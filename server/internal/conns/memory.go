@@ -3,6 +3,7 @@ package conns
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // What connections hold, in bytes of heap and stack. The server's tests compare these with the runtime's count.
@@ -65,42 +66,59 @@ func (s *Set) unlock() {
 	}
 }
 
+// slow is longer than a usual client takes over a handshake or a request.
+const slow = time.Second
+
+const (
+	classWorking = iota
+	classUsual
+	classSlow
+)
+
 // victim is something that can be shed. shed needs the set's lock, and its result must not have it.
 type victim struct {
-	// rank is highest for the first to go.
-	rank float64
-	shed func() (end func())
+	// The highest class goes first, and within it the highest rank.
+	class int
+	rank  float64
+	shed  func() (end func())
 }
 
 // makeRoom frees a sixteenth of the memory, so that the search for victims is seldom repeated.
 //
 // Idle connections may keep three quarters. Beyond that they go, the longest idle first, and those
-// that never brought work before any that did. Unfinished ones go by bytes held times time taken:
-// by time alone, a flood of fast uploads would push out a small request from far away.
+// that never brought work before any that did.
+//
+// Of the unfinished, the slow go first, the oldest first. If that is not enough, memory is being taken
+// in a rush, and the rest go by bytes held times time taken: by time alone, a flood of uploads would
+// push out a small request from far away. A connection that brings work, such as a proxy's, goes last.
 func (s *Set) makeRoom() (endings []func()) {
 	var idle, unfinished []victim
 	now, idleBytes := s.now(), 0
-	slow := func(h *holder, shed func() func()) {
-		unfinished = append(unfinished, victim{float64(h.counted) * float64(now-h.since), shed})
+	owing := func(h *holder, class int, shed func() func()) {
+		if age := now - h.since; age > int64(slow) {
+			unfinished = append(unfinished, victim{classSlow, float64(age), shed})
+		} else {
+			unfinished = append(unfinished, victim{class, float64(h.counted) * float64(age), shed})
+		}
 	}
 	for c := range s.open {
+		class := classUsual
+		if c.hasWorked {
+			class = classWorking
+		}
 		switch {
 		case c.gone:
 		case c.since != 0:
-			slow(&c.holder, c.shed)
+			owing(&c.holder, class, c.shed)
 		case c.pending+c.working == 0:
-			rank := now - c.used.Load()
-			if !c.hasWorked {
-				rank += now
-			}
-			idle, idleBytes = append(idle, victim{float64(rank), c.shed}), idleBytes+c.counted
+			idle, idleBytes = append(idle, victim{class, float64(now - c.used.Load()), c.shed}), idleBytes+c.counted
 		}
 	}
 	for r := range s.pending {
-		slow(&r.holder, r.shed)
+		owing(&r.holder, classUsual, r.shed)
 	}
 	shedFrom := func(victims []victim, target int) {
-		slices.SortFunc(victims, func(a, b victim) int { return cmp.Compare(b.rank, a.rank) })
+		slices.SortFunc(victims, func(a, b victim) int { return cmp.Or(b.class-a.class, cmp.Compare(b.rank, a.rank)) })
 		for i := 0; i < len(victims) && s.held > target; i++ {
 			endings, s.shed = append(endings, victims[i].shed()), s.shed+1
 		}

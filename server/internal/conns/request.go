@@ -45,11 +45,12 @@ func (c *Conn) Begin(w http.ResponseWriter, r *http.Request) *Request {
 		// net/http keeps the request's first line until the next request, with room to spare.
 		c.serving, c.unfinished, c.kept = true, 0, len(r.RequestURI)*5/4
 	}
-	if c.backlog == 0 && !c.incoming.continued {
-		c.since = 0
-	}
 	c.pending, c.handled = c.pending+1, c.handled+1
 	c.recount()
+	// One malformed request would make the connection look slow for good.
+	if c.since != 0 && c.unhandled() > 0 && s.now()-c.since > int64(patience) {
+		c.sendAway()
+	}
 	request.since, s.pending[request] = s.now(), struct{}{}
 	s.count(&request.holder, requestBytes+request.headerBytes)
 	return request
