@@ -70,7 +70,7 @@ spec:
       lifecycle:
         preStop:
           sleep:
-            seconds: 5
+            seconds: 10
       volumeMounts:
         - name: settings
           mountPath: /etc/bora

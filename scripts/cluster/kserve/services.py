@@ -115,6 +115,8 @@ def check_a_standard_service(namespace: Namespace, work: Path) -> None:
     assert (
         trigger["type"] == "prometheus" and trigger["metadata"]["threshold"] == "24"
     ), trigger
+    (server,) = namespace.pods(NAME)[0]["spec"]["containers"]
+    assert server["terminationMessagePolicy"] == "FallbackToLogsOnError", server
     old = {pod["metadata"]["name"] for pod in namespace.pods(NAME)}
     with prometheus(namespace, work), load(namespace.host(NAME)) as outcomes:
         # The update is the manual's for named keys.

@@ -21,7 +21,7 @@ const (
 	// cache's host tier, without which most turns of live chats are computed again.
 	defaultMemory = "96Gi"
 	// preStopSeconds keeps a deleted pod serving until no node sends it new connections.
-	preStopSeconds = 5
+	preStopSeconds = 10
 	// A pod is killed stopMargin after the server's --grace would end, had it no preStop.
 	defaultGrace, stopMargin = 30 * time.Second, 30 * time.Second
 )
