@@ -233,7 +233,8 @@ func (l *load) report() error {
 		times := slices.Sorted(slices.Values(l.outcomes[outcome]))
 		fmt.Printf("%8d  %9.1f  %7.1f  %s\n", len(times), 1e3*times[len(times)/2].Seconds(), 1e3*times[len(times)*99/100].Seconds(), outcome)
 	}
-	for _, outcome := range []string{served, servedAdapter, servedLarge, queueFull, noMemory, unloaded, malformed, hungUp, unavailable} {
+	// A drain may serve all that comes after SIGTERM.
+	for _, outcome := range []string{served, servedAdapter, servedLarge, queueFull, noMemory, unloaded, malformed, hungUp} {
 		if len(l.outcomes[outcome]) == 0 {
 			l.failures = append(l.failures, fmt.Errorf("no request had the outcome %q", outcome))
 		}

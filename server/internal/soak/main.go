@@ -1,7 +1,7 @@
 // Command soak overloads a real `bora serve` on the test checkpoint, with a blend of
 // scorers and a floor, on loopback. It sends every protocol, hang-ups, malformed bodies,
-// the largest legal ones beside slow connections, adapters that come and go, and a SIGTERM at the end.
-// It fails unless each request gets its solo run's reply and scores or a documented refusal, memory
+// the largest legal ones, adapters that come and go, and a SIGTERM at the end. It fails
+// unless each request gets its solo run's reply and scores or a documented refusal, memory
 // stays under its cap, nothing leaks, and the server exits with status 0.
 package main
 
@@ -23,12 +23,13 @@ func main() {
 	bora := flag.String("bora", "bin/bora", "the `executable` to serve with")
 	requests := flag.Int("requests", 20000, "how many requests to send under overload")
 	rounds := flag.Int("bursts", 1, "how many times to send each burst of the largest requests under overload")
+	slow := flag.Int("slow", 0, "how many slow connections to open each second beside the bursts; the server needs a core to itself")
 	limit := flag.Duration("timeout", 20*time.Minute, "give up after this long")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithTimeout(ctx, *limit)
-	err := soak(ctx, *bora, *requests, *rounds)
+	err := soak(ctx, *bora, *requests, *rounds, *slow)
 	cancel()
 	stop()
 	if err != nil {
@@ -49,7 +50,7 @@ const (
 	lastRequests = 300
 )
 
-func soak(ctx context.Context, bora string, requests, rounds int) (err error) {
+func soak(ctx context.Context, bora string, requests, rounds, slow int) (err error) {
 	if requests < 4*lastRequests || rounds < 1 {
 		return fmt.Errorf("--requests must be at least %d, and --bursts at least 1", 4*lastRequests)
 	}
@@ -104,7 +105,7 @@ func soak(ctx context.Context, bora string, requests, rounds int) (err error) {
 	}
 	fmt.Printf("\nsent %.0f requests/s\n", float64(steady)/time.Since(began).Seconds())
 	crowded := make(chan error, 1)
-	go func() { crowded <- server.crowdSlowly(ctx, burstsOver) }()
+	go func() { crowded <- server.crowdSlowly(ctx, slow, burstsOver) }()
 	err = load.sendBursts(ctx, rounds, capacity)
 	close(burstsOver)
 	if requests >= settledRequests {

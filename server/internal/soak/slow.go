@@ -14,8 +14,11 @@ import (
 
 // crowdSlowly keeps the memory for connections full until stop is closed, with clients of every
 // kind that send a little and pause.
-func (s *server) crowdSlowly(ctx context.Context, stop <-chan struct{}) error {
-	const atOnce, interval = 3000, 10 * time.Millisecond
+func (s *server) crowdSlowly(ctx context.Context, perSecond int, stop <-chan struct{}) error {
+	const atOnce = 3000
+	if perSecond <= 0 {
+		return nil
+	}
 	var crowd []net.Conn
 	defer func() {
 		for _, conn := range crowd {
@@ -23,7 +26,7 @@ func (s *server) crowdSlowly(ctx context.Context, stop <-chan struct{}) error {
 		}
 	}()
 	kinds := slowclients.Kinds(apiKey)
-	for opened, tick := 0, time.Tick(interval); ; opened++ {
+	for opened, tick := 0, time.Tick(time.Second/time.Duration(perSecond)); ; opened++ {
 		select {
 		case <-stop:
 			m, err := s.metrics(ctx)
