@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type settings struct {
 	folder, modelType string
 	stored            storedMark
 	warnings          []string
+	// digests covers the files that were read, except config.json, of which little counts.
+	digests string
 }
 
 // tokenSpec is a token in a settings file: a string, which is special, or an object.
@@ -70,6 +73,7 @@ func (s *settings) read(name string, targets ...any) error {
 	} else if err != nil {
 		return err
 	}
+	s.digests += fmt.Sprintf("%s %x\n", name, sha256.Sum256(data))
 	for _, target := range targets {
 		if err := pyjson.Unmarshal(data, target); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
@@ -86,6 +90,7 @@ func readSettings(folder string) (*settings, error) {
 		Stored storedMark `json:"quantization_config"`
 	}
 	_ = s.read("config.json", &model) // its faults are for the model's loader to report
+	s.digests = ""
 	fields := map[string]json.RawMessage{}
 	if err := s.read("tokenizer_config.json", s, &fields); err != nil {
 		return nil, err

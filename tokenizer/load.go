@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,13 +11,15 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"bora/internal/inuse"
 )
 
 // Load reads a tokenizer from a file, or from a folder's tokenizer.json, else
 // its tekken.json, else its vocab.json and merges.txt. The settings beside it,
 // such as tokenizer_config.json, name and add tokens as in transformers, but no
 // tokenizer_class replaces a file's rules. If there is no tokenizer of any kind,
-// the error wraps fs.ErrNotExist.
+// the error wraps fs.ErrNotExist. Files that equal those of a Tokenizer in use give that one.
 func Load(path string) (*Tokenizer, error) {
 	file, err := locate(path)
 	if err != nil {
@@ -34,13 +37,28 @@ func Load(path string) (*Tokenizer, error) {
 	if filepath.Base(file) == "vocab.json" {
 		build = parseVocab
 	}
-	t, err := build(data, s)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
-	}
-	t.named, t.warnings = s.namedTokens(t), s.warnings
-	return t, nil
+	// These may be read while building, which also reports their faults.
+	_, _ = s.read("tekken.json"), s.read("merges.txt")
+	key := origin{sha256.Sum256(data), filepath.Base(file), s.digests, s.modelType, s.Class, s.stored.byFirstRelease()}
+	return loaded.Get(key, func() (*Tokenizer, error) {
+		t, err := build(data, s)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+		t.named, t.warnings, t.original = s.namedTokens(t), s.warnings, t
+		return t, nil
+	})
 }
+
+// origin is all that a Tokenizer is built from.
+type origin struct {
+	contents                           [sha256.Size]byte
+	name, otherFiles, modelType, class string
+	byFirstRelease                     bool
+}
+
+// loaded spares each adapter and scorer that brings a copy of a tokenizer some 50 MB, and its parsing.
+var loaded inuse.Map[origin, Tokenizer]
 
 func locate(path string) (string, error) {
 	info, err := os.Stat(path)

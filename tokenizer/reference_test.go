@@ -5,6 +5,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -110,6 +111,7 @@ func BenchmarkLoad(b *testing.B) {
 		b.Run(filepath.Base(folder), func(b *testing.B) {
 			for b.Loop() {
 				mustLoad(b, folder)
+				runtime.GC() // or the next call would get the same one
 			}
 		})
 	}

@@ -40,6 +40,8 @@ type Tokenizer struct {
 
 	named    map[string]string
 	warnings []string
+	// original is what Load returned. Those that WithMarkup derives keep it in use.
+	original *Tokenizer
 }
 
 type token struct {

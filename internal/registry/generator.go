@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"weak"
 
 	"bora/internal/engine"
+	"bora/internal/inuse"
 	"bora/internal/model"
 	"bora/internal/predict"
 	"bora/internal/reply"
 	"bora/internal/settings"
+	"bora/tokenizer"
 )
 
 // variant is what the base, or an adapter on it, answers with.
@@ -36,9 +39,10 @@ type generator struct {
 	// These are set by load.
 	resident *resident
 	common   predict.Options
-	// sampled is the number of ids that a reply can have, and language is the base's.
-	sampled  int
-	language *reply.Language
+	// sampled is the number of ids that a reply can have.
+	sampled int
+
+	languages inuse.Map[languageKey, reply.Language]
 }
 
 // openGenerator reads all but the weights.
@@ -68,7 +72,6 @@ func (g *generator) load(ctx context.Context, l *loader) (_ *engine.Engine, err 
 	if g.sampled = g.source.Config.Vocabulary; g.text.tokenizer != nil {
 		g.sampled = min(g.sampled, g.text.tokenizer.Size())
 	}
-	g.language = g.languageOf(g.text)
 	if g.resident, err = l.loadMain(ctx, settings.GeneratorName, g.source, g.sampled); err != nil {
 		return nil, err
 	}
@@ -101,15 +104,22 @@ func (g *generator) textOptions(ctx context.Context, v variant) (options predict
 	return options, err
 }
 
-// languageOf is nil without a tokenizer. Adapters that read as the base does share its tables.
-func (g *generator) languageOf(t text) *reply.Language {
-	switch {
-	case t.tokenizer == nil:
-		return nil
-	case g.language != nil && t.tokenizer == g.text.tokenizer && t.template == g.text.template:
-		return g.language
+// languageKey is all that a model's reply.Language depends on.
+type languageKey struct {
+	tokenizer         weak.Pointer[tokenizer.Tokenizer]
+	template, toolUse string
+}
+
+// languageOf is nil without a tokenizer. Variants that read alike share its tables.
+func (g *generator) languageOf(t text) (*reply.Language, error) {
+	if t.tokenizer == nil {
+		return nil, nil
 	}
-	return reply.NewLanguage(t.tokenizer, t.template, g.sampled)
+	key := languageKey{tokenizer: weak.Make(t.plain)}
+	if t.template != nil {
+		key.template, key.toolUse = t.template.Source(), t.template.ToolUseSource()
+	}
+	return g.languages.Get(key, func() (*reply.Language, error) { return reply.NewLanguage(t.tokenizer, t.template, g.sampled), nil })
 }
 
 // serve is the one way in which the base and each adapter become a service.
@@ -118,7 +128,9 @@ func (g *generator) serve(v variant) (predict.Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Language = g.languageOf(v.text)
+	if options.Language, err = g.languageOf(v.text); err != nil {
+		return nil, err
+	}
 	var scorers []string
 	options.Panel, scorers = g.scorers.panel(v.file.AllScorers(g.options.RewardTemplate), v.logger)
 	options.Info.Fingerprint = fingerprint(options, g.resident.digest, v.adapterDigest, v.text.digest(), scorers)
