@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -71,6 +72,34 @@ func BenchmarkProtocols(b *testing.B) {
 		post("chat_stream", "/v1/chat/completions", `{"n":%d,"messages":[{"role":"user","content":%q}],"stream":true}`)
 		post("kserve_stream", "/v2/models/"+modelName+"/generate_stream", `{"best_of":%d,"text_input":%q}`)
 		post("playground_stream", "/playground/chat", `{"generation_params":{"best_of":%d},"text":%q}`)
+	}
+}
+
+// BenchmarkLongChat sends 1 MB of history, of which the model gets 256 tokens, so that reading it is most of the work.
+func BenchmarkLongChat(b *testing.B) {
+	h := servingModel(b, registry.Options{Model: testmodel.Dir(), Settings: settings.File{
+		GenerationParams: settings.Params{MaxInputTokens: new(256), MaxOutputTokens: new(1)},
+	}})
+	conversation := proseConversation(b, 0, 500, 20)
+	conversation.ChatHistory = slices.Repeat(conversation.ChatHistory, 16)
+	var messages []map[string]string
+	message := &borav1.Conversation{BotName: conversation.BotName}
+	for i, turn := range conversation.ChatHistory {
+		messages = append(messages, map[string]string{"role": []string{"assistant", "user"}[i%2], "content": turn.Message})
+		message.ChatHistory = append(message.ChatHistory, &borav1.Turn{Sender: turn.Sender, Message: turn.Message})
+	}
+	b.Run("grpc", func(b *testing.B) {
+		h.measure(b, func() {
+			_, err := h.bora.Predict(b.Context(), &borav1.PredictRequest{Input: &borav1.PredictRequest_Conversation{Conversation: message}})
+			must(b, err)
+		})
+	})
+	for _, route := range []struct{ name, path, body string }{
+		{"openai", "/v1/chat/completions", toJSON(b, map[string]any{"messages": messages[1:]})},
+		{"kserve", predictV1, toJSON(b, map[string]any{"instances": []any{conversation}})},
+		{"chaiverse", "/models/" + modelName + "/chat", toJSON(b, conversation)},
+	} {
+		b.Run(route.name, func(b *testing.B) { h.measure(b, func() { h.post(route.path, route.body).is(200) }) })
 	}
 }
 
