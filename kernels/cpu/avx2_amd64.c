@@ -1,7 +1,15 @@
 // The path for AVX2 with FMA and F16C: Haswell, Zen and later.
+#include <cpuid.h>
 #include <immintrin.h>
 
+#include "cpu.h"
 #include "target.h"
+
+bool bora_is_zen(void) {
+  unsigned leaves, vendor, ecx, edx;
+  __cpuid(0, leaves, vendor, ecx, edx);
+  return vendor == signature_AMD_ebx;
+}
 
 BEGIN_TARGET("avx2,fma,f16c,prfchw")
 

@@ -41,6 +41,8 @@ type path struct {
 	supported bool
 	// amx moves the products of many rows to the matrix unit.
 	amx bool
+	// zen reads memory in the way that suits AMD's cores. It changes no result.
+	zen bool
 }
 
 // paths lists those of this architecture, the fastest first.

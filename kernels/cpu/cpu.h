@@ -153,6 +153,7 @@ typedef struct {
 typedef struct {
   Pool* pool;
   bool amx;
+  bool zen;   // the processor is AMD's
   bool held;  // run leaves out OP_SAMPLE
   Cache cache;
   const Op* ops;
@@ -191,6 +192,9 @@ extern const Path bora_avx512_path, bora_avx512bw_path, bora_avxvnni_path, bora_
 
 // Asks the operating system to let this process use AMX.
 bool bora_request_amx(void);
+
+// Only x86-64 defines this.
+bool bora_is_zen(void);
 
 // With BORA_SIMDE defined, the SIMDe library stands in for AVX-512 and AVX-VNNI, and
 // amx_model.h for AMX, so that a processor with AVX2 can test their paths.

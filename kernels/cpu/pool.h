@@ -2,6 +2,9 @@
 #ifndef BORA_POOL_H
 #define BORA_POOL_H
 
+#include <stddef.h>
+#include <stdint.h>
+
 typedef struct Pool Pool;
 
 // A Task does piece number index of a job. The caller of bora_pool_run is thread 0.
@@ -15,5 +18,16 @@ int bora_pool_threads(const Pool* pool);
 // bora_pool_run returns when tasks 0 to count-1 are done. Each thread starts on its own
 // consecutive share, so a task does well to prefetch for the next one.
 void bora_pool_run(Pool* pool, Task* task, const void* job, int count);
+
+// Reading is memory of which each of a job's tasks reads a part, in order.
+typedef struct {
+  const uint8_t* start;
+  size_t task_bytes;
+  int tasks;
+} Reading;
+
+// bora_pool_expect says what a later job will read. Until the next call, threads that wait for a
+// job's end prefetch the start of their share of it.
+void bora_pool_expect(Pool* pool, Reading coming);
 
 #endif

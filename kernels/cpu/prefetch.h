@@ -5,6 +5,16 @@
 
 #include "vector.h"
 
+// A tile of few rows reads so far ahead, which covers the latency of busy memory.
+enum { STREAM_BYTES = 8192 };
+
+// Prefetches the lines that begin between two constant offsets from start.
+INLINE void prefetch_lines(const void* start, int from, int to) {
+  UNROLL for (int i = round_up(from, CACHE_LINE); i < to; i += CACHE_LINE) {
+    __builtin_prefetch((const uint8_t*)start + i);
+  }
+}
+
 typedef struct {
   const uint8_t* next;
   size_t stride;

@@ -84,11 +84,14 @@ static const InputBlock* private_inputs(const Call* call, int panel, int thread)
   if (*prepared == call->serial) return block;
   *prepared = call->serial;
   size_t row_bytes = layer->cols * sizeof(float);
+  prefetch_bytes(layer->row_scale + panel * PANEL, PANEL * sizeof(float));
   if (layer->gain) prefetch_bytes(layer->gain, row_bytes);
   if (layer->input_scale) prefetch_bytes(layer->input_scale, row_bytes);
+  // Other cores wrote most of the rows, and asking for all at once overlaps the waits.
+  for (int r = 0; r < call->rows; r++) prefetch_bytes(tensor_row(&call->op->src, r), row_bytes);
   for (int first = 0; first < call->rows; first += INPUT_TILE) {
     prepare_tile(call, block, first, (float*)scratch);
-    if (first == 0) prefetch_bytes(layer->panels + panel * layer->panel_bytes, PREFETCH_BYTES);
+    if (first == 0) prefetch_bytes(layer->panels + panel * layer->panel_bytes, STREAM_BYTES);
   }
   return block;
 }
@@ -109,11 +112,20 @@ static int count_prefetches(Method method, const Linear* layer, int rows) {
                              : byte_prefetches(layer, rows, method == BY_CODES);
 }
 
+// Whether one tile that streams takes all of the rows. Zen then reads a quarter faster if nothing
+// is sent to its second-level cache alone.
+static bool is_streamed(const Call* call, Method method) {
+  if (!call->step->zen) return false;
+  if (method == BY_CODES) return call->rows <= DECODING_TILE;
+  return method == BY_BYTES && call->rows <= min_int(FEW_ROWS, BYTE_TILE - 1);
+}
+
 // Product is the job of product_task. A task takes a slab of rows through TASK_PANELS panels.
 typedef struct {
   Call call;
   Method method;
   int slab_rows, tasks_per_slab;
+  bool streamed;  // the tile's own prefetching is all there is
 } Product;
 
 // inputs are the blocks of rows first to end-1.
@@ -124,17 +136,20 @@ static void run_panel(const Product* product, int panel, const InputBlock* input
   Method method = product->method;
   const uint8_t* weights = layer->panels + panel * layer->panel_bytes;
   Prefetch ahead = prefetch_after(layer, weights, count_prefetches(method, layer, end - first));
+  if (product->streamed) ahead.lines = 0;
   if (!PAIRS_SATURATE && layer->format == FORMAT_Q4 && method != BY_CODES) {
     expand_panel(scratch, layer, (const Q4Chunk*)weights);
     weights = scratch;
   }
-  int column = panel * (layer->activation == ACTIVATION_SWIGLU ? LANES : PANEL);
-  __builtin_prefetch(layer->row_scale + panel * PANEL);
+  int width = layer->activation == ACTIVATION_SWIGLU ? LANES : PANEL, column = panel * width;
+  prefetch_bytes(layer->row_scale + (panel + 1) * PANEL, PANEL * sizeof(float));
   for (; first < end; first += BLOCK_ROWS) {
     int rows = min_int(BLOCK_ROWS, end - first);
     float* dst = tensor_row(&op->dst, first) + column;
     // Another core may hold the destination.
-    for (int r = 0; r < rows; r++) __builtin_prefetch(dst + r * op->dst.stride, 1);
+    for (int r = 0; r < rows; r++) {
+      prefetch_to_write(dst + r * op->dst.stride, width * sizeof(float));
+    }
     PanelRow products[BLOCK_ROWS];
     if (method == BY_HALVES) multiply_halves(products, layer, weights, inputs, rows, &ahead);
     if (method == BY_BYTES) multiply_bytes(products, layer, weights, inputs, rows, &ahead);
@@ -171,6 +186,17 @@ static void product_task(const void* job, int index, int thread) {
   if (amx) end_amx();
 }
 
+// The weights of the first linear layer from op on, as the tasks of one slab read them.
+static Reading next_weights(const Step* step, const Op* op) {
+  for (; op < step->ops + step->op_count; op++) {
+    if (op->kind != OP_APPLY) continue;
+    const Linear* layer = op->linear;
+    return (Reading){layer->panels, TASK_PANELS * layer->panel_bytes,
+                     divide_up(layer->panel_count, TASK_PANELS)};
+  }
+  return (Reading){0};
+}
+
 static void apply(const Call* call) {
   Pool* pool = call->step->pool;
   const Linear* layer = call->op->linear;
@@ -182,11 +208,13 @@ static void apply(const Call* call) {
   }
   Product product = {*call, choose_method(call),
                      .tasks_per_slab = divide_up(layer->panel_count, TASK_PANELS)};
+  product.streamed = is_streamed(call, product.method);
   // Longer slabs read and expand the weights fewer times; shorter ones keep all threads busy.
   int blocks = divide_up(call->rows, BLOCK_ROWS), threads = bora_pool_threads(pool);
   int cached = INPUT_CACHE_BYTES / input_value_bytes(layer);
   int shared = blocks * product.tasks_per_slab / (THREAD_TASKS * threads);
   product.slab_rows = BLOCK_ROWS * next_tile(blocks, max_int(1, min_int(cached, shared)));
+  bora_pool_expect(pool, next_weights(call->step, call->op + 1));
   bora_pool_run(pool, product_task, &product,
                 divide_up(call->rows, product.slab_rows) * product.tasks_per_slab);
 }

@@ -86,7 +86,7 @@ func (r *runner) Prepare(forward func(device.Ops)) error {
 	r.allocateBatch()
 	attention, cache := r.plan.Attention, r.newCache()
 	step := C.Step{
-		pool: r.pool, amx: C.bool(r.amx), cache: cache, ops: first[C.Op](ops), op_count: C.int(len(ops)),
+		pool: r.pool, amx: C.bool(r.amx), zen: C.bool(r.zen), cache: cache, ops: first[C.Op](ops), op_count: C.int(len(ops)),
 		rows: first[C.Row](r.rows), outputs: first[C.Output](r.outputs), choices: first[C.Choice](r.choices),
 		angles:        first[C.float](allocate[float32](&r.dense, r.plan.MaxRows*2*int(cache.padded_dim))),
 		ranges:        first[C.Range](allocate[C.Range](&r.sparse, r.plan.MaxRows*attention.Heads)),

@@ -92,6 +92,10 @@ INLINE Ints row_sums(Ints (*sums)[2], int row, int side) {
 #endif
 }
 
+// Whether a tile prefetches the weights just ahead of it. A full tile is seldom the first to read
+// them, and prefetches its activations instead.
+INLINE bool streams(int rows, bool decodes) { return decodes || rows < BYTE_TILE; }
+
 // panel has q4's layout if the tile decodes, and otherwise s0's.
 INLINE void byte_tile(int rows, bool decodes, PanelRow* out, const Linear* layer,
                       const uint8_t* panel, const InputBlock* block, int first, Prefetch* next) {
@@ -106,14 +110,18 @@ INLINE void byte_tile(int rows, bool decodes, PanelRow* out, const Linear* layer
   for (int left = layer->padded_cols / CHUNK; left > 0; left--, x += sizeof(InputChunk)) {
     const Q4Chunk* chunk = (const Q4Chunk*)weights;
     Grids grids = decodes ? load_grids(chunk) : (Grids){0};
-    UNROLL for (int r = 0; r < rows; r++)
-        __builtin_prefetch(x + 2 * sizeof(InputChunk) + r * CHUNK);
+    if (!streams(rows, decodes)) prefetch_lines(x + 2 * sizeof(InputChunk), 0, rows * CHUNK);
     for (size_t group = 0; group < 2; group++, next_grids(&grids)) {
       // Only decoding gains from unrolling this loop. Hiding its counter halves the other code.
       if (!decodes) __asm__("" : "+r"(group));
       prefetch(&ahead);
       UNROLL for (int quad = 0; quad < GROUP_QUADS; quad++) {
         const uint8_t* stored = weights + (group * GROUP_QUADS + quad) * QUAD_BYTES;
+        if (streams(rows, decodes)) {
+          int part = (decodes ? sizeof(Q4Chunk) : CHUNK * PANEL) / (2 * GROUP_QUADS);
+          prefetch_lines(weights + group * GROUP_QUADS * part + STREAM_BYTES, quad * part,
+                         (quad + 1) * part);
+        }
         Ints both[2];
         UNROLL for (int side = 0; side < 2; side++) {
           both[side] = decodes ? decode_quad(chunk, &grids, group, quad, side)

@@ -145,6 +145,10 @@ INLINE void prefetch_bytes(const void* start, size_t bytes) {
   for (size_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch((const uint8_t*)start + i);
 }
 
+INLINE void prefetch_to_write(void* start, size_t bytes) {
+  for (size_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch((uint8_t*)start + i, 1);
+}
+
 // Repeats four bytes in every lane.
 INLINE Ints splat_word(const void* source) {
   int32_t word;
