@@ -35,6 +35,7 @@ static void gather(const Call* call) {
 
 static void run(const Step* step) {
   uint64_t serial = step->number * step->op_count;
+  Attending attending = {0};
   bora_pool_run(step->pool, begin_row_task, step, step->row_count);
   for (const Op* op = step->ops; op < step->ops + step->op_count; op++) {
     Call call = {step, op, op->dst.per_output ? step->output_count : step->row_count, ++serial};
@@ -46,8 +47,7 @@ static void run(const Step* step) {
         apply(&call);
         break;
       case OP_ATTEND:
-        store_keys_and_values(&call);
-        attend(&call);
+        attend(&attending, &call);
         break;
       case OP_GATHER:
         gather(&call);

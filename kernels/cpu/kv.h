@@ -191,6 +191,28 @@ static void store_value(HeadPage* page, int slot, const float* value, const Cach
   }
 }
 
+INLINE const float* new_head(const Call* call, int row, int kv_head, bool is_value) {
+  const Cache* cache = &call->step->cache;
+  int head = cache->heads + is_value * cache->kv_heads + kv_head;
+  return tensor_row(&call->op->src, row) + head * cache->head_dim;
+}
+
+INLINE void prefetch_key_and_value(const Call* call, int row, int head) {
+  size_t bytes = call->step->cache.head_dim * sizeof(float);
+  prefetch_bytes(new_head(call, row, head, false), bytes);
+  prefetch_bytes(new_head(call, row, head, true), bytes);
+}
+
+OUTLINE void store_key_and_value(const Call* call, int index, int head) {
+  const Cache* cache = &call->step->cache;
+  const Row* row = &call->step->rows[index];
+  int slot = row->position % PAGE_TOKENS;
+  HeadPage* page =
+      head_page(cache, row->pages[row->position / PAGE_TOKENS], call->op->argument, head);
+  store_key(page, slot, new_head(call, index, head, false), call, index);
+  store_value(page, slot, new_head(call, index, head, true), cache);
+}
+
 // Whether a row is the first that its span writes to a page.
 INLINE bool opens_run(const Row* rows, int index) {
   return index == 0 || rows[index].position % PAGE_TOKENS == 0 ||
@@ -202,21 +224,13 @@ INLINE bool opens_run(const Row* rows, int index) {
 static void store_task(const void* job, int index, int thread) {
   const Call* call = job;
   const Step* step = call->step;
-  const Cache* cache = &step->cache;
   int per_head = divide_up(step->row_count, PAGE_TOKENS), head = index / per_head;
   int first = index % per_head * PAGE_TOKENS, end = min_int(first + PAGE_TOKENS, step->row_count);
   while (first < end && !opens_run(step->rows, first)) first++;
   if (first == end) return;
   while (end < step->row_count && !opens_run(step->rows, end)) end++;
-  for (int r = first; r < end; r++) {
-    const Row* row = &step->rows[r];
-    int slot = row->position % PAGE_TOKENS;
-    HeadPage* page =
-        head_page(cache, row->pages[row->position / PAGE_TOKENS], call->op->argument, head);
-    const float* key = tensor_row(&call->op->src, r) + (cache->heads + head) * cache->head_dim;
-    store_key(page, slot, key, call, r);
-    store_value(page, slot, key + cache->kv_heads * cache->head_dim, cache);
-  }
+  for (int r = first; r < end; r++) prefetch_key_and_value(call, r, head);
+  for (int r = first; r < end; r++) store_key_and_value(call, r, head);
 }
 
 static void store_keys_and_values(const Call* call) {
