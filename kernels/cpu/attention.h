@@ -6,9 +6,6 @@
 #include "fold.h"
 #include "kv.h"
 
-// Pages are prefetched this many before their use.
-enum { PAGES_AHEAD = 4 };
-
 // Attending is the job of attend_task. A task takes one range of queries for one KV head.
 typedef struct {
   Call call;
@@ -26,7 +23,7 @@ typedef struct {
   int first_common, last_common;  // the keys that every one of the queries sees
 } Sweep;
 
-// Scout goes ahead of the folding through a list of sweeps.
+// Scout goes one block ahead of the folding through a list of sweeps.
 typedef struct {
   const Call* call;
   const Sweep *sweep, *end;
@@ -98,16 +95,14 @@ static void fold_sweep(const Call* call, const Sweep* sweep, Queries* state, Sco
         .first_key = key,
         .keys = min_int(BLOCK_KEYS, sweep->last_key + 1 - key),
         .padded_dim = cache->padded_dim,
-        .first_query = sweep->first_query,
-        .end_query = sweep->end_query,
         .masked = key < sweep->first_common || key + BLOCK_KEYS - 1 > sweep->last_common};
-    const HeadPage* coming[BLOCK_PAGES];
+    const uint8_t* coming[BLOCK_PAGES];
     UNROLL for (int i = 0; i < BLOCK_PAGES; i++) {
       bool used = i == 0 || i * PAGE_TOKENS < block.keys;
       block.pages[i] = used ? sweep_page(call, sweep, key + i * PAGE_TOKENS) : block.pages[i - 1];
-      coming[i] = used ? scout_page(scout) : coming[i - 1];
+      if (used) coming[i] = (const uint8_t*)scout_page(scout)->keys;
     }
-    fold_block(state, &block, coming, cache->int8);
+    fold_block(state, &block, sweep->first_query, sweep->end_query, coming, cache->int8);
   }
 }
 
@@ -126,36 +121,46 @@ static void place_queries(Place* places, const Call* call, int kv_head, Range ra
   int grouped = grouped_heads(cache), row = range.first / grouped, head = range.first % grouped;
   for (int i = 0; i < range.count; i++) {
     places[i] = (Place){source_row(call, row), row, (kv_head * grouped + head) * cache->head_dim};
-    prefetch_bytes(tensor_row(&call->op->src, places[i].src_row) + places[i].column,
-                   cache->head_dim * sizeof(float));
     if (++head == grouped) head = 0, row++;
   }
 }
 
-static void begin_query(const Call* call, Place place, Queries* state, int index) {
+// Asks for a task's queries, and for any keys and values that it stores, which other cores may
+// hold.
+static void prefetch_inputs(const Attending* attending, int index) {
+  const Call* call = &attending->call;
   const Cache* cache = &call->step->cache;
-  const Row* row = &call->step->rows[place.src_row];
+  Range range = call->step->ranges[index % attending->range_count];
+  int head = index / attending->range_count, grouped = grouped_heads(cache);
+  int width = grouped * cache->head_dim, end = divide_up(range.first + range.count, grouped);
+  for (int r = range.first / grouped; r < end; r++) {
+    int row = source_row(call, r);
+    prefetch_bytes(tensor_row(&call->op->src, row) + head * width, width * sizeof(float));
+    prefetch_bytes(row_angles(call->step, row), 2 * cache->padded_dim * sizeof(float));
+    if (attending->stores) prefetch_key_and_value(call, row, head);
+  }
+}
+
+static void encode_query(const Call* call, Place place, Queries* state, int index) {
+  const Cache* cache = &call->step->cache;
   const float* head = tensor_row(&call->op->src, place.src_row) + place.column;
-  state->queries[index] = (Query){
-      .base = -FLT_MAX,
-      .scale = encode_head(state->encoded[index], head, false, call, place.src_row) * cache->scale *
-               LOG2_E * query_growth(cache, row->position),
-      .first_key = first_visible(call, row),
-      .last_key = row->position,
-  };
-  memset(state->sums[index], 0, cache->padded_dim * sizeof(float));
+  Query* query = &state->queries[index];
+  query->scale = encode_head(state->encoded[index], head, false, call, place.src_row) *
+                 cache->scale * LOG2_E * query_growth(cache, query->last_key);
   // Another core may hold the destination.
   prefetch_to_write(tensor_row(&call->op->dst, place.dst_row) + place.column,
                     cache->head_dim * sizeof(float));
 }
 
 static void end_query(const Call* call, Place place, Queries* state, int index) {
-  int head_dim = call->step->cache.head_dim;
-  float* sums = state->sums[index];
+  int head_dim = call->step->cache.head_dim, dim = 0;
+  float *sums = state->sums[index], *dst = tensor_row(&call->op->dst, place.dst_row) + place.column;
   Vec factor = 1 / sum_lanes(state->queries[index].total);
-  for (int dim = 0; dim < head_dim; dim += LANES) store(sums + dim, load(sums + dim) * factor);
-  memcpy(tensor_row(&call->op->dst, place.dst_row) + place.column, sums, head_dim * sizeof(float));
+  for (; dim + LANES <= head_dim; dim += LANES) store(dst + dim, load(sums + dim) * factor);
+  for (; dim < head_dim; dim++) dst[dim] = sums[dim] * factor[0];
 }
+
+INLINE uint64_t task_mark(const Call* call, int index) { return call->serial << 32 | index; }
 
 // The queries go together over their group's shared blocks, and then span by span.
 static void attend_task(const void* job, int index, int thread) {
@@ -166,8 +171,14 @@ static void attend_task(const void* job, int index, int thread) {
   int head = index / attending->range_count;
   Queries* state = thread_scratch(step, thread);
   Place places[TASK_QUERIES];
+  bool scouted = state->scouted == task_mark(call, index);
+  state->scouted = task_mark(call, index + 1);
+  if (!scouted) prefetch_inputs(attending, index);
   place_queries(places, call, head, range);
-  for (int i = 0; i < range.count; i++) begin_query(call, places[i], state, i);
+  for (int i = 0; i < range.count; i++) {
+    const Row* row = &step->rows[places[i].src_row];
+    state->queries[i] = new_query(first_visible(call, row), row->position);
+  }
 
   const Row* row = first_row(call, range);
   int shared_keys = row->shared_pages / BLOCK_PAGES * BLOCK_KEYS;
@@ -179,7 +190,6 @@ static void attend_task(const void* job, int index, int thread) {
     const int32_t* pages = step->rows[places[first].src_row].pages;
     while (next < range.count && step->rows[places[next].src_row].pages == pages) next++;
     end = add_sweep(end, (Sweep){pages, head, first, next}, state->queries, shared_keys, INT32_MAX);
-    if (attending->stores) prefetch_key_and_value(call, places[first].src_row, head);
   }
 
   // The thread's next task is mostly the next in number.
@@ -188,13 +198,21 @@ static void attend_task(const void* job, int index, int thread) {
     *end = opening_sweep(attending, index + 1);
     scout.end++;
   }
-  for (int i = 0; i < PAGES_AHEAD; i++) prefetch_bytes(scout_page(&scout), step->cache.head_bytes);
+  for (int i = 0; i < BLOCK_PAGES; i++) {
+    const HeadPage* page = scout_page(&scout);
+    // The keys are enough, as the values are asked for while those are multiplied.
+    if (!scouted) prefetch_bytes(page, step->cache.head_bytes / 2);
+  }
+  for (int i = 0; i < range.count; i++) encode_query(call, places[i], state, i);
+  begin_folding(state);
   for (const Sweep* sweep = sweeps; sweep < end; sweep++) {
+    if (sweep == end - 1 && scout.end > end) prefetch_inputs(attending, index + 1);
     if (attending->stores && sweep >= own) {
       store_key_and_value(call, places[sweep->first_query].src_row, head);
     }
     fold_sweep(call, sweep, state, &scout);
   }
+  finish_tile(state, &(Lookahead){0});
   for (int i = 0; i < range.count; i++) end_query(call, places[i], state, i);
 }
 

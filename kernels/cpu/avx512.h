@@ -18,7 +18,10 @@ INLINE Vec maximum(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 INLINE Vec minimum(Vec a, Vec b) { return _mm512_min_ps(a, b); }
 
 INLINE Vec swap_lanes(Vec v, int distance) {
-  return _mm512_permutexvar_ps((__m512i)(lane_numbers() ^ distance), v);
+  if (distance == 1) return _mm512_shuffle_ps(v, v, 0xb1);
+  if (distance == 2) return _mm512_shuffle_ps(v, v, 0x4e);
+  if (distance == 4) return _mm512_shuffle_f32x4(v, v, 0xb1);
+  return _mm512_shuffle_f32x4(v, v, 0x4e);
 }
 
 INLINE Ints round_to_ints(Vec v) { return (Ints)_mm512_cvtps_epi32(v); }

@@ -67,6 +67,15 @@ func measurePeak(p *processor, kind peakKind) (rate float64) {
 	return work / seconds
 }
 
+// BenchmarkPeak gives the limits alone, for scripts/measure/peers.py.
+func BenchmarkPeak(b *testing.B) {
+	p := openForTest(b, *benchThreads).(*processor)
+	b.ReportMetric(0, "ns/op")
+	for unit, kind := range map[string]peakKind{"GMAC/s-int8": peakInt8, "GMAC/s-int16": peakInt16, "GB/s-memory": peakMemory} {
+		b.ReportMetric(measurePeak(p, kind)/1e9, unit)
+	}
+}
+
 // report times a step that does so many multiply-adds and must read so many bytes.
 func (r rig) report(b *testing.B, batch *device.Batch, kind peakKind, products, bytes float64) {
 	seconds := fastest(b.Loop, func() { r.step(batch) })

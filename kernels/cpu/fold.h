@@ -4,17 +4,16 @@
 // order. Within a block the products are exact integers, each query has its own scales, and a
 // hidden key weighs exactly zero. So its result cannot depend on the queries beside it, on how
 // its prompt was chunked, or on which of its pages are shared.
+//
+// A tile of queries goes through three stages: scores, weights and values. It is weighed while the
+// next tile is scored, since the one mostly waits and adds, and the other only multiplies.
 #ifndef BORA_FOLD_H
 #define BORA_FOLD_H
 
-#include "call.h"
-#include "kv.h"
 #include "prefetch.h"
+#include "weigh.h"
 
 enum {
-  BLOCK_PAGES = 4,
-  BLOCK_KEYS = BLOCK_PAGES * PAGE_TOKENS,
-  BLOCK_VECTORS = BLOCK_KEYS / LANES,
   KEY_PAIR_BYTES = PAGE_TOKENS * 4,
   PAIR_BYTES = 2 * VECTOR_BYTES,
   // One turn of the inner loops takes a run of dimensions or keys.
@@ -24,65 +23,47 @@ enum {
   ENCODED_LENGTH = MAX_HEAD_DIM + CACHE_LINE / 2,
 };
 
-// Scores are in base 2. A weight never falls below 2^FAINTEST, which keeps subnormals away, nor
-// exceeds 2^HEADROOM.
-#define FAINTEST -60.0f
-#define HEADROOM 8.0f
-
-typedef struct {
-  Vec total;   // the weights so far, summed lane by lane
-  float base;  // the score that weighs 1
-  float scale;
-  int first_key, last_key;
-} Query;
-
-// Tile is what passes between the three stages of a fold.
-typedef struct {
-  Vec scores[WIDE_TILE][BLOCK_VECTORS];
-  int16_t weights[WIDE_TILE][BLOCK_KEYS];
-  float gains[WIDE_TILE];  // undo the weights' scaling
-} Tile;
-
 // Queries is the state of a task.
 typedef struct {
-  Tile tile;
+  Tile tiles[2];
   Query queries[TASK_QUERIES];
   // The rows' odd length in cache lines spreads a tile over the cache's sets.
   int16_t encoded[TASK_QUERIES][ENCODED_LENGTH];
-  float sums[TASK_QUERIES][MAX_HEAD_DIM + CACHE_LINE / 4];
+  Sums sums[TASK_QUERIES];
   // The current block of an int8 pool, widened.
   _Alignas(
       CACHE_LINE) uint8_t wide[BLOCK_PAGES * (sizeof(HeadPage) + 4 * PAGE_TOKENS * MAX_HEAD_DIM)];
+  uint64_t scouted;  // the task_mark of the task whose first pages have been prefetched
+  Tile* scored;      // the tile that waits for its other stages; it may have no rows
 } Queries;
 
-// Block is some keys, and the run of queries that is to fold them.
+// Trail prefetches a list of equally long pieces of memory, RUN_BYTES at a time.
 typedef struct {
-  const HeadPage* pages[BLOCK_PAGES];  // the last one repeats where the sequence has no more
-  int first_key, keys, padded_dim;
-  int first_query, end_query;
-  bool masked;  // some of those queries cannot see some of its slots
-} Block;
+  const uint8_t *const *piece, *const *end;
+  int offset, bytes;
+  int wait, period;  // in runs
+} Trail;
 
-// Lookahead spreads the reading of some later pages over the work on a block.
+// Lookahead spreads the reading of later pages over the work on a block. A lone tile outruns
+// memory, and Zen then drops prefetches. So it asks again for what its next stage reads.
 typedef struct {
-  const HeadPage* const* page;
-  int offset, bytes;  // within the page's keys and values
-  int wait, period;   // in runs
+  Trail far, near;
 } Lookahead;
 
-INLINE void look_ahead(Lookahead* ahead) {
-  if (--ahead->wait > 0) return;
-  ahead->wait = ahead->period;
-  prefetch_lines((const uint8_t*)(*ahead->page)->keys + ahead->offset, 0, RUN_BYTES);
-  ahead->offset += RUN_BYTES;
-  if (ahead->offset >= ahead->bytes) ahead->offset = 0, ahead->page++;
+INLINE void follow(Trail* trail) {
+  if (trail->piece == trail->end || --trail->wait > 0) return;
+  trail->wait = trail->period;
+  prefetch_lines(*trail->piece + trail->offset, 0, RUN_BYTES);
+  trail->offset += RUN_BYTES;
+  if (trail->offset >= trail->bytes) trail->offset = 0, trail->piece++;
 }
 
 // Adds the products of RUN_PAIRS pairs to a tile. Row r's pairs start at pairs + r * stride, and
 // the other operand's are step bytes apart.
 INLINE void add_pairs(int rows, Ints (*sums)[2], const int16_t* pairs, size_t stride,
                       const uint8_t* left, const uint8_t* right, size_t step, Lookahead* ahead) {
-  look_ahead(ahead);
+  follow(&ahead->near);
+  follow(&ahead->far);
   UNROLL for (int i = 0; i < RUN_PAIRS; i++) {
     Ints a = load_ints(left + i * step), b = load_ints(right + i * step);
     UNROLL for (int r = 0; r < rows; r++) {
@@ -94,120 +75,42 @@ INLINE void add_pairs(int rows, Ints (*sums)[2], const int16_t* pairs, size_t st
   }
 }
 
-INLINE const uint8_t* key_lanes(const Block* block, int key) {
+INLINE const uint8_t* key_lanes(const Block* block, unsigned key) {
   return (const uint8_t*)block->pages[key / PAGE_TOKENS]->keys + key % PAGE_TOKENS * 4;
 }
 
-INLINE Vec block_scales(const Block* block, int key, bool of_values) {
-  const HeadPage* page = block->pages[key / PAGE_TOKENS];
-  return load((of_values ? page->value_scales : page->key_scales) + key % PAGE_TOKENS);
-}
+// Whether a tile of so many rows weighs the one before it within its own loop. That takes 32
+// registers, and a row of few vectors.
+INLINE bool weighs_meanwhile(int rows) { return LANES == 16 && rows >= 6; }
 
-INLINE void score_tile(int rows, Queries* state, int first, const Block* block, Lookahead* ahead) {
-  Tile* tile = &state->tile;
+INLINE void score_tile(int rows, Tile* tile, Tile* before, Queries* state, Lookahead* ahead) {
+  const Block* block = &tile->block;
+  int steps = 0, all_steps = before->weighed == 0 ? 2 * before->rows : 0;
   for (int key = 0; key < block->keys; key += PANEL) {
     Ints sums[WIDE_TILE][2];
     UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
     const uint8_t* left = key_lanes(block, key);
     ptrdiff_t to_right = LANES < PAGE_TOKENS ? VECTOR_BYTES : key_lanes(block, key + LANES) - left;
-    const int16_t *pairs = state->encoded[first], *end = pairs + block->padded_dim;
+    const int16_t *pairs = state->encoded[tile->first], *end = pairs + block->padded_dim;
     for (; pairs < end; pairs += RUN, left += RUN_PAIRS * KEY_PAIR_BYTES) {
+      if (weighs_meanwhile(rows) && steps < all_steps) {
+        steps += weigh_a_step(before, steps, state->queries + before->first);
+      }
       add_pairs(rows, sums, pairs, ENCODED_LENGTH, left, left + to_right, KEY_PAIR_BYTES, ahead);
     }
+    const Query* queries = state->queries + tile->first;
     UNROLL for (int side = 0; side < 2; side++) {
       Vec scales = block_scales(block, key + side * LANES, false);
       UNROLL for (int r = 0; r < rows; r++) {
-        tile->scores[r][key / LANES + side] =
-            to_floats(sums[r][side]) * scales * state->queries[first + r].scale;
+        tile->scores[r][key / LANES + side] = to_floats(sums[r][side]) * scales * queries[r].scale;
       }
     }
   }
+  if (steps > 0) end_steps(before, steps);
 }
 
-INLINE Vec relative_weight(Vec score, float base) {
-  return power_of_two(maximum(splat(FAINTEST), score - base), true);
-}
-
-// Raises a query's base to its largest score. After the first block that is seldom needed, so most
-// blocks neither look for a maximum across lanes nor rescale the sums.
-OUTLINE void raise_base(Query* query, float* sums, int padded_dim, const Vec* peak) {
-  float base = max_lanes(*peak)[0];
-  Vec decay = relative_weight(splat(query->base), base);
-  query->base = base;
-  query->total *= decay;
-  for (int dim = 0; dim < padded_dim; dim += LANES) store(sums + dim, load(sums + dim) * decay);
-}
-
-INLINE Ints visible_keys(const Query* query, const Block* block, int vector) {
-  Ints keys = lane_numbers() + (block->first_key + vector * LANES);
-  return (keys >= query->first_key) & (keys <= query->last_key);
-}
-
-// Turns each query's scores into int16 weights that carry the values' scales and sum to
-// SHORT_RANGE, so that their products with the values fit in an int32. Slots that a query cannot
-// see may hold anything, so they are masked and never multiplied by zero. Each stage ends in a
-// long wait for a sum across lanes, which the other rows' work hides.
-INLINE void weigh_keys(int rows, Queries* state, int first, const Block* block, bool masked) {
-  Tile* tile = &state->tile;
-  Query* queries = state->queries + first;
-  for (int r = 0; r < rows; r++) {
-    Vec peak, *scores = tile->scores[r];
-    UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
-      if (masked) {
-        scores[i] = choose(visible_keys(&queries[r], block, i), scores[i], splat(-FLT_MAX));
-      }
-      peak = i ? maximum(peak, scores[i]) : scores[i];
-    }
-    if (lane_bits(peak > queries[r].base + HEADROOM)) {
-      raise_base(&queries[r], state->sums[first + r], block->padded_dim, &peak);
-    }
-  }
-  Vec masses[WIDE_TILE], value_scales[BLOCK_VECTORS];
-  UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
-    value_scales[i] = block_scales(block, i * LANES, true);
-  }
-  for (int r = 0; r < rows; r++) {
-    Query* query = &queries[r];
-    Vec total = {0}, mass = {0};
-    float base = query->base;
-    UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
-      Vec weight = relative_weight(tile->scores[r][i], base), scaled = weight * value_scales[i];
-      if (masked) {
-        weight = keep(visible_keys(query, block, i), weight);
-        scaled = keep(visible_keys(query, block, i), scaled);
-      }
-      total = i ? total + weight : weight;
-      mass = i ? mass + scaled : scaled;
-      tile->scores[r][i] = scaled;
-    }
-    query->total += total;
-    masses[r] = mass;
-  }
-  for (int r = 0; r < rows; r++) {
-    Vec mass = sum_lanes(masses[r]);
-    tile->gains[r] = mass[0] * (1 / SHORT_RANGE);
-    masses[r] = keep(mass > 0, SHORT_RANGE / mass);
-  }
-  for (int r = 0; r < rows; r++) {
-    const Vec* scaled = tile->scores[r];
-    UNROLL for (int i = 0; i < BLOCK_VECTORS; i += 2) {
-      store_ints(&tile->weights[r][i * LANES],
-                 narrow_to_shorts(round_to_ints(scaled[i] * masses[r]),
-                                  round_to_ints(scaled[i + 1] * masses[r])));
-    }
-  }
-}
-
-OUTLINE void weigh_tile(int rows, Queries* state, int first, const Block* block) {
-  if (block->masked) {
-    weigh_keys(rows, state, first, block, true);
-  } else {
-    weigh_keys(rows, state, first, block, false);
-  }
-}
-
-INLINE void value_tile(int rows, Queries* state, int first, const Block* block, Lookahead* ahead) {
-  const Tile* tile = &state->tile;
+INLINE void value_tile(int rows, const Tile* tile, Sums* outputs, Lookahead* ahead) {
+  const Block* block = &tile->block;
   for (int dim = 0; dim < block->padded_dim; dim += PANEL) {
     Ints sums[WIDE_TILE][2];
     UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (Ints){0};
@@ -220,7 +123,7 @@ INLINE void value_tile(int rows, Queries* state, int first, const Block* block, 
     }
     UNROLL for (int r = 0; r < rows; r++) {
       UNROLL for (int side = 0; side < 2; side++) {
-        float* sum = &state->sums[first + r][dim + side * LANES];
+        float* sum = &outputs[r][dim + side * LANES];
         store(sum, multiply_add(to_floats(sums[r][side]), splat(tile->gains[r]), load(sum)));
       }
     }
@@ -241,24 +144,58 @@ OUTLINE Block widen_block(Queries* state, Block block) {
   return block;
 }
 
-// coming is the pages to prefetch, as many as the block has, and then any others up to BLOCK_PAGES.
-OUTLINE void fold_block(Queries* state, const Block* block, const HeadPage* const* coming,
-                        bool int8) {
-  int first = block->first_query, end = block->end_query;
-  Lookahead ahead = {.page = coming,
-                     .bytes = 4 * PAGE_TOKENS * block->padded_dim >> int8,
-                     .period = divide_up(end - first, WIDE_TILE) << int8};
+// Scores queries first to first+rows-1, if there are any, and finishes the tile before them.
+OUTLINE void fold_tile(Queries* state, const Block* block, int first, int rows, Lookahead* next) {
+  Tile *before = state->scored, *tile = &state->tiles[before == state->tiles];
+  tile->block = *block;
+  tile->first = first;
+  tile->rows = rows;
+  tile->weighed = 0;
+  state->scored = tile;
+  Lookahead ahead = *next;
+  if (!weighs_meanwhile(rows) || before->block.masked) weigh(before, state->queries, state->sums);
+  WITH_CONSTANT_ROWS(rows, WIDE_TILE, score_tile, tile, before, state, &ahead);
+  weigh(before, state->queries, state->sums);
+  WITH_CONSTANT_ROWS(before->rows, WIDE_TILE, value_tile, before, state->sums + before->first,
+                     &ahead);
+  *next = ahead;
+}
+
+INLINE void begin_folding(Queries* state) {
+  state->scored = state->tiles;
+  state->scored->rows = state->scored->weighed = 0;
+}
+
+static void finish_tile(Queries* state, Lookahead* ahead) {
+  fold_tile(state, &state->scored->block, 0, 0, ahead);
+}
+
+// Folds a block into queries first to end-1. coming is the keys of as many later pages.
+static void fold_block(Queries* state, const Block* block, int first, int end,
+                       const uint8_t* const* coming, bool int8) {
+  int pages = divide_up(block->keys, PAGE_TOKENS), tiles = divide_up(end - first, WIDE_TILE);
+  int key_bytes = 2 * PAGE_TOKENS * block->padded_dim >> int8;
+  Lookahead ahead = {
+      .far = {coming, coming + pages, .bytes = 2 * key_bytes, .period = tiles << int8}};
+  const uint8_t* next_stages[2 * BLOCK_PAGES];
   Block wide;
   if (int8) {
+    finish_tile(state, &ahead);
     wide = widen_block(state, *block);
     block = &wide;
+  } else if (tiles == 1) {
+    for (int i = 0; i < pages; i++) {
+      next_stages[i] = (const uint8_t*)block->pages[i]->keys + key_bytes;
+      next_stages[pages + i] = coming[i];
+    }
+    ahead.near = (Trail){next_stages, next_stages + 2 * pages, .bytes = key_bytes};
   }
   for (int rows; first < end; first += rows) {
     rows = next_tile(end - first, WIDE_TILE);
-    WITH_CONSTANT_ROWS(rows, WIDE_TILE, score_tile, state, first, block, &ahead);
-    weigh_tile(rows, state, first, block);
-    WITH_CONSTANT_ROWS(rows, WIDE_TILE, value_tile, state, first, block, &ahead);
+    fold_tile(state, block, first, rows, &ahead);
   }
+  // A lone tile waits for memory, and the first-level cache has no room for a third block.
+  if (tiles == 1) finish_tile(state, &ahead);
 }
 
 #endif

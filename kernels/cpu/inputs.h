@@ -5,6 +5,7 @@
 
 #include "call.h"
 #include "panel.h"
+#include "prefetch.h"
 #include "rows.h"
 
 // Rows are prepared so many at a time.
@@ -198,6 +199,10 @@ static void prepare_tile(const Call* call, InputBlock* block, int first, float* 
   for (int r = first; r < first + rows; r++) {
     const float* src = tensor_row(&call->op->src, r);
     int row = r % BLOCK_ROWS;
+    if (r + 1 < call->rows) {
+      prefetch_bytes(src + call->op->src.stride,
+                     min_int(layer->cols * sizeof(float), STREAM_BYTES));
+    }
     if (layer->format == FORMAT_HALF) {
       float* dst = (float*)(block->data + row * float_stride(layer));
       if (normalize(dst, src, layer) != dst) memcpy(dst, src, layer->cols * sizeof(float));

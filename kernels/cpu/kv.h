@@ -48,6 +48,10 @@ INLINE void widen_page(HeadPage* wide, const HeadPage* page, int padded_dim) {
   }
 }
 
+INLINE float* row_angles(const Step* step, int row) {
+  return step->angles + (size_t)row * 2 * step->cache.padded_dim;
+}
+
 // Records a row's token, and works out the rotation that all layers will share.
 static void begin_row_task(const void* job, int index, int thread) {
   const Step* step = job;
@@ -56,7 +60,7 @@ static void begin_row_task(const void* job, int index, int thread) {
   if (!cache->pages) return;
   size_t page = row->pages[row->position / PAGE_TOKENS];
   cache->tokens[page * PAGE_TOKENS + row->position % PAGE_TOKENS] = row->token;
-  float* angles = step->angles + (size_t)index * 2 * cache->padded_dim;
+  float* angles = row_angles(step, index);
   for (int i = 0; i < cache->head_dim / 2; i++) {
     float angle = cache->frequencies ? row->position * cache->frequencies[i] : 0;
     angles[i] = cosf(angle);
@@ -127,7 +131,7 @@ INLINE float encode_head(int16_t* dst, const float* head, bool is_key, const Cal
     normalize_head(normalized, head, is_key, cache, layer);
     head = normalized;
   }
-  const float *cosines = call->step->angles + (size_t)row * 2 * padded, *sines = cosines + padded;
+  const float *cosines = row_angles(call->step, row), *sines = cosines + padded;
   // Backward, because the first half's last vector may reach into the second half.
   for (int i = (half - 1) & -LANES; i >= 0; i -= LANES) {
     Vec low = load(head + i), high = load(head + half + i);

@@ -27,9 +27,9 @@ enum {
   YIELD_AFTER_NS = 20 * 1000,
   // Long enough to bridge the engine's work between two steps.
   SLEEP_AFTER_NS = 300 * 1000,
-  // A waiting thread prefetches at most this much of what comes next, in steps of so many lines.
+  // A waiting thread prefetches at most this much of what comes next, so many lines to a pause.
   AHEAD_BYTES = 128 << 10,
-  AHEAD_LINES = 8,
+  AHEAD_LINES = 12,
   STACK_BYTES = 1 << 20,
 };
 
@@ -103,7 +103,7 @@ static bool spin(Pool* pool, int thread, int64_t ns, Stretch* ahead) {
   for (int64_t start = 0, waited = 0; waited < ns; waited = now_ns() - start) {
     for (int i = 0; i < 16; i++) {
       if (has_news(pool, thread)) return true;
-      if (ahead->next >= ahead->end) relax();
+      relax();
       for (int line = 0; line < AHEAD_LINES && ahead->next < ahead->end; line++) {
         __builtin_prefetch(ahead->next);
         ahead->next += LINE_BYTES;

@@ -1,11 +1,12 @@
-// Spreads the reading of the next panel over the work on this one. Memory is the limit at few
+// Spreads the reading of memory over the work before it is needed. Memory is the limit at few
 // rows, and hardware prefetchers rest while a panel is reused.
 #ifndef BORA_PREFETCH_H
 #define BORA_PREFETCH_H
 
 #include "vector.h"
 
-// A tile of few rows reads so far ahead, which covers the latency of busy memory.
+// A tile of few rows reads so far ahead. That covers the latency of busy memory, and Zen 5 drops a
+// prefetch while more than about this much is on its way.
 enum { STREAM_BYTES = 8192 };
 
 // Prefetches the lines that begin between two constant offsets from start.

@@ -87,8 +87,7 @@ static const InputBlock* private_inputs(const Call* call, int panel, int thread)
   prefetch_bytes(layer->row_scale + panel * PANEL, PANEL * sizeof(float));
   if (layer->gain) prefetch_bytes(layer->gain, row_bytes);
   if (layer->input_scale) prefetch_bytes(layer->input_scale, row_bytes);
-  // Other cores wrote most of the rows, and asking for all at once overlaps the waits.
-  for (int r = 0; r < call->rows; r++) prefetch_bytes(tensor_row(&call->op->src, r), row_bytes);
+  prefetch_bytes(call->op->src.data, min_int(row_bytes, STREAM_BYTES));
   for (int first = 0; first < call->rows; first += INPUT_TILE) {
     prepare_tile(call, block, first, (float*)scratch);
     if (first == 0) prefetch_bytes(layer->panels + panel * layer->panel_bytes, STREAM_BYTES);

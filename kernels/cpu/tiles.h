@@ -128,6 +128,8 @@ INLINE void byte_tile(int rows, bool decodes, PanelRow* out, const Linear* layer
                                : load_ints(stored + side * VECTOR_BYTES);
         }
         add_quad(rows, sums, both, x + group * (GROUP << ROW_PAIRS), quad);
+        // GCC would move all of a group's prefetches to its start.
+        if (streams(rows, decodes) && !decodes) FORGET_MEMORY();
       }
     }
     weights += decodes ? sizeof(Q4Chunk) : CHUNK * PANEL;

@@ -20,7 +20,7 @@ PRODUCTS = {
     "s0": ("multiply_bytes", BYTES),
     "q4": ("multiply_codes", BYTES),
     "none": ("multiply_halves", {"fmla": 4, "vfmadd231ps": 4}),
-    "attention": ("fold_block", {"smlal": 4, "vpdpwssd": 8}),
+    "attention": ("fold_tile", {"smlal": 4, "vpdpwssd": 8}),
 }
 BRANCH = re.compile(r"b|b\.?\w\w|[ct]bn?z|j\w+|retq?")
 ITERATIONS = 100
