@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bora/bench/internal/stats"
+	"bora/internal/textfile"
 )
 
 const (
@@ -130,12 +131,15 @@ func (s *Summary) throughputAt(clients, latency float64) float64 {
 // ParseSummaries reads one summary or a JSON list of them. A record without a
 // version is taken for another system's, of which only latencies is required.
 func ParseSummaries(data []byte) ([]*Summary, error) {
-	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
-	if !bytes.HasPrefix(data, []byte("[")) {
+	data, err := textfile.DecodeBytes(data)
+	if err != nil {
+		return nil, err
+	}
+	if data = bytes.TrimSpace(data); !bytes.HasPrefix(data, []byte("[")) {
 		data = slices.Concat([]byte("["), data, []byte("]"))
 	}
 	var summaries []*Summary
-	err := json.Unmarshal(data, &summaries)
+	err = json.Unmarshal(data, &summaries)
 	for _, summary := range summaries {
 		// A later version may well be why the rest did not decode.
 		if summary != nil && summary.Version > summaryVersion {

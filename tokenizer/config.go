@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"bora/internal/pyjson"
+	"bora/internal/textfile"
 )
 
 // settings are what the files beside a vocabulary say of it.
@@ -67,7 +68,7 @@ func (s *settings) warn(format string, arguments ...any) {
 // read decodes a file into each target, if the folder has it.
 func (s *settings) read(name string, targets ...any) error {
 	path := filepath.Join(s.folder, name)
-	data, err := readFile(path)
+	data, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

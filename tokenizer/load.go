@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
@@ -13,6 +12,7 @@ import (
 	"strings"
 
 	"bora/internal/inuse"
+	"bora/internal/textfile"
 )
 
 // Load reads a tokenizer from a file, or from a folder's tokenizer.json, else
@@ -29,7 +29,7 @@ func Load(path string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := readFile(file)
+	data, err := textfile.Read(file)
 	if err != nil {
 		return nil, err
 	}
@@ -80,14 +80,6 @@ func locate(path string) (string, error) {
 const howToConvert = `this writes the tokenizer.json that is needed: ` +
 	`python -c "from transformers import AutoTokenizer as T; T.from_pretrained('MODEL').save_pretrained('FOLDER')"`
 
-func readFile(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
-		return nil, fmt.Errorf("%s is a Git LFS pointer, not the file itself: run git lfs pull", path)
-	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
-}
-
 func parse(data []byte, s *settings) (*Tokenizer, error) {
 	var file struct {
 		huggingFaceFile
@@ -129,11 +121,11 @@ func parseVocab(data []byte, s *settings) (*Tokenizer, error) {
 	if err := json.Unmarshal([]byte(rules), f); err != nil {
 		return nil, err
 	}
-	merges, err := readFile(filepath.Join(s.folder, "merges.txt"))
+	merges, err := textfile.Read(filepath.Join(s.folder, "merges.txt"))
 	if err != nil {
 		return nil, errors.New(err.Error()) // a half is not "no tokenizer"
 	}
-	f.Model.Merges = readMerges(strings.FieldsFunc(string(merges), func(r rune) bool { return r == '\n' || r == '\r' }))
+	f.Model.Merges = readMerges(strings.FieldsFunc(string(merges), func(r rune) bool { return r == '\n' }))
 	s.nameDefaults(func(string) bool { return true })
 	t, err := s.build(f)
 	if err != nil {

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/status"
 
+	"bora/internal/textfile"
 	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
 )
@@ -64,11 +64,11 @@ func newPredictCommand() *cobra.Command {
 
 func promptArgument(text string, stdin io.Reader) (string, error) {
 	if text == "-" {
-		data, err := io.ReadAll(stdin)
+		data, err := io.ReadAll(textfile.Decode(stdin))
 		if err != nil {
-			return "", err
+			return "", fmt.Errorf("standard input: %w", err)
 		}
-		text = strings.TrimPrefix(string(data), "\ufeff")
+		return string(data), nil
 	}
 	if !utf8.ValidString(text) {
 		return "", errors.New("the prompt is not UTF-8")

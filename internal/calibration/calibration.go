@@ -30,12 +30,13 @@ type Text struct {
 }
 
 // Set reads the file at once, so that its faults show before a model is downloaded.
-func (t *Text) Set(setting string) (err error) {
+func (t *Text) Set(setting string) error {
 	*t = Text{setting: setting}
 	if setting == "" || setting == Off {
 		return nil
 	}
-	if t.content, err = textfile.Read(setting, maxFileBytes); err == nil && strings.TrimSpace(t.content) == "" {
+	content, err := textfile.ReadFirst(setting, maxFileBytes)
+	if t.content = string(content); err == nil && strings.TrimSpace(t.content) == "" {
 		return fmt.Errorf("%s has no text to calibrate with", setting)
 	}
 	return err

@@ -18,9 +18,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"bora/internal/textfile"
 )
 
 // StoredMethod is the quant_method in the config.json of a checkpoint that Bora stored.
@@ -148,24 +148,16 @@ func fileNames(dir string) ([]string, error) {
 // maxJSONBytes is far above any configuration or index.
 const maxJSONBytes = 64 << 20
 
-// readText reads a small file, which may begin with a byte order mark.
+// readText reads a file that should be small.
 func readText(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxJSONBytes+1))
-	switch name := filepath.Base(path); {
-	case len(text) > maxJSONBytes:
-		return nil, fmt.Errorf("%s is larger than %d MiB", name, maxJSONBytes>>20)
-	case isLFSPointer(text):
-		return nil, lfsPointerError(name)
+	text, err := textfile.ReadFirst(path, maxJSONBytes+utf8.UTFMax)
+	if len(text) > maxJSONBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB", filepath.Base(path), maxJSONBytes>>20)
 	}
 	return text, err
 }
 
-// ReadJSON decodes a configuration file, which may begin with a byte order mark.
+// ReadJSON decodes a configuration file.
 func ReadJSON(path string, value any) error {
 	text, err := readText(path)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
@@ -18,6 +19,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"bora/internal/textfile"
 )
 
 const (
@@ -56,7 +59,11 @@ func newHubClient() (*hubClient, error) {
 		return value
 	}
 	home := cmp.Or(path("HF_HOME"), filepath.Join(cmp.Or(path("XDG_CACHE_HOME"), filepath.Join(userHome, ".cache")), "huggingface"))
-	savedToken, _ := os.ReadFile(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token")))
+	savedToken, err := textfile.Read(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token")))
+	// A token that is absent, or another user's, is no token.
+	if _, unopened := errors.AsType[*fs.PathError](err); err != nil && !unopened && os.Getenv("HF_TOKEN") == "" {
+		return nil, err
+	}
 	client := &hubClient{
 		endpoint: strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
 		cache:    cmp.Or(path("HF_HUB_CACHE"), filepath.Join(home, "hub")),

@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,6 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"bora/internal/textfile"
 )
 
 // Tensor is a tensor of a safetensors file.
@@ -103,11 +104,11 @@ func (w *Weights) add(path string) error {
 }
 
 func (w *Weights) addTensors(path string, content []byte, mapped *os.File) error {
-	switch {
-	case len(content) == 0:
+	if len(content) == 0 {
 		return fmt.Errorf("%s is empty", path)
-	case isLFSPointer(content):
-		return lfsPointerError(path)
+	}
+	if err := textfile.RefuseLFSPointer(path, content); err != nil {
+		return err
 	}
 	tensors, err := parseSafetensors(content)
 	if err != nil {
@@ -175,12 +176,4 @@ func (w *Weights) Close() error {
 	}
 	*w = Weights{}
 	return err
-}
-
-func isLFSPointer(content []byte) bool {
-	return bytes.HasPrefix(content, []byte("version https://git-lfs"))
-}
-
-func lfsPointerError(path string) error {
-	return fmt.Errorf("%s is a Git LFS pointer, not the file itself: run `git lfs pull` in its folder", path)
 }

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"bora/internal/checkpoint"
+	"bora/internal/textfile"
 )
 
 const (
@@ -140,11 +140,11 @@ func (s *Source) storeCompanions(writer *checkpoint.Writer) error {
 func storeTemplates(writer *checkpoint.Writer, mainPath, toolUsePath string) error {
 	var templates []map[string]string
 	for _, file := range [][2]string{{"default", mainPath}, {"tool_use", toolUsePath}} {
-		source, err := os.ReadFile(file[1])
+		source, err := textfile.Read(file[1])
 		if err != nil {
 			return err
 		}
-		templates = append(templates, map[string]string{"name": file[0], "template": strings.TrimPrefix(string(source), "\uFEFF")})
+		templates = append(templates, map[string]string{"name": file[0], "template": string(source)})
 	}
 	return writer.CreateJSON(jsonTemplateFile, map[string]any{"chat_template": templates})
 }

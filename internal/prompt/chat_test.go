@@ -343,7 +343,7 @@ func TestLoadChatTemplate(t *testing.T) {
 		{map[string]string{"tokenizer_config.json": `{"chat_template": []}`}, "", `named "default"`},
 		{map[string]string{"chat_template.jinja": "{% for m in messages %}"}, "", "endfor"},
 		{map[string]string{"chat_template.jinja": "{{ messages|wordwrap }}"}, "", "wordwrap"},
-		{map[string]string{"chat_template.jinja": "\xff\xfe{\x00"}, "", "not UTF-8"},
+		{map[string]string{"chat_template.jinja": "caf\xe9"}, "", "not UTF-8"},
 	} {
 		folder := t.TempDir()
 		for name, contents := range c.files {

@@ -1,16 +1,14 @@
 package prompt
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
 
 	"bora/internal/pyjson"
+	"bora/internal/textfile"
 	"bora/tokenizer"
 )
 
@@ -65,15 +63,10 @@ func findTemplate(folders ...string) (sources templateSources, path string, err 
 }
 
 func templateError(path string, err error) error {
-	return fmt.Errorf("chat template %s: %w", path, err)
-}
-
-func readText(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if err == nil && (!utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0) {
-		err = errors.New("the file is not UTF-8 text")
+	if strings.Contains(err.Error(), path) {
+		return fmt.Errorf("chat template: %w", err)
 	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+	return fmt.Errorf("chat template %s: %w", path, err)
 }
 
 var errNoTemplateInFile = errors.New("the file has no chat_template")
@@ -82,7 +75,7 @@ var errNoTemplateInFile = errors.New("the file has no chat_template")
 const jinjaFile, toolUseFile = "chat_template.jinja", "additional_chat_templates/tool_use.jinja"
 
 func readTemplate(path string) (templateSources, error) {
-	data, err := readText(path)
+	data, err := textfile.Read(path)
 	switch {
 	case err != nil:
 		return templateSources{}, err
@@ -91,9 +84,9 @@ func readTemplate(path string) (templateSources, error) {
 	case filepath.Base(path) != jinjaFile:
 		return templateSources{main: string(data)}, nil
 	}
-	toolUse, err := readText(filepath.Join(filepath.Dir(path), toolUseFile))
+	toolUse, err := textfile.Read(filepath.Join(filepath.Dir(path), toolUseFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return templateSources{}, fmt.Errorf("%s: %w", toolUseFile, err)
+		return templateSources{}, err
 	}
 	return templateSources{string(data), string(toolUse)}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"bora/internal/textfile"
 	"bora/tokenizer"
 )
 
@@ -44,7 +45,7 @@ var tekkenFormats = map[string]tekkenFormat{
 // folder's tekken.json, and that file. Without one the error is ErrNoChatTemplate.
 func tekkenTemplate(folder string, t *tokenizer.Tokenizer) (source, path string, err error) {
 	path = filepath.Join(folder, "tekken.json")
-	data, err := readText(path)
+	data, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", "", ErrNoChatTemplate
 	}

@@ -13,9 +13,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"bora/internal/textfile"
 )
@@ -23,9 +20,9 @@ import (
 // Decode reads JSON or YAML into a struct with json tags. A key that the struct
 // lacks, or that is given twice, is an error that names it.
 func Decode(data []byte, into any) error {
-	data, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	data, err := textfile.DecodeBytes(data)
 	if err != nil {
-		return fmt.Errorf("save the file as UTF-8: %w", err)
+		return err
 	}
 	document, err := parse(data)
 	if err != nil {

@@ -1,17 +1,15 @@
-// Package textfile reads the text files that users hand in, and logs. It keeps no state.
+// Package textfile is the one place where users' bytes become text. It takes UTF-8,
+// or UTF-16 with a byte order mark, and gives UTF-8 without the mark, in lines
+// that end in LF. It also reads JSON Lines and logs. It keeps no state.
 package textfile
 
 import (
-	"bufio"
 	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
+	"math"
 	"os"
-	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
@@ -19,161 +17,98 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxLineBytes is far above any conversation that a server would accept.
-const maxLineBytes = 16 << 20
-
-// Decode turns a file into UTF-8 without a byte order mark, with lines that end
-// in LF. Reading fails at a byte that is not text.
+// Decode streams a file's text. Reading fails at bytes that are not text, and names their line.
 func Decode(file io.Reader) io.Reader {
-	return &lineEnds{text: transform.NewReader(file, unicode.BOMOverride(encoding.UTF8Validator))}
+	return transform.NewReader(file, transform.Chain(newDecoder(), &checker{}))
 }
 
-// Read decodes a file's first maxBytes, less a character that they would cut.
-func Read(path string, maxBytes int64) (string, error) {
+// DecodeBytes is Decode for bytes in memory.
+func DecodeBytes(data []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(transform.Chain(newDecoder(), &checker{}), data)
+	return text, err
+}
+
+// Read returns a file's text. Its errors name the file.
+func Read(path string) ([]byte, error) { return ReadFirst(path, math.MaxInt64) }
+
+// ReadFirst returns the first maxBytes of a file's text, less a character that they would cut.
+func ReadFirst(path string, maxBytes int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(Decode(file), maxBytes))
+	if errors.Is(err, errNotText) {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	} else if err != nil {
+		return nil, err
+	}
 	if int64(len(text)) == maxBytes {
-		text = bytes.TrimRight(text, string(utf8.RuneError))
+		text = bytes.TrimRight(text, replacement)
 	}
-	if errors.Is(err, encoding.ErrInvalidUTF8) || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
-		return "", fmt.Errorf("%s is not UTF-8 text", path)
-	}
-	return string(text), err
+	return text, RefuseLFSPointer(path, text)
 }
 
-// lineEnds reads CRLF, and the lone CR of a spreadsheet's "Macintosh" CSV, as LF.
-type lineEnds struct {
-	text    io.Reader
+// RefuseLFSPointer fails if content is what Git leaves in place of a large file that it has not fetched.
+func RefuseLFSPointer(path string, content []byte) error {
+	if bytes.HasPrefix(content, []byte("version https://git-lfs")) {
+		return fmt.Errorf("%s is a Git LFS pointer, not the file itself: run `git lfs pull` in its folder", path)
+	}
+	return nil
+}
+
+const replacement = string(utf8.RuneError)
+
+// decoder is x/text's, with line ends made LF. What is not text leaves it as invalid UTF-8.
+type decoder struct {
+	transform.Transformer
 	afterCR bool
 }
 
-func (l *lineEnds) Read(buffer []byte) (int, error) {
-	count, err := l.text.Read(buffer)
-	kept := buffer[:0]
-	for _, b := range buffer[:count] {
+func newDecoder() *decoder { return &decoder{Transformer: unicode.BOMOverride(transform.Nop)} }
+
+func (d *decoder) Transform(dst, src []byte, atEOF bool) (written, read int, err error) {
+	written, read, err = d.Transformer.Transform(dst, src, atEOF)
+	text := dst[:written]
+	// x/text has no strict mode: it writes U+FFFD for broken UTF-16, and reports nothing.
+	if made := count(text, replacement); made > 0 && made > count(src[:read], replacement, "\xfd\xff", "\xff\xfd") {
+		copy(text, bytes.ReplaceAll(text, []byte(replacement), []byte("\xff\xff\xff")))
+	}
+	// A lone CR ends a line too, as in a spreadsheet's "Macintosh" CSV.
+	kept := text[:0]
+	for _, b := range text {
 		if b == '\r' {
 			kept = append(kept, '\n')
-		} else if b != '\n' || !l.afterCR {
+		} else if b != '\n' || !d.afterCR {
 			kept = append(kept, b)
 		}
-		l.afterCR = b == '\r'
+		d.afterCR = b == '\r'
 	}
-	return len(kept), err
+	return len(kept), read, err
 }
 
-// Line is a value with the number of the line that it came from.
-type Line[T any] struct {
-	Number int
-	Value  T
+func count(data []byte, spellings ...string) (total int) {
+	for _, spelling := range spellings {
+		total += bytes.Count(data, []byte(spelling))
+	}
+	return total
 }
 
-// Lines yields the lines of a file that are not blank, without the space around
-// them. Unlike Decode, it leaves bytes that are not text to the line that has them.
-// It goes on after ErrLongLine, and ends after any other error.
-func Lines(file io.Reader) iter.Seq2[Line[[]byte], error] {
-	return lines(&lineEnds{text: transform.NewReader(file, unicode.BOMOverride(transform.Nop))})
+var errNotText = errors.New("it is not UTF-8 text, nor UTF-16 with a byte order mark: save it as UTF-8")
+
+// checker stops at invalid UTF-8, and at a NUL, of which UTF-32 and UTF-16 without a mark are full.
+type checker struct {
+	transform.NopResetter
+	lineEnds int
 }
 
-// ErrLongLine comes in place of a line that is too long to hold.
-var ErrLongLine = fmt.Errorf("it is longer than %d MiB", maxLineBytes>>20)
-
-func lines(text io.Reader) iter.Seq2[Line[[]byte], error] {
-	return func(yield func(Line[[]byte], error) bool) {
-		reader := bufio.NewReader(text)
-		for number := 1; ; number++ {
-			data, err := readLine(reader)
-			if len(data) == 0 && err == nil {
-				continue
-			}
-			if errors.Is(err, io.EOF) || !yield(Line[[]byte]{number, data}, err) {
-				return
-			}
-			if errors.Is(err, ErrLongLine) {
-				skipLine(reader)
-			} else if err != nil {
-				return
-			}
-		}
+func (c *checker) Transform(dst, src []byte, atEOF bool) (written, read int, err error) {
+	written, _, err = encoding.UTF8Validator.Transform(dst, src, atEOF)
+	text, _, hasNUL := bytes.Cut(dst[:written], []byte{0})
+	c.lineEnds += count(text, "\n")
+	if hasNUL || errors.Is(err, encoding.ErrInvalidUTF8) {
+		err = fmt.Errorf("line %d: %w", c.lineEnds+1, errNotText)
 	}
-}
-
-// JSONLines yields the object on each line of decoded text that is not blank.
-// Keys that T lacks are ignored. It ends after an error, which names its line.
-func JSONLines[T any](text io.Reader) iter.Seq2[Line[T], error] {
-	return func(yield func(Line[T], error) bool) {
-		for raw, err := range lines(text) {
-			line := Line[T]{Number: raw.Number}
-			if err == nil {
-				err = ParseObject(raw.Value, &line.Value)
-			}
-			if err != nil {
-				yield(line, fmt.Errorf("line %d: %w", line.Number, err))
-				return
-			}
-			if !yield(line, nil) {
-				return
-			}
-		}
-	}
-}
-
-// ParseObject reads one line of JSON Lines.
-func ParseObject(line []byte, into any) error {
-	switch {
-	case !utf8.Valid(line):
-		return errors.New("it is not UTF-8 text")
-	case !bytes.HasPrefix(line, []byte("{")):
-		return errors.New("expected JSON Lines, with one whole {object} on each line")
-	}
-	return explain(json.Unmarshal(line, into))
-}
-
-// readLine returns a line without the space around it, or io.EOF after the last.
-func readLine(reader *bufio.Reader) ([]byte, error) {
-	var line []byte
-	for len(line) <= maxLineBytes {
-		part, err := reader.ReadSlice('\n')
-		line = append(line, part...)
-		if errors.Is(err, io.EOF) && len(line) > 0 {
-			err = nil
-		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
-			// Files joined with cat keep a byte order mark at each seam.
-			return bytes.Trim(line, " \t\n\ufeff"), err
-		}
-	}
-	return nil, ErrLongLine
-}
-
-// skipLine leaves a failure for the next read to meet.
-func skipLine(reader *bufio.Reader) {
-	for {
-		if _, err := reader.ReadSlice('\n'); !errors.Is(err, bufio.ErrBufferFull) {
-			return
-		}
-	}
-}
-
-func explain(err error) error {
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
-	}
-	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("not one whole JSON object: %w", err)
-	}
-	return err
-}
-
-// LastWords picks from the log of a bora that has ended the error that it ended
-// with, or else the last line.
-func LastWords(log string) string {
-	log = "\n" + strings.TrimSpace(log)
-	if start := strings.LastIndex(log, "\nbora: "); start >= 0 {
-		return log[start+len("\nbora: "):]
-	}
-	return cmp.Or(log[strings.LastIndexAny(log, "\r\n")+1:], "it said nothing")
+	return len(text), len(text), err
 }

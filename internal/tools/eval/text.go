@@ -2,7 +2,6 @@ package eval
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"bora/internal/textfile"
@@ -16,11 +15,11 @@ func ReadText(path string, t *tokenizer.Tokenizer, maxTokens int) (text, prefix 
 	if maxTokens < 0 {
 		return nil, nil, fmt.Errorf("--max-tokens is %d: it must not be negative", maxTokens)
 	}
-	content, err := textfile.Read(path, math.MaxInt64)
+	content, err := textfile.Read(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	if text, err = t.Encode(content, false); err != nil {
+	if text, err = t.Encode(string(content), false); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if maxTokens > 0 {

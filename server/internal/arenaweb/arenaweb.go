@@ -48,7 +48,7 @@ func Routes(g *gate.Gate, service arena.Service) []web.Route {
 }
 
 func (p protocol) battle(x *web.Exchange) error {
-	data, err := x.Body()
+	data, err := x.Text()
 	if err == nil {
 		err = budget.Take(x.Context(), forwardedCopies*len(data))
 	}

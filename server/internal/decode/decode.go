@@ -12,8 +12,8 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"unicode/utf8"
 
+	"bora/internal/textfile"
 	"bora/server/internal/fault"
 )
 
@@ -28,10 +28,8 @@ type document struct {
 // Document hands the JSON object in data to read. It returns the paths of the
 // fields that neither read nor unreadFields knows, without list indexes, and the first fault.
 func Document(data []byte, read func(*Object)) (unknown []string, err error) {
-	data = TrimBOM(data)
-	// encoding/json would replace the bad bytes, and so change the prompt.
-	if !utf8.Valid(data) {
-		return nil, fault.Invalid("body", "must be UTF-8")
+	if data, err = Text(data); err != nil {
+		return nil, err
 	}
 	if !json.Valid(data) {
 		syntax, _ := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(any)))
@@ -45,8 +43,14 @@ func Document(data []byte, read func(*Object)) (unknown []string, err error) {
 	return root.doc.unknown, root.doc.err
 }
 
-// TrimBOM drops the byte order mark that Windows tools put before UTF-8.
-func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
+// Text decodes a body as any file is decoded. encoding/json would replace bad bytes, and so change the prompt.
+func Text(body []byte) ([]byte, error) {
+	text, err := textfile.DecodeBytes(body)
+	if err != nil {
+		return nil, fault.Invalid("body", "%v", err)
+	}
+	return text, nil
+}
 
 // Object is a JSON object whose fields are taken one by one.
 type Object struct {

@@ -114,14 +114,14 @@ func (r *Ring) poll() {
 }
 
 func (r *Ring) read() reading {
-	text, err := textfile.Read(r.path, maxFileBytes+8)
+	text, err := textfile.ReadFirst(r.path, maxFileBytes+8)
 	switch {
 	case err != nil:
 		return reading{failure: err.Error()}
 	case len(text) > maxFileBytes:
 		return reading{failure: fmt.Sprintf("the file is over the limit of %d MiB", maxFileBytes>>20)}
 	}
-	return reading{text: text}
+	return reading{text: string(text)}
 }
 
 // judge puts the latest reading in force, or says why it cannot.

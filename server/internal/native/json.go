@@ -12,7 +12,6 @@ import (
 	"bora/internal/prompt"
 	"bora/internal/settings"
 	borav1 "bora/proto/bora/v1"
-	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"
 	"bora/server/internal/web"
@@ -41,7 +40,7 @@ func Routes(g *gate.Gate) []web.Route {
 // checkConfig refuses a body that a server would not start with as its --config file.
 // It takes only the parts that the page writes, and only JSON, which cannot expand as YAML can.
 func checkConfig(x *web.Exchange) error {
-	body, err := x.Body()
+	body, err := x.Text()
 	if err != nil {
 		return err
 	}
@@ -62,11 +61,11 @@ func checkConfig(x *web.Exchange) error {
 }
 
 func (s *service) streamJSON(x *web.Exchange) error {
-	body, err := x.Body()
+	body, err := x.Text()
 	if err != nil {
 		return err
 	}
-	request, err := predictpb.ParseRequest(decode.TrimBOM(body))
+	request, err := predictpb.ParseRequest(body)
 	if err != nil {
 		return fault.Invalid("body", "%v", err)
 	}

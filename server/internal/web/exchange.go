@@ -46,6 +46,15 @@ func (x *Exchange) Body() ([]byte, error) {
 	return body, err
 }
 
+// Text returns the request's body as UTF-8.
+func (x *Exchange) Text() ([]byte, error) {
+	body, err := x.Body()
+	if err != nil {
+		return nil, err
+	}
+	return decode.Text(body)
+}
+
 // Decode hands the request's JSON object to read. See DecodeBytes.
 func (x *Exchange) Decode(read func(*decode.Object)) error {
 	body, err := x.Body()

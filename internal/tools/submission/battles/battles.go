@@ -43,7 +43,7 @@ func Read(file io.Reader) iter.Seq2[Battle, error] {
 		text := bufio.NewReaderSize(textfile.Decode(file), 64<<10)
 		start, err := text.Peek(text.Size())
 		if err != nil && !errors.Is(err, io.EOF) {
-			yield(Battle{}, fmt.Errorf("save the file as UTF-8: %w", err))
+			yield(Battle{}, err)
 			return
 		}
 		var all iter.Seq2[Battle, error]
