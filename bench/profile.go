@@ -12,7 +12,7 @@ import (
 	"bora/bench/internal/loop"
 	"bora/bench/internal/stats"
 	"bora/bench/internal/traffic"
-	"bora/internal/tools/progress"
+	"bora/internal/progress"
 )
 
 // Settings say what a profile measures.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"bora/bench/internal/stats"
-	"bora/internal/tools/progress"
+	"bora/internal/progress"
 )
 
 var stressPercentiles = []int{5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99}

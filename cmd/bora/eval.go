@@ -12,8 +12,8 @@ import (
 	"bora/internal/backend"
 	"bora/internal/calibration"
 	"bora/internal/device"
+	"bora/internal/progress"
 	"bora/internal/tools/eval"
-	"bora/internal/tools/progress"
 	"bora/quant"
 	"bora/tokenizer"
 )

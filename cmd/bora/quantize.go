@@ -13,7 +13,7 @@ import (
 	"bora/internal/checkpoint"
 	"bora/internal/device"
 	"bora/internal/model"
-	"bora/internal/tools/progress"
+	"bora/internal/progress"
 	"bora/quant"
 )
 

@@ -14,15 +14,12 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"github.com/schollz/progressbar/v3"
 	"golang.org/x/sync/errgroup"
+
+	"bora/internal/progress"
 )
 
-const (
-	parallelTransfers = 4
-	// minProgressBytes keeps configuration files from getting a bar each.
-	minProgressBytes = 1 << 20
-)
+const parallelTransfers = 4
 
 // download is one remote file on its way into a cache.
 type download struct {
@@ -41,7 +38,7 @@ type download struct {
 }
 
 // downloadAll runs the downloads whose files are missing, under one progress bar.
-func downloadAll(ctx context.Context, downloads []download, progress io.Writer) error {
+func downloadAll(ctx context.Context, downloads []download, log io.Writer) error {
 	var missing []download
 	var total int64
 	for _, d := range downloads {
@@ -53,36 +50,19 @@ func downloadAll(ctx context.Context, downloads []download, progress io.Writer) 
 	if len(missing) == 0 {
 		return nil
 	}
-	bar := newProgressBar(progress, "downloading", total)
+	meter := progress.StartTransfer(log, "downloading", total)
+	defer meter.Stop()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTransfers)
 	for _, d := range missing {
 		group.Go(func() error {
-			if err := d.run(ctx, bar); err != nil {
+			if err := d.run(ctx, meter); err != nil {
 				return fmt.Errorf("downloading %s: %w", d.name, err)
 			}
 			return nil
 		})
 	}
-	err := group.Wait()
-	if err != nil {
-		_ = bar.Exit()
-	}
-	return err
-}
-
-func newProgressBar(out io.Writer, description string, total int64) *progressbar.ProgressBar {
-	if out == nil || total < minProgressBytes {
-		out = io.Discard
-	}
-	return progressbar.NewOptions64(max(total, 1),
-		progressbar.OptionSetWriter(out),
-		progressbar.OptionSetDescription(description),
-		progressbar.OptionShowBytes(true),
-		progressbar.OptionShowCount(),
-		progressbar.OptionSetWidth(20),
-		progressbar.OptionThrottle(time.Second/2),
-		progressbar.OptionOnCompletion(func() { fmt.Fprintln(out) }))
+	return group.Wait()
 }
 
 func hasSize(path string, size int64) bool {
@@ -90,7 +70,7 @@ func hasSize(path string, size int64) bool {
 	return err == nil && info.Size() == size
 }
 
-func (d download) run(ctx context.Context, bar *progressbar.ProgressBar) error {
+func (d download) run(ctx context.Context, meter *progress.Meter) error {
 	for _, path := range []string{d.path, d.lockPath} {
 		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 			return err
@@ -102,7 +82,7 @@ func (d download) run(ctx context.Context, bar *progressbar.ProgressBar) error {
 	}
 	defer lock.Close()
 	if hasSize(d.path, d.size) { // Another process fetched it meanwhile.
-		_ = bar.Add64(d.size)
+		meter.Add(d.size)
 		return nil
 	}
 
@@ -111,7 +91,7 @@ func (d download) run(ctx context.Context, bar *progressbar.ProgressBar) error {
 		return err
 	}
 	defer file.Close()
-	part := &partialFile{file: file, hash: d.newHash(), bar: bar}
+	part := &partialFile{file: file, hash: d.newHash(), meter: meter}
 	if _, err := io.Copy(writerFunc(part.count), file); err != nil {
 		return err
 	}
@@ -197,11 +177,11 @@ func (d download) attempt(ctx context.Context, part *partialFile) error {
 
 // partialFile keeps the size and hash of an unfinished download.
 type partialFile struct {
-	file *os.File
-	hash hash.Hash
-	size int64
-	bar  *progressbar.ProgressBar
-	// shown is the most that size has been, since the bar cannot go back.
+	file  *os.File
+	hash  hash.Hash
+	size  int64
+	meter *progress.Meter
+	// shown is the most that size has been, since the meter cannot go back.
 	shown int64
 }
 
@@ -214,7 +194,7 @@ func (p *partialFile) write(chunk []byte) (int, error) {
 
 func (p *partialFile) count(chunk []byte) (int, error) {
 	if p.size += int64(len(chunk)); p.size > p.shown {
-		_ = p.bar.Add64(p.size - p.shown)
+		p.meter.Add(p.size - p.shown)
 		p.shown = p.size
 	}
 	return p.hash.Write(chunk)

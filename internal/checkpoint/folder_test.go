@@ -18,7 +18,7 @@ func TestShardsAreChosenOverConsolidatedWeights(t *testing.T) {
 	model["consolidated.safetensors"] = weightsFile("a", 8)
 	for range 2 {
 		weights := must(must(Resolve(t.Context(), model.write(t), Options{})).OpenWeights())
-		if len(weights.Tensors) != 2 || len(weights.Tensors["a"].Data) != minProgressBytes {
+		if len(weights.Tensors) != 2 || len(weights.Tensors["a"].Data) != 1<<20 {
 			t.Errorf("the tensors are %v", slices.Collect(maps.Keys(weights.Tensors)))
 		}
 		check(t, weights.Close())

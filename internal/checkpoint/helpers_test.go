@@ -75,7 +75,7 @@ func shardedModel() files {
 	return files{
 		ConfigFile: "{}", GenerationFile: "{ }", "tokenizer.json": "{  }",
 		indexFile: `{"weight_map": {"a": "` + shard1 + `", "b": "` + shard2 + `"}}`,
-		shard1:    weightsFile("a", minProgressBytes), shard2: weightsFile("b", 100),
+		shard1:    weightsFile("a", 1<<20), shard2: weightsFile("b", 100),
 	}
 }
 

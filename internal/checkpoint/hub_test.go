@@ -133,7 +133,7 @@ func TestHubDownloadsOnlyWhatIsNeeded(t *testing.T) {
 	hub := startHub(t, model)
 	var progress bytes.Buffer
 	folder := must(Resolve(t.Context(), modelID, Options{Progress: &progress}))
-	if got := hub.takeFetches(); !slices.Equal(got, needed) || !strings.Contains(progress.String(), "100%") {
+	if got := hub.takeFetches(); !slices.Equal(got, needed) || !strings.Contains(progress.String(), "downloading: 1.0 MB of 1.0 MB\n") {
 		t.Errorf("fetched %q, and showed %q", got, progress.String())
 	}
 

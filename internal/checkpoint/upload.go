@@ -12,20 +12,22 @@ import (
 	"slices"
 
 	"github.com/minio/minio-go/v7"
+
+	"bora/internal/progress"
 )
 
 // Upload copies the files of the checkpoint in dir to an s3:// URL, which Resolve
 // then reads. config.json goes last, so a cut upload is never taken for a model,
 // and calling Upload again sends only what is missing. A prefix that holds any
 // other file, or another whole model, is refused. progress may be nil.
-func Upload(ctx context.Context, dir, location string, progress io.Writer) error {
-	if err := upload(ctx, dir, location, progress); err != nil {
+func Upload(ctx context.Context, dir, location string, log io.Writer) error {
+	if err := upload(ctx, dir, location, log); err != nil {
 		return fmt.Errorf("uploading %s to %s: %w", dir, location, err)
 	}
 	return nil
 }
 
-func upload(ctx context.Context, dir, location string, progress io.Writer) error {
+func upload(ctx context.Context, dir, location string, log io.Writer) error {
 	if _, err := assembleLocal(ctx, dir, Options{}); err != nil {
 		return err
 	}
@@ -45,7 +47,8 @@ func upload(ctx context.Context, dir, location string, progress io.Writer) error
 	for _, file := range missing {
 		total += file.size
 	}
-	bar := newProgressBar(progress, "uploading", total)
+	meter := progress.StartTransfer(log, "uploading", total)
+	defer meter.Stop()
 	for _, file := range missing {
 		// minio-go aborts an upload that fails, but a store keeps, and charges for, the
 		// parts of one that was killed. Uploading needs no right to remove them.
@@ -53,10 +56,9 @@ func upload(ctx context.Context, dir, location string, progress io.Writer) error
 		_, err := b.client.FPutObject(ctx, b.bucket, b.prefix+file.name, filepath.Join(dir, file.name),
 			minio.PutObjectOptions{UserMetadata: map[string]string{digestHeader: file.digest}})
 		if err != nil {
-			_ = bar.Exit()
 			return fmt.Errorf("%s: %w", file.name, b.explain(err))
 		}
-		_ = bar.Add64(file.size)
+		meter.Add(file.size)
 	}
 	return nil
 }

@@ -16,9 +16,9 @@ import (
 	"iter"
 	"os"
 
+	"bora/internal/progress"
 	"bora/internal/tools/inorder"
 	"bora/internal/tools/pairs"
-	"bora/internal/tools/progress"
 	borav1 "bora/proto/bora/v1"
 )
 

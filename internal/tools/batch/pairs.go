@@ -11,9 +11,9 @@ import (
 
 	"bora/internal/predict"
 	"bora/internal/predict/predictpb"
+	"bora/internal/progress"
 	"bora/internal/tools/inorder"
 	"bora/internal/tools/pairs"
-	"bora/internal/tools/progress"
 	borav1 "bora/proto/bora/v1"
 )
 

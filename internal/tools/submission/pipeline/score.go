@@ -15,9 +15,9 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"bora/internal/progress"
 	"bora/internal/tools/arena"
 	"bora/internal/tools/client"
-	"bora/internal/tools/progress"
 	"bora/internal/tools/submission/deployer"
 	"bora/internal/tools/submission/judge"
 	"bora/internal/tools/submission/records"
