@@ -1,7 +1,7 @@
 package server
 
 import (
-	"encoding/binary"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"bora/internal/checkpoint"
 	"bora/internal/predict"
 	"bora/internal/prompt"
 	"bora/internal/registry"
@@ -72,20 +73,14 @@ func withThreeOutputs(t *testing.T, problemType string) string {
 	})
 	rewrite("model.safetensors", func(file []byte) []byte {
 		const rowBytes = 64 * 2
-		end := 8 + binary.LittleEndian.Uint64(file)
-		var tensors map[string]map[string]any
-		must(t, json.Unmarshal(file[8:end], &tensors))
-		for _, tensor := range tensors {
-			offsets, _ := tensor["data_offsets"].([]any)
-			for i := range offsets {
-				offsets[i] = offsets[i].(float64) + rowBytes
-			}
-		}
-		// The head is first in the file, so the new row goes before all else.
-		tensors["score.weight"]["shape"], tensors["score.weight"]["data_offsets"] = []int{3, 64}, []int{0, 3 * rowBytes}
-		header := toJSON(t, tensors)
-		header += strings.Repeat(" ", -len(header)&7)
-		return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), file[len(file)-rowBytes:], file[end:])
+		tensors, err := checkpoint.ParseSafetensors(file)
+		must(t, err)
+		head := tensors["score.weight"]
+		head.Shape, head.Data = []int{3, 64}, slices.Concat(file[len(file)-rowBytes:], head.Data)
+		tensors["score.weight"] = head
+		var changed bytes.Buffer
+		must(t, checkpoint.WriteSafetensors(&changed, tensors))
+		return changed.Bytes()
 	})
 	return folder
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
@@ -122,7 +123,7 @@ func FuzzWeights(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, content []byte) {
-		tensors, _ := parseSafetensors(content)
+		tensors, _ := ParseSafetensors(content)
 		for name, tensor := range tensors {
 			size := typeBytes[tensor.DType]
 			for _, extent := range tensor.Shape {
@@ -133,6 +134,18 @@ func FuzzWeights(f *testing.F) {
 			}
 		}
 	})
+}
+
+// The expected bytes follow the format's description, so that the writer is not judged by our own reader.
+func TestWrittenSafetensorsAreAligned(t *testing.T) {
+	const header = `{"a":{"dtype":"F8_E4M3","shape":[3],"data_offsets":[4,7]},"b":{"dtype":"F32","shape":[],"data_offsets":[0,4]}}  `
+	tensors := map[string]Tensor{"a": {DType: F8E4M3, Shape: []int{3}, Data: []byte("aaa")}, "b": {DType: F32, Data: []byte("bbbb")}}
+	var file strings.Builder
+	if check(t, WriteSafetensors(&file, tensors)); file.String() != "\x70\x00\x00\x00\x00\x00\x00\x00"+header+"bbbbaaa" {
+		t.Errorf("wrote %q", file.String())
+	}
+	tensors["c"] = Tensor{DType: F16, Shape: []int{2}, Data: []byte("c")}
+	wantError(t, WriteSafetensors(&file, tensors), "tensor c has 1 bytes", "needs 4")
 }
 
 func TestReadJSONAsEditorsSaveIt(t *testing.T) {

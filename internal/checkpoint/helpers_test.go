@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/nlpodyssey/safetensors"
 )
 
 func init() { retryDelay = time.Millisecond }
@@ -62,8 +60,9 @@ func weightsFile(name string, size int) string {
 	for i := range data {
 		data[i] = byte(i * i >> 3)
 	}
-	view := must(safetensors.NewTensorView(safetensors.U8, []uint64{uint64(size)}, data))
-	return string(must(safetensors.Serialize(map[string]safetensors.TensorView{name: view}, nil)))
+	var file strings.Builder
+	must(0, WriteSafetensors(&file, map[string]Tensor{name: {DType: U8, Shape: []int{size}, Data: data}}))
+	return file.String()
 }
 
 const (

@@ -6,11 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"strings"
 )
 
-// The library that writes our files knows no 8-bit floats, so headers are read here.
+// The format is read and written here, since nlpodyssey/safetensors knows no 8-bit floats.
 
 // DType is the type of a tensor's values, as safetensors spells it.
 type DType string
@@ -51,8 +53,8 @@ type headerEntry struct {
 	Offsets [2]int `json:"data_offsets"`
 }
 
-// parseSafetensors returns views of a file's tensors. Its errors read on from the file's name.
-func parseSafetensors(content []byte) (map[string]Tensor, error) {
+// ParseSafetensors returns views of a file's tensors. Its errors read on from the file's name.
+func ParseSafetensors(content []byte) (map[string]Tensor, error) {
 	if len(content) <= sizeFieldBytes || content[sizeFieldBytes] != '{' || binary.LittleEndian.Uint64(content) > maxHeaderBytes {
 		return nil, errors.New("is not a safetensors file")
 	}
@@ -60,8 +62,8 @@ func parseSafetensors(content []byte) (map[string]Tensor, error) {
 	if start > len(content) {
 		return nil, fmt.Errorf("is cut short: its header alone takes %d bytes, and it has %d", start, len(content))
 	}
-	entries, dataBytes, err := parseHeader(content[sizeFieldBytes:start])
-	switch size := start + dataBytes; {
+	entries, total, err := parseHeader(content[sizeFieldBytes:start])
+	switch size := start + total; {
 	case err != nil:
 		return nil, fmt.Errorf("has a damaged header: %w", err)
 	case len(content) < size:
@@ -97,15 +99,9 @@ func parseHeader(header []byte) (entries map[string]headerEntry, end int, err er
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(entries), byOffset) {
 		entry := entries[name]
-		size, known := typeBytes[entry.DType]
-		if !known {
-			return nil, 0, fmt.Errorf("the tensor %s has the unknown type %q", name, entry.DType)
-		}
-		for _, extent := range entry.Shape {
-			if extent < 0 || extent > (maxFileBytes-end)/max(size, 1) {
-				return nil, 0, fmt.Errorf("the tensor %s has the impossible shape %v", name, entry.Shape)
-			}
-			size *= extent
+		size, err := dataBytes(entry.DType, entry.Shape, maxFileBytes-end)
+		if err != nil {
+			return nil, 0, fmt.Errorf("the tensor %s %w", name, err)
 		}
 		if want := [2]int{end, end + size}; entry.Offsets != want {
 			return nil, 0, fmt.Errorf("the tensor %s should lie at %v, not %v", name, want, entry.Offsets)
@@ -113,4 +109,43 @@ func parseHeader(header []byte) (entries map[string]headerEntry, end int, err er
 		end += size
 	}
 	return entries, end, nil
+}
+
+// dataBytes is the size of a tensor's data. Its errors read on from the tensor's name.
+func dataBytes(dtype DType, shape []int, limit int) (int, error) {
+	size, known := typeBytes[dtype]
+	if !known {
+		return 0, fmt.Errorf("has the unknown type %q", dtype)
+	}
+	for _, extent := range shape {
+		if extent < 0 || extent > limit/max(size, 1) {
+			return 0, fmt.Errorf("has the impossible shape %v", shape)
+		}
+		size *= extent
+	}
+	return size, nil
+}
+
+// WriteSafetensors writes a file of tensors. The widest types go first, which keeps each tensor aligned.
+func WriteSafetensors(file io.Writer, tensors map[string]Tensor) error {
+	names := slices.SortedFunc(maps.Keys(tensors), func(a, b string) int {
+		return cmp.Or(typeBytes[tensors[b].DType]-typeBytes[tensors[a].DType], cmp.Compare(a, b))
+	})
+	entries, end := map[string]headerEntry{}, 0
+	for _, name := range names {
+		t := tensors[name]
+		if size, err := dataBytes(t.DType, t.Shape, maxFileBytes); err != nil || size != len(t.Data) {
+			return fmt.Errorf("the tensor %s %w", name, cmp.Or(err, fmt.Errorf("has %d bytes, and its shape needs %d", len(t.Data), size)))
+		}
+		// A scalar's shape must be [], not null.
+		entries[name] = headerEntry{t.DType, append([]int{}, t.Shape...), [2]int{end, end + len(t.Data)}}
+		end += len(t.Data)
+	}
+	header, _ := json.Marshal(entries) // Strings and integers always have their JSON.
+	header = append(header, strings.Repeat(" ", -len(header)&7)...)
+	_, err := file.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...))
+	for i := 0; i < len(names) && err == nil; i++ {
+		_, err = file.Write(tensors[names[i]].Data)
+	}
+	return err
 }

@@ -19,7 +19,7 @@ import (
 // Upload copies the files of the checkpoint in dir to an s3:// URL, which Resolve
 // then reads. config.json goes last, so a cut upload is never taken for a model,
 // and calling Upload again sends only what is missing. A prefix that holds any
-// other file, or another whole model, is refused. progress may be nil.
+// other file, or another whole model, is refused. log, which may be nil, gets the progress.
 func Upload(ctx context.Context, dir, location string, log io.Writer) error {
 	if err := upload(ctx, dir, location, log); err != nil {
 		return fmt.Errorf("uploading %s to %s: %w", dir, location, err)

@@ -110,7 +110,7 @@ func (w *Weights) addTensors(path string, content []byte, mapped *os.File) error
 	if err := textfile.RefuseLFSPointer(path, content); err != nil {
 		return err
 	}
-	tensors, err := parseSafetensors(content)
+	tensors, err := ParseSafetensors(content)
 	if err != nil {
 		return fmt.Errorf("%s %w", path, err)
 	}

@@ -8,13 +8,13 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 
 	"github.com/gofrs/flock"
-	"github.com/nlpodyssey/safetensors"
 )
 
 // Writer makes a new checkpoint folder. It works in a hidden folder until
@@ -30,7 +30,7 @@ type Writer struct {
 
 	shardBytes int
 	// pending is the next shard, which is all that a Writer holds in memory.
-	pending      map[string]safetensors.TensorView
+	pending      map[string]Tensor
 	pendingBytes int
 	shards       [][]string
 	totalBytes   int64
@@ -46,7 +46,7 @@ func NewWriter(destination string, shardBytes int) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{destination: destination, shardBytes: shardBytes, pending: map[string]safetensors.TensorView{}, checksums: checksums{}}
+	w := &Writer{destination: destination, shardBytes: shardBytes, pending: map[string]Tensor{}, checksums: checksums{}}
 	if w.inPlace, err = CheckDestination(destination); err != nil {
 		return nil, err
 	}
@@ -122,21 +122,12 @@ func (w *Writer) path(name string) string { return filepath.Join(w.staging.Path(
 
 // Add appends a tensor, whose data must not change until Commit.
 func (w *Writer) Add(name string, tensor Tensor) error {
-	shape := make([]uint64, len(tensor.Shape))
-	for i, size := range tensor.Shape {
-		shape[i] = uint64(size)
-	}
-	dtype, typeErr := safetensors.ParseDType(string(tensor.DType))
-	view, err := safetensors.NewTensorView(dtype, shape, tensor.Data)
-	if err = cmp.Or(typeErr, err); err != nil {
-		return fmt.Errorf("tensor %s: %w", name, err)
-	}
 	if w.pendingBytes+len(tensor.Data) > w.shardBytes {
 		if err := w.flush(); err != nil {
 			return err
 		}
 	}
-	w.pending[name] = view
+	w.pending[name] = tensor
 	w.pendingBytes += len(tensor.Data)
 	return nil
 }
@@ -148,13 +139,9 @@ func (w *Writer) flush() error {
 	if len(w.pending) == 0 {
 		return nil
 	}
-	var names []string
-	for name := range w.pending {
-		names = append(names, name)
-	}
-	w.shards = append(w.shards, names)
+	w.shards = append(w.shards, slices.Collect(maps.Keys(w.pending)))
 	err := w.create(unnumberedShard(len(w.shards)), func(file io.Writer) error {
-		return safetensors.SerializeToWriter(w.pending, nil, file)
+		return WriteSafetensors(file, w.pending)
 	})
 	w.totalBytes += int64(w.pendingBytes)
 	w.pendingBytes = 0

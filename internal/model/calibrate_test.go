@@ -117,7 +117,7 @@ func TestUncalibratedWeightsAreTheFirstReleases(t *testing.T) {
 func TestModelThatOverflowsIsStillQuantized(t *testing.T) {
 	dir := copyFolder(t, testmodel.Fixture("llama-biases-f32"))
 	editTensors(t, filepath.Join(dir, "model.safetensors"), func(all tensors) {
-		binary.LittleEndian.PutUint32(all["model.layers.0.post_attention_layernorm.weight"].Data(), math.Float32bits(1e30))
+		binary.LittleEndian.PutUint32(all["model.layers.0.post_attention_layernorm.weight"].Data, math.Float32bits(1e30))
 	})
 	dev := &watchedDevice{Device: openCPU(t)}
 	check(t, model.Quantize(t.Context(), dev, open(t, dir), t.TempDir(), model.QuantizeOptions{Calibration: somePrompts}))

@@ -7,8 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/nlpodyssey/safetensors"
-
+	"bora/internal/checkpoint"
 	"bora/internal/testkit/testmodel"
 )
 
@@ -84,7 +83,7 @@ func TestTensorsMustFitTheConfiguration(t *testing.T) {
 		"lm_head.weight is missing":                         func(all tensors) { delete(all, "lm_head.weight") },
 		"norm.weight is there twice":                        func(all tensors) { all["norm.weight"] = all[norm] },
 		"norm.weight has type I16": func(all tensors) {
-			all[norm] = must(safetensors.NewTensorView(safetensors.I16, all[norm].Shape(), all[norm].Data()))
+			all[norm] = checkpoint.Tensor{DType: "I16", Shape: all[norm].Shape, Data: all[norm].Data}
 		},
 	} {
 		dir := copyFolder(t, testmodel.Fixture("sliding-window"))

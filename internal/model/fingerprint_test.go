@@ -16,8 +16,11 @@ import (
 func retrained(t *testing.T, from, file, tensor string) string {
 	dir := copyFolder(t, from)
 	editTensors(t, filepath.Join(dir, file), func(all tensors) {
-		data := all[tensor].Data()
-		for i := 0; i < len(data); i += int(all[tensor].DType().Size()) {
+		data, valueBytes := all[tensor].Data, len(all[tensor].Data)
+		for _, extent := range all[tensor].Shape {
+			valueBytes /= extent
+		}
+		for i := 0; i < len(data); i += valueBytes {
 			data[i] ^= 1
 		}
 	})

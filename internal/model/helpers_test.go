@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -9,8 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nlpodyssey/safetensors"
-
+	"bora/internal/checkpoint"
 	"bora/internal/device"
 	"bora/internal/model"
 	"bora/internal/testkit/testmodel"
@@ -104,15 +104,13 @@ func variant(t testing.TB, fixture, changes string) string {
 	return dir
 }
 
-type tensors = map[string]safetensors.TensorView
+type tensors = map[string]checkpoint.Tensor
 
 func editTensors(t testing.TB, path string, edit func(tensors)) {
-	all := tensors{}
-	for _, tensor := range must(safetensors.Deserialize(must(os.ReadFile(path)))).Tensors() {
-		all[tensor.Name] = tensor.TensorView
-	}
+	all := must(checkpoint.ParseSafetensors(must(os.ReadFile(path))))
 	edit(all)
-	check(t, os.WriteFile(path, must(safetensors.Serialize(all, nil)), 0o666))
+	file := must(os.Create(path))
+	check(t, errors.Join(checkpoint.WriteSafetensors(file, all), file.Close()))
 }
 
 func rename(all tensors, replacer *strings.Replacer) {

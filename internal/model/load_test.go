@@ -110,7 +110,7 @@ func TestLoadErrors(t *testing.T) {
 
 	for tensor, want := range map[string]string{"model.layers.1.mlp.up_proj.weight": "layers.1.up", "model.norm.weight": "norm.weight"} {
 		dir := copyFolder(t, testmodel.Fixture("sliding-window"))
-		editTensors(t, filepath.Join(dir, "model.safetensors"), func(all tensors) { copy(all[tensor].Data(), []byte{0xff, 0xff}) })
+		editTensors(t, filepath.Join(dir, "model.safetensors"), func(all tensors) { copy(all[tensor].Data, []byte{0xff, 0xff}) })
 		_, err := model.Load(t.Context(), dev, open(t, dir), options)
 		wantError(t, err, want)
 	}

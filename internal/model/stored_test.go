@@ -134,7 +134,7 @@ func TestDamagedStoredCheckpoints(t *testing.T) {
 		"head.int8": {0x80}, "head.norm_gain": notANumber,
 	} {
 		dir := copyFolder(t, sample("q4"))
-		editTensors(t, filepath.Join(dir, "model-00001-of-00001.safetensors"), func(all tensors) { copy(all[tensor].Data(), damage) })
+		editTensors(t, filepath.Join(dir, "model-00001-of-00001.safetensors"), func(all tensors) { copy(all[tensor].Data, damage) })
 		_, err := model.Load(t.Context(), openCPU(t), open(t, dir), model.LoadOptions{MaxRows: 1, MaxOutputs: 1, MaxContext: 1})
 		wantError(t, err, "the weights of "+tensor[:len(tensor)-len(filepath.Ext(tensor))])
 	}

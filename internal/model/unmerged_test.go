@@ -86,7 +86,7 @@ func TestAnUnmergedAdapterMustFit(t *testing.T) {
 
 	spoilt := copyFolder(t, fixture)
 	editTensors(t, filepath.Join(spoilt, "adapter_model.safetensors"), func(all tensors) {
-		copy(all["base_model.model.model.layers.1.mlp.down_proj.lora_B.weight"].Data(), "\xff\xff\xff\xff")
+		copy(all["base_model.model.model.layers.1.mlp.down_proj.lora_B.weight"].Data, "\xff\xff\xff\xff")
 	})
 	_, err = openAdapter(t, base, spoilt, model.AdapterOptions{})
 	wantError(t, err, "layers.1.mlp.down_proj", "NaN")

@@ -3,14 +3,13 @@
 package randomlora
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
-
-	"github.com/nlpodyssey/safetensors"
 
 	"bora/internal/checkpoint"
 	"bora/internal/device"
@@ -32,7 +31,7 @@ func WriteTiny(dir string, rank int, seed uint32) error {
 // It changes each product by about a third of its input's size.
 func Write(dir string, base model.Config, rank int, seed uint32) error {
 	queries, keys := base.Heads*base.HeadDim, base.KVHeads*base.HeadDim
-	tensors := map[string]safetensors.TensorView{}
+	tensors := map[string]checkpoint.Tensor{}
 	for layer := range base.Layers {
 		for _, m := range []struct {
 			name       string
@@ -49,14 +48,12 @@ func Write(dir string, base model.Config, rank int, seed uint32) error {
 					return err
 				}
 				name := fmt.Sprintf("base_model.model.model.layers.%d.%s.lora_%c.weight", layer, m.name, 'A'+i)
-				if tensors[name], err = safetensors.NewTensorView(safetensors.F32, []uint64{uint64(shape[0]), uint64(shape[1])}, data); err != nil {
-					return err
-				}
+				tensors[name] = checkpoint.Tensor{DType: checkpoint.F32, Shape: shape[:], Data: data}
 			}
 		}
 	}
-	weights, err := safetensors.Serialize(tensors, nil)
-	if err != nil {
+	var weights bytes.Buffer
+	if err := checkpoint.WriteSafetensors(&weights, tensors); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
@@ -66,5 +63,5 @@ func Write(dir string, base model.Config, rank int, seed uint32) error {
 	if err := os.WriteFile(filepath.Join(dir, checkpoint.AdapterConfigFile), config, 0o666); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, "adapter_model.safetensors"), weights, 0o666)
+	return os.WriteFile(filepath.Join(dir, "adapter_model.safetensors"), weights.Bytes(), 0o666)
 }
