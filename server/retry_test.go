@@ -10,6 +10,7 @@ import (
 	"bora/internal/invalid"
 	"bora/internal/predict"
 	borav1 "bora/proto/bora/v1"
+	"bora/server/internal/web"
 )
 
 func TestAProxyMayAskForRefusalsAs503(t *testing.T) {
@@ -52,4 +53,16 @@ func TestAProxyMayAskForRefusalsAs503(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAProxyIsNotToldToRetryABodyThatIsTooLarge(t *testing.T) {
+	h := servingFake(t, Config{})
+	var protocols http.Protocols
+	protocols.SetUnencryptedHTTP2(true)
+	h.http.Transport = &http.Transport{Protocols: &protocols}
+	h.header = http.Header{"X-Refuse-With": {"503"}, "Content-Type": {"application/grpc"}}
+
+	body := bytes.NewReader(make([]byte, 2*web.MaxBodyBytes))
+	reply := h.finish(h.open(t.Context(), http.MethodPost, borav1.Inference_Predict_FullMethodName, body)).is(200)
+	equal(t, reply.header.Get("Grpc-Status"), "8")
 }

@@ -103,12 +103,16 @@ func (router *Router) serveGRPC(w *writer, r *http.Request, arrival *conns.Reque
 		header.Set("Grpc-Message", url.PathEscape(refusal.Message()))
 	}
 
+	// A body that is too large has the code of a full queue, but every replica would refuse it.
+	retriable := true
 	// Refusing before grpc-go sees the call spares reading its message, and leaves no
 	// other spelling of a method's path that could slip past the key.
 	if !known {
 		refuse(status.New(codes.Unimplemented, "unknown method"))
 	} else if err := router.admitGRPC(w, r, call, arrival, access); err != nil {
-		refuse(call.Fail(err).GRPCStatus())
+		failure := call.Fail(err)
+		retriable = failure.Retriable()
+		refuse(failure.GRPCStatus())
 	} else {
 		rpc.server.ServeHTTP(w, r.WithContext(ctx))
 		// grpc-go takes the budget's refusal for a broken connection.
@@ -124,7 +128,7 @@ func (router *Router) serveGRPC(w *writer, r *http.Request, arrival *conns.Reque
 	if !w.wrote {
 		// The status goes out with the headers; see writer.Flush.
 		header.Del("Trailer")
-		if code == codes.Unavailable || code == codes.ResourceExhausted {
+		if retriable && (code == codes.Unavailable || code == codes.ResourceExhausted) {
 			w.WriteHeader(retriableStatus(header, r, http.StatusOK))
 		}
 	}
