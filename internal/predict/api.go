@@ -67,7 +67,7 @@ type Request struct {
 	BatchSize int
 	// CacheSalt keeps the request from sharing cached tokens with those that have another.
 	CacheSalt string
-	// Tenant does the same, but is the server's word and never the client's.
+	// Tenant separates caches as CacheSalt does, but the server sets it, from the name of the API key.
 	Tenant string
 	// Choices, if above 1, is how many of the candidates that answer will hold.
 	Choices int
@@ -194,7 +194,7 @@ type Candidate struct {
 	// ReasoningTokens counts the thought's, with its tags, even if HideReasoning leaves them out.
 	ReasoningTokens int
 	FinishReason    string
-	// Score is, for a pruned candidate, the one that it was dropped for.
+	// Score is the scorers' weighted sum, or else the mean log-probability. A pruned candidate keeps that of its last cut.
 	Score float64
 	// Scores has each scorer's value by name, or is nil if none was asked.
 	Scores map[string]float64
@@ -215,13 +215,13 @@ type Reply struct {
 	Prompt []Token
 	// DroppedMessages counts those that truncation left out of ModelInput, whole or in part.
 	DroppedMessages int
-	// Truncated says that a conversation or a chat lost something, be it only its memory.
+	// Truncated says that the input was cut. DroppedMessages is 0 if it was a raw prompt, or lost only some memory.
 	Truncated bool
 	// RewardInput and RewardSuffix are what the first scorer saw before and after each candidate.
 	RewardInput, RewardSuffix string
 	// RankedBy is "logprob", "classifier", "service" or "blend".
 	RankedBy string
-	// RankingFallback, unless empty, says why log-probability stood in for a scorer, be it only at a cut.
+	// RankingFallback, unless empty, says why log-probability stood in for a scorer, at the end or at a pruning cut.
 	RankingFallback string
 	Timing          Timing
 	// TokenGaps are the times between the steps that gave the request tokens.
@@ -249,7 +249,7 @@ type Timing struct {
 
 // Info describes the loaded model.
 type Info struct {
-	// Fingerprint changes with whatever of the server's decides a reply, and not with a restart.
+	// Fingerprint changes with any model file or server setting that affects replies. A restart keeps it.
 	Fingerprint  string
 	Architecture string
 	Profile      string
@@ -279,7 +279,7 @@ type ScorerInfo struct {
 
 // Stats are the engine's gauges and running totals.
 type Stats struct {
-	// The embedded ones are of the model's own lane, and Scorers has those of the others.
+	// The embedded Stats are for the model's own lane, and Scorers has those of the classifiers' lanes.
 	engine.Stats
 	Scorers []engine.Stats
 	// Stopped says that the engine serves no more requests.

@@ -16,7 +16,7 @@ import (
 	"bora/sampler"
 )
 
-// checkParams holds a request's settings, which params lays over the server's, to the model.
+// checkParams checks a request's settings against the model. params has them merged with the server's.
 func (p *predictor) checkParams(request *Request, params settings.Params) error {
 	// A list's limit is for the request's own entries.
 	if err := request.Params.Over(p.Info().Defaults).Validate(); err != nil {
@@ -27,8 +27,8 @@ func (p *predictor) checkParams(request *Request, params settings.Params) error 
 			return invalid.Field(fmt.Sprintf("prune[%d].keep", i), "is %d, but %d choices are asked for", cut.Keep, request.Choices)
 		}
 	}
-	// The server's own texts are let through, so that one --config file serves a model
-	// and its synthetic twin.
+	// A model without a tokenizer refuses the request's lists of texts, but ignores the server's,
+	// so that one --config file serves both a model and its synthetic twin.
 	for _, setting := range settings.Table {
 		if texts, ok := setting.Field(&request.Params).(*[]string); ok && len(*texts) > 0 && p.Tokenizer == nil {
 			return errNoTokenizer(setting.Name)

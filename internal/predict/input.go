@@ -102,8 +102,8 @@ func (p *predictor) formatTurns(ctx context.Context, request *Request, lengths l
 	if fault, ok := errors.AsType[*prompt.Error](err); ok && fault.TooLong && lengths.inputLimit() != lengths.maxInput {
 		return input, invalid.Field(fault.Field, "%s, since %s, the reply included", fault.Reason, lengths.contextRule())
 	}
-	// A default length has given way to an input that fits. One that must be cut
-	// anyway is cut further if it can be, so that the reply has room.
+	// A default max_output_tokens shrinks so that a long input can stay whole. If the input
+	// had to be cut anyway, it is cut further, so that the reply has room.
 	if err == nil && input.Cut && lengths.inputBudget() < lengths.inputLimit() {
 		if shorter, err := p.encode(ctx, request, lengths.inputBudget()); err == nil {
 			input = shorter

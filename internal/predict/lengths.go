@@ -17,7 +17,7 @@ type lengths struct {
 	// flexible says that the request did not set maxOutput, so that it can give way
 	// to a long input.
 	flexible bool
-	// total is the checkpoint's max_length, or 0 where something has set the reply's own length.
+	// total is the checkpoint's max_length, which bounds input and reply together. It is 0 if max_output_tokens is set.
 	total int
 	// affordable is the longest that the candidates may be under MaxReplyEntries.
 	affordable int
@@ -95,7 +95,7 @@ func (l lengths) inputLimit() int {
 	return min(l.context-l.leastOutput(), cmp.Or(l.maxInput, l.context))
 }
 
-// inputBudget is the length to which a longer one is cut.
+// inputBudget is the length to which a conversation or a chat is cut once it exceeds inputLimit.
 func (l lengths) inputBudget() int {
 	return min(l.context-min(l.maxOutput, flexibleRoom, l.context/2), l.inputLimit())
 }
@@ -106,7 +106,7 @@ func (l lengths) outputTokens(inputField string, inputTokens int) (int, error) {
 		return 0, invalid.Field(inputField, "has %d tokens and the reply needs %d more, but %s", inputTokens, needed, l.contextRule())
 	}
 	limit := min(l.maxOutput, l.context-inputTokens)
-	// Like any default, it gives way to an input that it leaves no room for.
+	// The checkpoint's max_length is only a default, so it is ignored if the input leaves no room under it.
 	if room := l.total - inputTokens; room >= l.leastOutput() && l.total > 0 {
 		limit = min(limit, room)
 	}

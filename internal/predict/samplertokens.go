@@ -93,7 +93,7 @@ func (s *samplerTokens) recall(key string) *sampler.Breakers {
 	return known.breakers
 }
 
-// remember makes room at the cost of lists that came once, so that a burst of those spares the ones in use.
+// remember first evicts the lists that were never reused, so that a burst of new lists spares those in use.
 func (s *samplerTokens) remember(key string, found *sampler.Breakers) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

@@ -17,7 +17,7 @@ func (r *Request) tools() []prompt.Tool {
 	return r.Chat.Tools
 }
 
-// checkShape holds to each other the settings that shape a reply: its constraint, tools and thought.
+// checkShape checks that a request's constraint, tools and thinking budget fit together.
 func (p *predictor) checkShape(request *Request, params settings.Params) error {
 	choice, tools, budget := request.ToolChoice, request.tools(), request.Params.ThinkingTokenBudget
 	switch {

@@ -19,8 +19,8 @@ func (p *predictor) subject(request *Request, input prompt.Input, lengths length
 		case request.Tokens != nil:
 			return prompt.Input{Text: p.textWithoutBOS(request.Tokens)}, nil
 		}
-		// A chat may be too long to render whole. This one's start moves once in so many
-		// of the scorer's steps, and its window is wide enough to take such a step.
+		// A chat may be too long to render whole, so it is cut to a wide window. That window's start
+		// moves only once in 16 of the scorer's steps, so the scorer's grid seldom shifts.
 		const steps = 16
 		wideStep := steps * min(step, window)
 		return p.FormatChat(ctx, request.Chat.WithStep(wideStep), 2*(wideStep+lengths.inputLimit()))

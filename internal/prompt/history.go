@@ -24,7 +24,7 @@ func newHistory(messages []Message) history {
 	return h
 }
 
-// from returns what a cut at start leaves. The question outlives the rounds of calls after it.
+// from returns what a cut at start leaves. The last user message stays even if the cut is in the calls after it.
 func (h history) from(start int) []Message {
 	if start <= h.question {
 		return slices.Concat(h.system, h.turns[start:])

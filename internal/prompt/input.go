@@ -38,7 +38,7 @@ type Input struct {
 	Text string
 	// Dropped counts the messages that truncation left out, whole or in part.
 	Dropped int
-	// Cut says that truncation removed anything, be it only of a memory or a prompt.
+	// Cut says that truncation removed anything, even if only from the memory or the prompt.
 	Cut bool
 	// InThought says that a chat's input ends inside a thought, which the template or the
 	// assistant's own words opened. No user's text can set it.

@@ -30,9 +30,9 @@ func leastKept(room int) int { return max(room, 0) / 4 }
 // turn, or the grid would move: a scorer's is taken without its candidates.
 func stepWithin(step, room int) int { return max(1, min(step, room-leastKept(room))) }
 
-// gridOrigin is the byte from which the grid is counted, in a history of so many. It is
-// the start of all but long histories. In those it moves up once in some 40 steps or
-// more, which costs a miss, so that the tokens to count are never many.
+// gridOrigin is the byte from which the grid is counted, in a history of the given length.
+// It is 0 unless the history is long. Then it moves up about once in 40 steps or more, so that
+// there are never many tokens to count. Each move costs one miss of the prefix cache.
 func gridOrigin(bytes, step int) int {
 	const leastSpan, spanPerStepToken = 64 << 10, 40 * typicalTokenBytes
 	span := max(leastSpan, spanPerStepToken*step)

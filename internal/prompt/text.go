@@ -76,7 +76,7 @@ func (t text) between(start, end int) (part text) {
 	return part
 }
 
-// nextCharacter returns the first place in s, from offset on, that is inside none.
+// nextCharacter returns the first character boundary in s at or after offset.
 func nextCharacter(s string, offset int) int {
 	if offset <= 0 {
 		return 0

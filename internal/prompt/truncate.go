@@ -183,7 +183,7 @@ func (e *encoder) measureRecent(history []block, limit, step int) (r recent) {
 	return r
 }
 
-// cut drops the blocks before one, and the first tokens of that.
+// cut drops the blocks before block, and that block's first dropped tokens.
 type cut struct{ block, dropped int }
 
 func (r recent) cutAt(position int, byMessage bool) cut {

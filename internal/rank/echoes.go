@@ -11,7 +11,8 @@ const (
 	runBytes = 20
 	// At most so many runs of a candidate are looked for, spread evenly over it.
 	mostRuns = 16
-	// A copy has this share of its runs in the input, and a loop that share earlier in itself.
+	// A candidate is a copy if copiedShare of its runs occur in the input, and a loop if
+	// loopedShare of them occur earlier in the candidate itself.
 	copiedShare, loopedShare = 0.75, 0.5
 	// A short candidate is compared with so many of the latest messages.
 	recentMessages = 64

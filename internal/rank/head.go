@@ -39,7 +39,7 @@ func (h Head) Place(output string) (int, error) {
 	if place, err := strconv.Atoi(strings.TrimPrefix(output, "LABEL_")); err == nil && place >= 0 && place < count {
 		return place, nil
 	}
-	// vLLM names only the class that wins. Where one is left that has never won, it must be that.
+	// vLLM names only the class that wins. If just one class is still unnamed, output must mean that class.
 	if unknown := slices.Index(h.Labels, ""); unknown >= 0 && !slices.Contains(h.Labels[unknown+1:], "") {
 		return unknown, nil
 	}

@@ -46,7 +46,7 @@ func (c *Candidate) reply() prompt.Reply {
 type Ranking struct {
 	panel   *Panel
 	subject Subject
-	// atCut has each candidate as the last cut that it met left it, by index.
+	// atCut has each candidate, by index, with the scores of the last cut that it took part in.
 	atCut map[int]Candidate
 	// fallback is read by the request's goroutine while a cut may be under way.
 	fallback atomic.Pointer[Failure]
@@ -63,7 +63,7 @@ func (p *Panel) Begin(subject Subject) *Ranking {
 	return &Ranking{panel: p, subject: subject, atCut: map[int]Candidate{}, RankedBy: ByLogprob}
 }
 
-// Fallback, unless empty, says why log-probability has stood in for the scorers, be it only at a cut.
+// Fallback, unless empty, says why log-probability has stood in for the scorers, at the end or at a cut.
 func (r *Ranking) Fallback() string {
 	if failure := r.fallback.Load(); failure != nil {
 		return failure.Error()
@@ -200,7 +200,7 @@ func (r *Ranking) fail(ctx context.Context, failed *reading, cause error) error 
 	return nil
 }
 
-// tier orders candidates before their scores do, lowest first. A sound one's is zero.
+// tier orders candidates before their scores do, lowest first. A usable candidate's tier is zero.
 type tier int
 
 const (

@@ -89,10 +89,10 @@ func leftOut(reply prompt.Reply, input string) string {
 	return strings.Join(missing, "\n")
 }
 
-// readParts returns each scorer's values for parts of texts, and whose each part is. The parts
+// readParts returns each scorer's values for parts of texts, and the index of each part's text. The parts
 // of a text overlap by half, and an empty text has none.
 func (r *reading) readParts(ctx context.Context, shape Shape, subject *Subject, texts []string) (owners []int, values [][]float64, err error) {
-	// No token is expected to have more bytes, so longer parts are not worth trying.
+	// Tokens seldom average more bytes than this, so longer parts would not fit the input.
 	const longTokenBytes = 4
 	longest := 0
 	for _, text := range texts {

@@ -79,8 +79,8 @@ func (c *censor) ban(texts []string, fold func(rune) rune) {
 	}
 }
 
-// look answers as an engine.Censor does, for the tokens of an answer. A special token's own text can be banned, and where the
-// reply hides that token, so can the text that closes over it.
+// look answers as an engine.Censor does, for the tokens of an answer. A ban can match a special token's
+// own text. If the reply hides that token, a ban can also match the text on both sides of it, joined.
 func (c *censor) look(reply []int32) (tokens int, banned bool) {
 	open, match := 0, 0
 	for _, hide := range []bool{false, true} {

@@ -19,7 +19,7 @@ type layout struct {
 	*Language
 	start place
 
-	// isChat says that a thought is told from the answer.
+	// isChat says that a thought is separated from the answer, which happens only in a chat.
 	isChat bool
 	// mayThink lets a constrained reply begin with a thought.
 	mayThink bool
