@@ -8,34 +8,34 @@ package settings
 type Params struct {
 	BestOf          *int     `json:"best_of,omitempty" default:"1" range:"1 to 128" label:"Sampling/Candidates" help:"The number of candidates"`
 	Temperature     *float64 `json:"temperature,omitempty" default:"1" range:"0 or more" label:"Sampling/Temperature" help:"0 is greedy"`
-	TopP            *float64 `json:"top_p,omitempty" default:"1" range:"0 to 1" label:"Sampling/Top-p" help:"Keeps the likeliest tokens that hold this share; 0 only at temperature 0"`
-	MinP            *float64 `json:"min_p,omitempty" default:"0" range:"0 to 1" label:"Sampling/Min-p" help:"Drops tokens below this share of the likeliest"`
+	TopP            *float64 `json:"top_p,omitempty" default:"1" range:"0 to 1" label:"Sampling/Top-p" help:"Keeps the likeliest tokens up to this total probability; may be 0 only at temperature 0"`
+	MinP            *float64 `json:"min_p,omitempty" default:"0" range:"0 to 1" label:"Sampling/Min-p" help:"Drops tokens whose probability is below this fraction of the top token's"`
 	TopK            *int     `json:"top_k,omitempty" default:"0" range:"-1 or more" label:"Sampling/Top-k" help:"Keeps this many likeliest tokens; 0 and -1 keep all"`
 	Seed            *int64   `json:"seed,omitempty" aliases:"sampler_seed random_seed" unset:"random" label:"Sampling/Seed" help:"Makes the reply repeatable; -1 is random"`
 	MaxInputTokens  *int     `json:"max_input_tokens,omitempty" range:"1 or more" label:"Sampling/Input tokens" help:"Truncates a longer input"`
 	MaxOutputTokens *int     `json:"max_output_tokens,omitempty" aliases:"max_tokens max_new_tokens n_predict num_predict" flag:"max-tokens" unset:"64" range:"1 or more" label:"Sampling/Output tokens" help:"The most tokens in a candidate"`
-	StoppingWords   []string `json:"stopping_words,omitzero" aliases:"stop stopping_strings" flag:"stop" entries:"256" bytes:"1024" label:"Sampling/Stopping words" help:"A reply ends before the first of these texts, which may be a hidden special token's"`
+	StoppingWords   []string `json:"stopping_words,omitzero" aliases:"stop stopping_strings" flag:"stop" entries:"256" bytes:"1024" label:"Sampling/Stopping words" help:"Ends a reply before the first of these texts; special tokens match too"`
 
-	PresencePenalty        *float64 `json:"presence_penalty,omitempty" default:"0" range:"-2 to 2" label:"Penalties/Presence" help:"Subtracted from each token that the reply holds"`
-	FrequencyPenalty       *float64 `json:"frequency_penalty,omitempty" default:"0" range:"-2 to 2" label:"Penalties/Frequency" help:"Subtracted for each time that the reply holds a token"`
-	RepetitionPenalty      *float64 `json:"repetition_penalty,omitempty" aliases:"rep_pen repeat_penalty" default:"1" range:"above 0" label:"Penalties/Repetition" help:"Scales down the tokens of the prompt and the reply; 1 is off"`
-	RepetitionPenaltyRange *int     `json:"repetition_penalty_range,omitempty" aliases:"rep_pen_range repeat_last_n" default:"0" range:"-1 or more" label:"Penalties/Range" help:"The last tokens that the presence, frequency and repetition penalties count; 0 and -1 are all"`
+	PresencePenalty        *float64 `json:"presence_penalty,omitempty" default:"0" range:"-2 to 2" label:"Penalties/Presence" help:"Subtracted from the logit of each token that is already in the reply"`
+	FrequencyPenalty       *float64 `json:"frequency_penalty,omitempty" default:"0" range:"-2 to 2" label:"Penalties/Frequency" help:"Subtracted from a token's logit once for each time it is in the reply"`
+	RepetitionPenalty      *float64 `json:"repetition_penalty,omitempty" aliases:"rep_pen repeat_penalty" default:"1" range:"above 0" label:"Penalties/Repetition" help:"Scales down the logits of tokens that are in the prompt or the reply; 1 is off"`
+	RepetitionPenaltyRange *int     `json:"repetition_penalty_range,omitempty" aliases:"rep_pen_range repeat_last_n" default:"0" range:"-1 or more" label:"Penalties/Range" help:"How many recent tokens the presence, frequency and repetition penalties count; 0 and -1 mean all"`
 
 	DRYMultiplier       *float64 `json:"dry_multiplier,omitempty" default:"0" range:"0 to 100" label:"DRY/Multiplier" help:"DRY's penalty for a token that would extend a repeated run; 0 is off"`
 	DRYBase             *float64 `json:"dry_base,omitempty" default:"1.75" range:"0 to 100" label:"DRY/Base" help:"Multiplies DRY's penalty for each further token of a run; at least 1 while DRY is on"`
 	DRYAllowedLength    *int     `json:"dry_allowed_length,omitempty" default:"2" range:"0 or more" label:"DRY/Allowed length" help:"The longest run that DRY lets repeat"`
-	DRYPenaltyLastN     *int     `json:"dry_penalty_last_n,omitempty" default:"0" range:"-1 or more" label:"DRY/Range" help:"The last tokens that DRY searches; 0 and -1 are all"`
-	DRYSequenceBreakers []string `json:"dry_sequence_breakers,omitzero" quoted:"true" default:"[\"\\n\", \":\", \"\\\"\", \"*\"]" entries:"64" bytes:"64" label:"DRY/Sequence breakers" help:"DRY follows no run across these texts"`
+	DRYPenaltyLastN     *int     `json:"dry_penalty_last_n,omitempty" default:"0" range:"-1 or more" label:"DRY/Range" help:"How many recent tokens DRY searches; 0 and -1 mean all"`
+	DRYSequenceBreakers []string `json:"dry_sequence_breakers,omitzero" quoted:"true" default:"[\"\\n\", \":\", \"\\\"\", \"*\"]" entries:"64" bytes:"64" label:"DRY/Sequence breakers" help:"Texts that end a run for DRY"`
 
 	XTCProbability  *float64 `json:"xtc_probability,omitempty" default:"0" range:"0 to 1" label:"XTC and top-nσ/XTC probability" help:"How often XTC drops the likeliest tokens; 0 is off"`
-	XTCThreshold    *float64 `json:"xtc_threshold,omitempty" default:"0.1" range:"0 to 1" label:"XTC and top-nσ/XTC threshold" help:"Of the tokens at least this likely, XTC keeps only the least; above 0.5 is off"`
+	XTCThreshold    *float64 `json:"xtc_threshold,omitempty" default:"0.1" range:"0 to 1" label:"XTC and top-nσ/XTC threshold" help:"XTC drops all tokens of at least this probability, except the least likely of them; above 0.5 is off"`
 	TopNSigma       *float64 `json:"top_n_sigma,omitempty" aliases:"nsigma" default:"0" range:"-1 or more" label:"XTC and top-nσ/Top-nσ" help:"Keeps logits within this many standard deviations of the largest; 0 or less is off"`
 	TemperatureLast *bool    `json:"temperature_last,omitempty" default:"false" label:"XTC and top-nσ/Temperature last" help:"Applies the temperature after top-p and min-p, as llama.cpp does"`
 
-	BannedStrings []string `json:"banned_strings,omitzero" adds:"true" entries:"2048" bytes:"256" label:"Bans/Banned strings" help:"Texts that a reply never holds, in any letter case"`
-	BadWords      []string `json:"bad_words,omitzero" adds:"true" entries:"2048" bytes:"256" label:"Bans/Bad words" help:"Texts that a reply never holds in this letter case, with or without a space before"`
+	BannedStrings []string `json:"banned_strings,omitzero" adds:"true" entries:"2048" bytes:"256" label:"Bans/Banned strings" help:"Texts that a reply may not contain, in any letter case"`
+	BadWords      []string `json:"bad_words,omitzero" adds:"true" entries:"2048" bytes:"256" label:"Bans/Bad words" help:"Texts that a reply may not contain, in this exact case; their leading spaces are ignored"`
 
-	MinOutputTokens *int  `json:"min_output_tokens,omitempty" aliases:"min_tokens min_length" flag:"min-tokens" default:"0" range:"0 or more" label:"Length and pruning/Fewest tokens" help:"Neither an end token nor a stopping word ends a reply within this many tokens"`
+	MinOutputTokens *int  `json:"min_output_tokens,omitempty" aliases:"min_tokens min_length" flag:"min-tokens" default:"0" range:"0 or more" label:"Length and pruning/Fewest tokens" help:"The fewest tokens before an end token or a stopping word may end a reply"`
 	IgnoreEOS       *bool `json:"ignore_eos,omitempty" default:"false" label:"Length and pruning/Ignore end tokens" help:"Goes on past the checkpoint's end tokens"`
 	Prune           []Cut `json:"prune,omitzero" entries:"32" label:"Length and pruning/Prune" help:"Keeps only the best candidates after so many tokens"`
 
