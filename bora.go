@@ -17,6 +17,7 @@ import (
 	"bora/internal/predict/predictpb"
 	"bora/internal/registry"
 	"bora/internal/registry/catalog"
+	"bora/internal/serving"
 	borav1 "bora/proto/bora/v1"
 	"bora/server"
 )
@@ -115,7 +116,7 @@ func (m *Model) Serve(config server.Config) (*server.Server, error) {
 
 // ServeOn makes ready a server that has been listening, and so answering probes, while the model
 // loaded. Options.Names should have had the server's names.
-func (m *Model) ServeOn(ports *server.Server) { ports.Ready(m.registry) }
+func (m *Model) ServeOn(ports *server.Server) { serving.Ready(ports, m.registry) }
 
 // Stopped is closed when the device fails or hangs, or after Close.
 func (m *Model) Stopped() <-chan struct{} { return m.registry.Stopped() }

@@ -36,7 +36,7 @@ func (stubArena) Leaderboard() (arena.Leaderboard, error) { return arena.Leaderb
 
 func startArena(t *testing.T) (*Server, stubArena) {
 	stub := stubArena{make(chan struct{}), make(chan struct{})}
-	s, err := ListenArena(Config{HTTPAddr: "127.0.0.1:0", APIKey: "key", Logger: slog.New(slog.DiscardHandler)}, stub)
+	s, err := listenArena(Config{HTTPAddr: "127.0.0.1:0", APIKey: "key", Logger: slog.New(slog.DiscardHandler)}, stub)
 	if err != nil {
 		t.Fatal(err)
 	}

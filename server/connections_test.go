@@ -30,7 +30,7 @@ func crowded(t *testing.T, config Config, memory int) *harness {
 	limits.header, limits.request, limits.stall, limits.connectionMemory = time.Hour, time.Hour, time.Hour, memory
 	config.Logger = slog.New(slog.DiscardHandler)
 	h := loading(t, config, limits)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	return h
 }
 

@@ -24,7 +24,7 @@ func lingering(t testing.TB, config Config, linger time.Duration) *harness {
 	limits := standardLimits
 	limits.linger = linger
 	h := loading(t, config, limits)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	return h
 }
 

@@ -88,7 +88,7 @@ func loading(t testing.TB, config Config, limits limits) *harness {
 // servingFake returns a ready server of the fake model.
 func servingFake(t testing.TB, config Config) *harness {
 	h := loading(t, config, standardLimits)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	return h
 }
 

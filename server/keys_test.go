@@ -71,7 +71,7 @@ func TestEachNameHasItsOwnCacheThroughARotation(t *testing.T) {
 	logger, file := slog.New(slog.DiscardHandler), keysFile(t)
 	instance := openModel(t, registry.Options{Model: testmodel.Dir(), RewardModel: testmodel.Fixture("mistral-classifier"), KVTokens: 2048, Logger: logger})
 	h := loading(t, Config{APIKeysFile: file, Logger: logger}, standardLimits)
-	h.Ready(instance)
+	h.gate.Open(instance)
 	text := strings.Repeat("The rays of light are refracted. ", 6)
 	// cached says whether the generator, and then the scorer, found what this key and salt sent.
 	cached := func(key, salt string) [2]bool {
@@ -113,7 +113,7 @@ func TestNoKeyMeansNoPortBeyondLoopback(t *testing.T) {
 			t.Errorf("%+v: got %v", config, err)
 		}
 	}
-	if _, err := ListenArena(Config{HTTPAddr: anywhere, Logger: logger}, nil); !errors.Is(err, ErrNoKey) {
+	if _, err := listenArena(Config{HTTPAddr: anywhere, Logger: logger}, nil); !errors.Is(err, ErrNoKey) {
 		t.Errorf("the arena: got %v", err)
 	}
 	for _, config := range []Config{{NoAuth: true}, {APIKey: "key"}, {APIKeysFile: keysFile(t)}} {

@@ -59,7 +59,7 @@ func (h *harness) expectRefusals(status int, code codes.Code, reason string) {
 func TestLiveWhileLoadingThenReadyUntilTheEngineStops(t *testing.T) {
 	h := loading(t, Config{}, standardLimits)
 	h.expectHealth(true, false, "still loading")
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	h.expectHealth(true, true, "")
 	h.model.set(func() { h.model.stats.Stopped = true })
 	h.expectHealth(false, false, "not running")

@@ -52,7 +52,7 @@ func TestLargeRequestsCannotCrowdOutSmallOnes(t *testing.T) {
 	tight := standardLimits
 	tight.memory = 12 << 20
 	h := loading(t, Config{}, tight)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	large := strings.Repeat("x", 1<<20-100)
 	resume, _ := h.pause()
 	holding := h.open(t.Context(), http.MethodPost, completions, strings.NewReader(`{"stream":true,"prompt":"`+large+`"}`))
@@ -116,7 +116,7 @@ var impatient = limits{header: time.Second, request: time.Second, stall: time.Se
 func TestASlowSenderIsDropped(t *testing.T) {
 	t.Parallel()
 	h := loading(t, Config{}, impatient)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	send := func(start string) net.Conn {
 		conn, err := net.Dial("tcp", h.HTTPAddr())
 		must(t, err)
@@ -143,7 +143,7 @@ func TestASlowSenderIsDropped(t *testing.T) {
 func TestAClientThatStopsReadingIsDropped(t *testing.T) {
 	t.Parallel()
 	h := loading(t, Config{}, impatient)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	dropped := make(chan struct{}, 2)
 	h.model.set(func() {
 		h.model.hook = func(_ context.Context, request *predict.Request, onDelta func(predict.Delta) error) error {
@@ -168,7 +168,7 @@ func TestAClientThatStopsReadingIsDropped(t *testing.T) {
 func TestASlowReplyOutlivesTheTimeouts(t *testing.T) {
 	t.Parallel()
 	h := loading(t, Config{}, impatient)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	resume, _ := h.pause()
 	time.AfterFunc(2*impatient.request, func() { close(resume) })
 	streamed := make(chan error)

@@ -33,7 +33,7 @@ func servingModel(t testing.TB, options registry.Options) *harness {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	instance := openModel(t, options)
 	h := loading(t, Config{Logger: options.Logger}, standardLimits)
-	h.Ready(instance)
+	h.gate.Open(instance)
 	return h
 }
 

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"bora/internal/predict"
 	"bora/server/internal/conns"
 	"bora/server/internal/gate"
 	"bora/server/internal/keys"
@@ -89,18 +88,12 @@ type Server struct {
 var ErrNoKey = errors.New("there is no API key")
 
 // Listen opens both ports and serves on them, as live but not yet ready.
+// bora.Model.ServeOn makes the server ready.
 func Listen(config Config) (*Server, error) { return listen(config, standardLimits) }
 
 func listen(config Config, limits limits) (*Server, error) {
 	return open(config, limits, []address{{"HTTP", config.HTTPAddr}, {"gRPC", config.GRPCAddr}}, func(g *gate.Gate) ([]web.Route, []web.Service) {
 		return routes(g, config.Pprof), []web.Service{native.Service(g), native.Training(g), kserve.Service(g)}
-	})
-}
-
-// listenHTTP opens the HTTP port alone, for routes that are not a model's.
-func listenHTTP(config Config, routes func(*gate.Gate) []web.Route) (*Server, error) {
-	return open(config, standardLimits, []address{{"HTTP", config.HTTPAddr}}, func(g *gate.Gate) ([]web.Route, []web.Service) {
-		return routes(g), nil
 	})
 }
 
@@ -163,9 +156,6 @@ func (s *Server) HTTPAddr() string { return s.http.listener.Addr().String() }
 
 // GRPCAddr is the HOST:PORT that the gRPC port is bound to.
 func (s *Server) GRPCAddr() string { return s.grpc.listener.Addr().String() }
-
-// Ready starts serving a model that has loaded and warmed up.
-func (s *Server) Ready(service predict.Service) { s.gate.Open(service) }
 
 // Shutdown drains the server and closes its ports. Readiness fails at once, and clients are told
 // to drop their connections. Requests that they sent before they could know are still served, so

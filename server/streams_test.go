@@ -36,7 +36,7 @@ func TestReflectionAndWatchOutliveTheRequestTimeout(t *testing.T) {
 	time.Sleep(2 * impatient.request)
 
 	must(t, ask(""))
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	must(t, watch.CloseSend())
 	for status := new(healthpb.HealthCheckResponse); status.Status != healthpb.HealthCheckResponse_SERVING; {
 		must(t, watch.RecvMsg(status))
@@ -47,7 +47,7 @@ func TestAClientWithoutTheKeyCannotUseUpTheBudget(t *testing.T) {
 	tight := standardLimits
 	tight.memory = 20 << 20
 	h := loading(t, Config{APIKey: "key"}, tight)
-	h.Ready(h.model)
+	h.gate.Open(h.model)
 	large := strings.Repeat("x", 1<<20)
 	ask := h.reflection()
 	for range 4 {

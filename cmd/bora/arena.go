@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"bora/internal/budget"
+	"bora/internal/serving"
 	"bora/internal/tools/client"
 	"bora/internal/tools/submission/records"
 	"bora/internal/tools/submission/referee"
@@ -56,7 +57,7 @@ An address that other machines can reach needs it, or --no-auth.`,
 		if err != nil {
 			return err
 		}
-		port, err := server.ListenArena(config, service)
+		port, err := serving.ListenArena(config, service)
 		if err != nil {
 			return errors.Join(adviseOnKeys(err, "set BORA_API_KEY"), service.Close())
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bora/internal/predict"
+	"bora/internal/serving"
 	"bora/internal/settings"
 	"bora/server"
 )
@@ -62,7 +63,7 @@ func TestPredictCommand(t *testing.T) {
 	refused("not UTF-8", "\xff")
 
 	service := echoService{params: make(chan settings.Params, 1)}
-	time.AfterFunc(50*time.Millisecond, func() { ports.Ready(service) })
+	time.AfterFunc(50*time.Millisecond, func() { serving.Ready(ports, service) })
 	out, err := run("--wait", "1m", "--json", "--temperature", "0", "--best_of", "8", "--stop", "a,b", "--prune", "16:4", "--json-schema", `{"b":1,"a":2}`, "-")
 	var reply struct{ Text string }
 	if err != nil || json.Unmarshal([]byte(out), &reply) != nil || reply.Text != "piped\n" {

@@ -20,6 +20,7 @@ import (
 	"bora/internal/predict"
 	"bora/internal/prompt"
 	"bora/internal/registry"
+	"bora/internal/serving"
 	"bora/internal/testkit/testmodel"
 	"bora/internal/tools/client"
 	borav1 "bora/proto/bora/v1"
@@ -74,7 +75,7 @@ func hasDevice() bool {
 
 func overGRPC(t *testing.T, service predict.Service) borav1.InferenceClient {
 	ports := must(server.Listen(server.Config{HTTPAddr: "127.0.0.1:0", GRPCAddr: "127.0.0.1:0", Names: []string{"*"}, Logger: slog.New(slog.DiscardHandler)}))
-	ports.Ready(service)
+	serving.Ready(ports, service)
 	connection := must(client.Dial(ports.GRPCAddr(), client.Options{}))
 	t.Cleanup(func() {
 		connection.Close()
