@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"bora/internal/device"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 )
 
 // Options choose and configure a device.
@@ -68,7 +68,7 @@ func Open(options Options) (device.Device, error) {
 	}
 	switch name {
 	case "cpu":
-		return cpu.Open(options.Threads)
+		return device.OpenCPU(options.Threads)
 	case "cuda":
 		return openCUDA(0, options)
 	}

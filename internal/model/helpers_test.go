@@ -15,7 +15,7 @@ import (
 	"bora/internal/model"
 	"bora/internal/testkit/testmodel"
 	"bora/internal/testkit/testmodel/accuracy"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 )
 
 // exact is what float16 weights and KV may cost. It is well inside the promised
@@ -50,7 +50,7 @@ func openCPU(t testing.TB) device.Device { return openThreads(t, 1) }
 
 func openThreads(t testing.TB, threads int) device.Device {
 	runtime.LockOSThread()
-	dev, err := cpu.Open(threads)
+	dev, err := device.OpenCPU(threads)
 	check(t, err)
 	t.Cleanup(func() { check(t, dev.Close()) })
 	return dev

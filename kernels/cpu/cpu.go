@@ -72,9 +72,9 @@ type processor struct {
 	mapped int64
 }
 
-// Open starts the back end with so many threads, the caller's included. 0 means
-// as many as the process's affinity and its container's CPU quota allow.
-func Open(threads int) (device.Device, error) {
+func init() { device.OpenCPU = open }
+
+func open(threads int) (device.Device, error) {
 	if threads < 0 || threads > maxThreads {
 		return nil, fmt.Errorf("cannot use %d threads: choose 1 to %d, or 0 for all", threads, maxThreads)
 	}

@@ -21,7 +21,7 @@ func onEachPath(t *testing.T, test func(t *testing.T)) {
 	}
 }
 
-func openTwoThreads() (device.Device, error) { return Open(2) }
+func openTwoThreads() (device.Device, error) { return open(2) }
 
 func TestConformance(t *testing.T) {
 	onEachPath(t, func(t *testing.T) { conformancetest.Run(t, openTwoThreads, conformance.Standard()) })

@@ -12,7 +12,7 @@ import (
 func TestThreadsCopyPagesInOrder(t *testing.T) {
 	// Large enough for every thread to get a stripe, and not a multiple of their number.
 	const pages, pageBytes, threads = 5, 200_000, 3
-	opened, err := Open(threads)
+	opened, err := open(threads)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -24,7 +24,7 @@ func must[T any](value T, err error) func(testing.TB) T {
 }
 
 func openForTest(t testing.TB, threads int) device.Device {
-	dev := must(Open(threads))(t)
+	dev := must(open(threads))(t)
 	t.Cleanup(func() { check(t, dev.Close()) })
 	return dev
 }

@@ -81,7 +81,7 @@ func TestStepsDoNotAllocate(t *testing.T) {
 func TestOpen(t *testing.T) {
 	for _, path := range paths() {
 		t.Setenv(pathVariable, path.name)
-		dev, err := Open(3)
+		dev, err := open(3)
 		if !path.supported {
 			if err == nil || !strings.Contains(err.Error(), "cannot run") {
 				t.Errorf("forcing %s, which is missing, gave %v", path.name, err)
@@ -95,7 +95,7 @@ func TestOpen(t *testing.T) {
 		check(t, dev.Close())
 	}
 	t.Setenv(pathVariable, "sse")
-	if _, err := Open(1); err == nil || !strings.Contains(err.Error(), pathVariable) {
+	if _, err := open(1); err == nil || !strings.Contains(err.Error(), pathVariable) {
 		t.Errorf("an unknown path gave %v", err)
 	}
 	t.Setenv(pathVariable, "")
@@ -104,7 +104,7 @@ func TestOpen(t *testing.T) {
 	if got, want := openForTest(t, 1).Info().Detail, fastest.name+", 1 thread"; got != want {
 		t.Errorf("by default got %q, want %q", got, want)
 	}
-	if _, err := Open(-1); err == nil {
+	if _, err := open(-1); err == nil {
 		t.Error("a negative number of threads was accepted")
 	}
 }

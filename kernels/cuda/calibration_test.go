@@ -11,7 +11,7 @@ import (
 	"bora/internal/model"
 	"bora/internal/testkit/testmodel"
 	"bora/internal/tools/eval"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 	"bora/quant"
 )
 
@@ -27,7 +27,7 @@ func (d *lastInputs) Quantize(source device.Floats, profile quant.Profile) (*qua
 }
 
 func TestCalibration(t *testing.T) {
-	card, processor := &lastInputs{Device: openGPU(t, Options{})}, &lastInputs{Device: must(cpu.Open(1))}
+	card, processor := &lastInputs{Device: openGPU(t, Options{})}, &lastInputs{Device: must(device.OpenCPU(1))}
 	defer processor.Close()
 	open := func(ref string) *model.Source {
 		source := must(model.Open(t.Context(), ref, model.OpenOptions{}))

@@ -12,7 +12,7 @@ import (
 	"bora/internal/device/conformance"
 	"bora/internal/device/conformance/conformancetest"
 	"bora/internal/testkit/testmodel/accuracy"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 	"bora/quant"
 )
 
@@ -71,7 +71,7 @@ func TestAttentionSplitForALargeCard(t *testing.T) {
 
 func TestLogprobsAreAsCloseToTransformersAsTheCPUs(t *testing.T) {
 	card := openGPU(t, Options{})
-	processor := must(cpu.Open(1))
+	processor := must(device.OpenCPU(1))
 	defer processor.Close()
 	for _, profile := range []quant.Profile{quant.None, quant.S0, quant.Q4} {
 		c := accuracy.TinyMistral(profile)

@@ -8,7 +8,7 @@ import (
 
 	"bora/internal/device"
 	"bora/internal/device/conformance"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 	"bora/quant"
 )
 
@@ -192,7 +192,7 @@ func TestFaultsAreCaught(t *testing.T) {
 	checks := slices.Concat(conformance.Standard(), conformance.Repeatability())
 	for _, f := range faults() {
 		t.Run(f.name, func(t *testing.T) {
-			sound, err := cpu.Open(1)
+			sound, err := device.OpenCPU(1)
 			if err != nil {
 				t.Fatal(err)
 			}

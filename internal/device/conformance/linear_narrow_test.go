@@ -8,8 +8,9 @@ import (
 
 	"github.com/x448/float16"
 
+	"bora/internal/device"
 	"bora/internal/device/conformance"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 )
 
 func TestWrongNarrowingIsCaught(t *testing.T) {
@@ -20,7 +21,7 @@ func TestWrongNarrowingIsCaught(t *testing.T) {
 		return value
 	}
 	truncates := func(value float32) float32 { return math.Float32frombits(math.Float32bits(value) &^ 0xffff) }
-	sound, err := cpu.Open(1)
+	sound, err := device.OpenCPU(1)
 	if err != nil {
 		t.Fatal(err)
 	}

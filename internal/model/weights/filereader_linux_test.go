@@ -10,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bora/internal/checkpoint"
-	"bora/kernels/cpu"
+	"bora/internal/device"
+	_ "bora/kernels/cpu"
 	"bora/quant"
 )
 
@@ -20,7 +21,7 @@ func BenchmarkColdLoad(b *testing.B) {
 	for _, reads := range []string{"on-demand", "ahead"} {
 		b.Run(reads, func(b *testing.B) {
 			runtime.LockOSThread()
-			dev := must(cpu.Open(0))
+			dev := must(device.OpenCPU(0))
 			defer dev.Close()
 			benchmarkCold(b, func(set *Set) {
 				if reads == "on-demand" {

@@ -14,12 +14,12 @@ import (
 	"time"
 
 	"bora/internal/device"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 )
 
 type opener = func() (device.Device, error)
 
-func openCPU() (device.Device, error) { return cpu.Open(1) }
+func openCPU() (device.Device, error) { return device.OpenCPU(1) }
 
 func examineSmall(t *testing.T, open opener, only string) (*Report, string) {
 	t.Helper()

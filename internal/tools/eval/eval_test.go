@@ -10,9 +10,10 @@ import (
 	"strings"
 	"testing"
 
+	"bora/internal/device"
 	"bora/internal/model"
 	"bora/internal/testkit/testmodel"
-	"bora/kernels/cpu"
+	_ "bora/kernels/cpu"
 	"bora/quant"
 	"bora/tokenizer"
 )
@@ -52,7 +53,7 @@ func TestCut(t *testing.T) {
 
 func TestRun(t *testing.T) {
 	runtime.LockOSThread()
-	dev := must(cpu.Open(1))
+	dev := must(device.OpenCPU(1))
 	defer dev.Close()
 	open := func(ref string) *model.Source {
 		source := must(model.Open(t.Context(), ref, model.OpenOptions{}))
