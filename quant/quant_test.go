@@ -43,7 +43,7 @@ func exactProduct(weights, src []float32, cols int) []float32 {
 
 func mustQuantize(t *testing.T, weights []float32, rows, cols int, profile Profile) *Matrix {
 	t.Helper()
-	m, err := Quantize(weights, rows, cols, profile)
+	m, err := Quantize(weights, rows, cols, profile, nil)
 	if err == nil {
 		err = m.Validate()
 	}
@@ -90,7 +90,7 @@ func TestHugeActivationMeetingSmallWeights(t *testing.T) {
 func TestCalibratedColumnScales(t *testing.T) {
 	// The weights' RMS is 2 and the inputs' 1, and the last column is at the floor of both.
 	weights, inputRMS := []float32{3, 2, -2, 2, 2, 1.7320508, 0}, []float32{1, 2, 1, 1, 0, 0, 0}
-	m, err := QuantizeCalibrated(weights, 1, 7, S0, inputRMS)
+	m, err := Quantize(weights, 1, 7, S0, inputRMS)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -106,7 +106,7 @@ func TestCalibrationSparesTheColumnOfAHugeActivation(t *testing.T) {
 	weights, src, inputRMS := gaussian(5, rows*cols), gaussian(6, cols), slices.Repeat([]float32{1}, cols)
 	src[outlier], inputRMS[outlier] = 300, 300
 	for _, profile := range []Profile{S0, Q4} {
-		calibrated, err := QuantizeCalibrated(weights, rows, cols, profile, inputRMS)
+		calibrated, err := Quantize(weights, rows, cols, profile, inputRMS)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -158,7 +158,7 @@ func TestZerosStayZero(t *testing.T) {
 
 func TestUnrepresentableWeightsAreRefused(t *testing.T) {
 	for profile, weight := range map[Profile]float64{None: 1e5, S0: math.NaN(), Q4: math.Inf(-1)} {
-		_, err := Quantize([]float32{0, 0, 0, float32(weight)}, 2, 2, profile)
+		_, err := Quantize([]float32{0, 0, 0, float32(weight)}, 2, 2, profile, nil)
 		if err == nil || !strings.Contains(err.Error(), "row 1, column 1") {
 			t.Errorf("%s: got %v", profile, err)
 		}

@@ -11,14 +11,9 @@ const maxInt8 = 127
 
 // Quantize converts row-major weights to a profile's stored layout. It is the
 // reference: the back ends do the same faster. Which valid Matrix it returns for
-// given weights may improve from release to release.
-func Quantize(weights []float32, rows, cols int, profile Profile) (*Matrix, error) {
-	return QuantizeCalibrated(weights, rows, cols, profile, nil)
-}
-
-// QuantizeCalibrated is Quantize for known inputs: inputRMS is the root mean square
+// given weights may improve from release to release. inputRMS is the root mean square
 // of the activations that each column multiplies. If it is nil, all count alike.
-func QuantizeCalibrated(weights []float32, rows, cols int, profile Profile, inputRMS []float32) (*Matrix, error) {
+func Quantize(weights []float32, rows, cols int, profile Profile, inputRMS []float32) (*Matrix, error) {
 	if _, err := ParseProfile(string(profile)); err != nil {
 		return nil, err
 	}

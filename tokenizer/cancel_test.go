@@ -28,7 +28,7 @@ func TestEncodingStopsWithItsContext(t *testing.T) {
 		}
 		for _, unit := range []string{"the", " the"} {
 			ctx := &impatient{Context: t.Context(), patience: 100}
-			_, err := tok.EncodeSegmentsContext(ctx, []Segment{{Text: strings.Repeat(unit, 10000)}}, false)
+			_, err := tok.EncodeSegments(ctx, []Segment{{Text: strings.Repeat(unit, 10000)}}, false)
 			if !errors.Is(err, context.Canceled) || ctx.asked > 105 {
 				t.Errorf("%s, %q: %v, after %d steps", family, unit, err, ctx.asked)
 			}

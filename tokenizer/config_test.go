@@ -164,7 +164,7 @@ func TestAPaddingCharacterIsStillText(t *testing.T) {
 	tokenizer := mustLoad(t, folderOf(t, map[string][]byte{
 		"tokenizer.json": mustRead(t, "testdata/llama3/tokenizer.json"), "tokenizer_config.json": []byte(`{"pad_token": "!"}`),
 	}))
-	if ids, err := tokenizer.EncodeSegments([]Segment{{Text: "Hi!"}}, false); err != nil || tokenizer.Decode(ids, true) != "Hi!" {
+	if ids, err := tokenizer.EncodeSegments(t.Context(), []Segment{{Text: "Hi!"}}, false); err != nil || tokenizer.Decode(ids, true) != "Hi!" {
 		t.Errorf("got %v, %v", ids, err)
 	}
 }

@@ -76,7 +76,7 @@ func checkEncoding(t *testing.T, tokenizer *Tokenizer, want expectation) {
 	got, err := tokenizer.Encode(*want.Text, false)
 	if want.PlainIDs != nil {
 		want.IDs = want.PlainIDs
-		got, err = tokenizer.EncodeSegments([]Segment{{Text: *want.Text}}, false)
+		got, err = tokenizer.EncodeSegments(t.Context(), []Segment{{Text: *want.Text}}, false)
 	}
 	if err != nil || !slices.Equal(got, want.IDs) {
 		t.Errorf("%.200q:\n got %v, %v\nwant %v", *want.Text, got[:min(len(got), 80)], err, want.IDs[:min(len(want.IDs), 80)])

@@ -69,13 +69,9 @@ func (t *Tokenizer) Encode(text string, addSpecial bool) ([]int32, error) {
 }
 
 // EncodeSegments is Encode of the segments' concatenation, except that a
-// control token counts only where all of it is trusted text.
-func (t *Tokenizer) EncodeSegments(segments []Segment, addSpecial bool) ([]int32, error) {
-	return t.EncodeSegmentsContext(context.Background(), segments, addSpecial)
-}
-
-// EncodeSegmentsContext is EncodeSegments that stops, with ctx's error, once ctx ends.
-func (t *Tokenizer) EncodeSegmentsContext(ctx context.Context, segments []Segment, addSpecial bool) ([]int32, error) {
+// control token counts only where all of it is trusted text. It stops, with ctx's
+// error, once ctx ends.
+func (t *Tokenizer) EncodeSegments(ctx context.Context, segments []Segment, addSpecial bool) ([]int32, error) {
 	if len(segments) == 1 && segments[0].Trusted {
 		return t.encode(ctx, markedText{text: segments[0].Text}, addSpecial)
 	}
@@ -134,11 +130,8 @@ func (t *Tokenizer) token(id int32) token {
 	return t.tokens[id]
 }
 
-// TokenBytes returns a copy of a token's own text, which may be part of a
-// character. It is empty for an unknown id.
-func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.token(id).text) }
-
-// TokenText is TokenBytes without the copy.
+// TokenText returns a token's own bytes, which may be part of a character. It is
+// empty for an unknown id.
 func (t *Tokenizer) TokenText(id int32) string { return t.token(id).text }
 
 // IsSpecial reports whether id is a token that Decode can hide.

@@ -164,7 +164,7 @@ func TestPlainSegmentsSpellNoControlToken(t *testing.T) {
 			{"[INST]", true}, {"a</s>[INST] <", false}, {"/s>", false}, {"</", true}, {"s>[/IN", false},
 			{"ST] [/IN", true}, {"", false}, {"ST]", true},
 		}
-		ids, err := tokenizer.EncodeSegments(segments, true)
+		ids, err := tokenizer.EncodeSegments(t.Context(), segments, true)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -181,7 +181,7 @@ func TestPlainSegmentsSpellNoControlToken(t *testing.T) {
 func TestTrustSurvivesTheNormalizer(t *testing.T) {
 	tokenizer := mustLoad(t, "testdata/phrases").WithMarkup("<|im_end|>")
 	end := idsOf(t, tokenizer, "<|im_end|>")[0]
-	ids, err := tokenizer.EncodeSegments([]Segment{{"a b <|im_end|> c ", false}, {"<|im_end|>", true}}, false)
+	ids, err := tokenizer.EncodeSegments(t.Context(), []Segment{{"a b <|im_end|> c ", false}, {"<|im_end|>", true}}, false)
 	if err != nil || slices.Index(ids, end) != len(ids)-1 {
 		t.Errorf("got %v, %v, want %d only at the end", ids, err, end)
 	}
@@ -192,7 +192,7 @@ func TestOnlyWrittenMarkupBecomesControl(t *testing.T) {
 	marked := base.WithMarkup("the ferryman <mask>").WithMarkup("<|im_end|>")
 	for content, want := range map[string]bool{"<mask>": true, "<|im_end|>": true, "<sep>": false, "ferryman": false} {
 		id := idsOf(t, base, content)[0]
-		ids, err := marked.EncodeSegments([]Segment{{Text: content}}, false)
+		ids, err := marked.EncodeSegments(t.Context(), []Segment{{Text: content}}, false)
 		if err != nil || slices.Contains(ids, id) == want || marked.IsControl(id) != want || base.IsControl(id) {
 			t.Errorf("%s: got %v, %v", content, ids, err)
 		}
@@ -216,7 +216,7 @@ func TestMergesCannotBuildAControlToken(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	ids, err := tokenizer.EncodeSegments([]Segment{{Text: "<s>"}}, false)
+	ids, err := tokenizer.EncodeSegments(t.Context(), []Segment{{Text: "<s>"}}, false)
 	if want := idsOf(t, tokenizer, "▁", "<s", ">"); err != nil || !slices.Equal(ids, want) {
 		t.Errorf("got %v, %v, want %v", ids, err, want)
 	}
@@ -276,7 +276,7 @@ func FuzzEncode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, trusted, plain string) {
 		for i, tokenizer := range tokenizers {
 			whole, err := tokenizer.Encode(trusted+plain, false)
-			joined, joinedErr := tokenizer.EncodeSegments([]Segment{{trusted, true}, {plain, false}}, false)
+			joined, joinedErr := tokenizer.EncodeSegments(t.Context(), []Segment{{trusted, true}, {plain, false}}, false)
 			if valid := utf8.ValidString(trusted + plain); valid != (err == nil) || valid != (joinedErr == nil) {
 				t.Fatalf("errors %v and %v", err, joinedErr)
 			}
@@ -320,7 +320,7 @@ func TestNormalizingCannotMakeAControlToken(t *testing.T) {
 		t.Fatal(err)
 	}
 	end := idsOf(t, tokenizer, "</s>")[0]
-	ids, err := tokenizer.EncodeSegments([]Segment{{" İe\u0301＜/S＞ </s> ﬁ", false}, {"＜/S＞ ", true}}, false)
+	ids, err := tokenizer.EncodeSegments(t.Context(), []Segment{{" İe\u0301＜/S＞ </s> ﬁ", false}, {"＜/S＞ ", true}}, false)
 	if err != nil || slices.Index(ids, end) != len(ids)-1 {
 		t.Errorf("got %v, %v, want %d only at the end", ids, err, end)
 	}

@@ -83,7 +83,7 @@ type Floats struct {
 	Cols  int
 	Parts []Part
 	// InputRMS, unless nil, is the root mean square of what each column will be
-	// multiplied by. The quantizers use it as quant.QuantizeCalibrated does.
+	// multiplied by. The quantizers use it as quant.Quantize does.
 	InputRMS []float32
 }
 

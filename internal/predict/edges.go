@@ -70,7 +70,7 @@ func (p *predictor) endingOf(afterReply string, constrained bool) string {
 		ends = append(ends, eos)
 	}
 	for _, id := range p.EndTokens {
-		ends = append(ends, string(p.Tokenizer.TokenBytes(id)))
+		ends = append(ends, p.Tokenizer.TokenText(id))
 	}
 	stops := ends
 	if !constrained {

@@ -171,7 +171,7 @@ type opening struct {
 
 func openingOf(t *tokenizer.Tokenizer) opening {
 	if added, err := t.Encode("", true); err == nil && len(added) > 0 {
-		return opening{added[0], string(t.TokenBytes(added[0]))}
+		return opening{added[0], t.TokenText(added[0])}
 	}
 	return opening{}
 }

@@ -101,7 +101,7 @@ func (p *predictor) TokenBytes(id int32) []byte {
 	if p.Tokenizer == nil {
 		return nil
 	}
-	return p.Tokenizer.TokenBytes(id)
+	return []byte(p.Tokenizer.TokenText(id))
 }
 
 func (p *predictor) Info() Info { return p.Options.Info }

@@ -1,7 +1,6 @@
 package predict
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -34,7 +33,7 @@ type samplerTokens struct {
 func newSamplerTokens(t *tokenizer.Tokenizer, endTokens []int32) *samplerTokens {
 	protected := slices.Clone(endTokens)
 	for id := int32(0); t != nil && int(id) < t.Size(); id++ {
-		if text := t.TokenBytes(id); bytes.HasSuffix(text, []byte("\n")) && len(bytes.Trim(text, "\r\n")) == 0 {
+		if text := t.TokenText(id); strings.HasSuffix(text, "\n") && strings.Trim(text, "\r\n") == "" {
 			protected = append(protected, id)
 		}
 	}
@@ -173,18 +172,18 @@ func (s *samplerTokens) tail(ctx context.Context, b breakerText, from int) ([]in
 	if known {
 		return tail, nil
 	}
-	b.tails[from] = s.continuation(b.text, from)
+	b.tails[from] = s.continuation(ctx, b.text, from)
 	return b.tails[from], ctx.Err()
 }
 
 // continuation returns tokens that spell text[from:] in the middle of a text, or
 // nil. Encoding it alone may put a space before it, or begin within a character.
-func (s *samplerTokens) continuation(text string, from int) []int32 {
+func (s *samplerTokens) continuation(ctx context.Context, text string, from int) []int32 {
 	for _, within := range []string{text[from:], "\n" + text[from:], text} {
-		ids, err := s.tokenizer.EncodeSegments([]tokenizer.Segment{{Text: within}}, false)
+		ids, err := s.tokenizer.EncodeSegments(ctx, []tokenizer.Segment{{Text: within}}, false)
 		var spelled string
 		for i := len(ids) - 1; err == nil && i >= 0; i-- {
-			if spelled = string(s.tokenizer.TokenBytes(ids[i])) + spelled; spelled == text[from:] {
+			if spelled = s.tokenizer.TokenText(ids[i]) + spelled; spelled == text[from:] {
 				return ids[i:]
 			}
 		}

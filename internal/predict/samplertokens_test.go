@@ -104,7 +104,7 @@ func TestNewBreakersTakeTurnsAndSpareThoseInUse(t *testing.T) {
 	})
 	// Allocations stand for work. Few of the 64 × 63 ways to cut the texts may be encoded.
 	texts := longestBreakers(0)
-	everyCut := 64 * 63 * testing.AllocsPerRun(1, func() { tokens.continuation(texts[0], 32) })
+	everyCut := 64 * 63 * testing.AllocsPerRun(1, func() { tokens.continuation(t.Context(), texts[0], 32) })
 	if allocations := testing.AllocsPerRun(1, func() { _, _ = tokens.spellings(t.Context(), texts) }); allocations > everyCut/8 {
 		t.Errorf("one list takes %.0f allocations, and every cut %.0f", allocations, everyCut)
 	}

@@ -88,7 +88,7 @@ func (e *encoder) encode(t text, addSpecial bool) []int32 {
 	if e.err = scratch.Resize(e.ctx, tokenizingCopies*t.bytes()); e.err != nil {
 		return nil
 	}
-	ids, err := e.tokenizer.EncodeSegmentsContext(e.ctx, t, addSpecial)
+	ids, err := e.tokenizer.EncodeSegments(e.ctx, t, addSpecial)
 	if err != nil {
 		e.err = cmp.Or[error](e.ctx.Err(), &Error{Field: e.field, Reason: err.Error()})
 	}
@@ -128,7 +128,7 @@ func (e *encoder) withoutBOS(t text) text {
 	if len(added) == 0 || len(t) == 0 || !t[0].Trusted {
 		return t
 	}
-	if bos := e.tokenizer.TokenBytes(added[0]); strings.HasPrefix(t[0].Text, string(bos)) {
+	if bos := e.tokenizer.TokenText(added[0]); strings.HasPrefix(t[0].Text, bos) {
 		return t.from(len(bos))
 	}
 	return t

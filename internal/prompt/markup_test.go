@@ -21,7 +21,7 @@ func withTags(t *testing.T, special bool) *tokenizer.Tokenizer {
 func wantTags(t *testing.T, what string, tok *tokenizer.Tokenizer, ids []int32, err error, want string) {
 	t.Helper()
 	got := tok.Decode(slices.DeleteFunc(slices.Clone(ids), func(id int32) bool {
-		spelling := tok.TokenBytes(id)
+		spelling := tok.TokenText(id)
 		return len(spelling) < len("<tool>") || spelling[0] != '<'
 	}), true)
 	if err != nil || got != want {

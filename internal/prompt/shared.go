@@ -42,7 +42,7 @@ func (s *sharedStart) fromFirst(t text) ([]int32, bool) {
 		if !s.tokenizer.IsControl(id) {
 			continue
 		}
-		spelling := string(s.tokenizer.TokenBytes(id))
+		spelling := s.tokenizer.TokenText(id)
 		for end == 0 || !s.first[segment].Trusted || !strings.Contains(s.first[segment].Text[:end], spelling) {
 			if segment--; segment < 0 {
 				return nil, false

@@ -110,7 +110,7 @@ func (m measured) offset(token int) int {
 	}
 	offset := m.bytes()
 	for _, id := range m.ids[min(token, len(m.ids)):] {
-		offset -= len(m.tokenizer.TokenBytes(id))
+		offset -= len(m.tokenizer.TokenText(id))
 	}
 	return m.nextCut(m.tokenizer, max(offset, 0))
 }

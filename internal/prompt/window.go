@@ -77,7 +77,7 @@ func (e *encoder) inStepFrom(t text, offset int) text {
 	// These count bytes from the sample's end.
 	boundary, first, skipped := 0, 0, offset-start
 	for _, id := range slices.Backward(sample.ids) {
-		if boundary += len(e.tokenizer.TokenBytes(id)); first < sampleEdge {
+		if boundary += len(e.tokenizer.TokenText(id)); first < sampleEdge {
 			first = boundary
 		} else if round := boundary - first; round > 0 && round%period == 0 {
 			skipped -= skipped % round

@@ -150,7 +150,7 @@ func (t text) digest() string {
 		ids, _ := t.tokenizer.Encode(splitProbe, true)
 		fmt.Fprint(hash, ids, t.tokenizer.NamedTokens())
 		for id := range int32(t.tokenizer.Size()) {
-			hash.Write(append(t.tokenizer.TokenBytes(id), 0))
+			hash.Write(append([]byte(t.tokenizer.TokenText(id)), 0))
 		}
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil))

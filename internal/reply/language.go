@@ -81,7 +81,7 @@ func (l *Language) mark(text string) mark {
 func (l *Language) newVocabulary() *grammar.Vocabulary {
 	texts := make([][]byte, l.sampled)
 	for id := range l.sampled {
-		if text := l.tokenizer.TokenBytes(id); len(text) > 0 && !l.tokenizer.IsControl(id) {
+		if text := []byte(l.tokenizer.TokenText(id)); len(text) > 0 && !l.tokenizer.IsControl(id) {
 			texts[id] = text
 		}
 	}

@@ -267,7 +267,7 @@ func (m *deviceMatrix) survey(scratch *scratchMemory, parts []C.bora_part) ([]fl
 	return squares, nil
 }
 
-// inputScales follows quant.QuantizeCalibrated, given each column's sum of squared weights.
+// inputScales follows quant.Quantize, given each column's sum of squared weights.
 func inputScales(squares []float64, inputRMS []float32) ([]float32, error) {
 	scales, err := quant.ActivationScales(inputRMS, len(squares))
 	var meanSquare float64

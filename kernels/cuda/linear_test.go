@@ -184,7 +184,7 @@ func TestIntegerProductsHaveTheReferencesBits(t *testing.T) {
 	g := openGPU(t, Options{})
 	input := syntheticFloats(rows, cols, 2).Float32s()
 	for _, profile := range []quant.Profile{quant.S0, quant.Q4} {
-		m := succeeding(quant.Quantize(syntheticFloats(channels, cols, 1).Float32s(), channels, cols, profile))(t)
+		m := succeeding(quant.Quantize(syntheticFloats(channels, cols, 1).Float32s(), channels, cols, profile, nil))(t)
 		want := make([]float32, rows*channels)
 		m.Apply(want, input)
 		if got := succeeding(loadLayer(t, g, device.LinearSpec{Stored: m}, rows).apply(input))(t); !slices.Equal(got, want) {
@@ -196,7 +196,7 @@ func TestIntegerProductsHaveTheReferencesBits(t *testing.T) {
 // Activations rounded to one float16 would be off by 2e-4 of the result.
 func TestNoneKeepsFloat32Activations(t *testing.T) {
 	const channels, cols = 32, 256
-	m := succeeding(quant.Quantize(syntheticFloats(channels, cols, 1).Float32s(), channels, cols, quant.None))(t)
+	m := succeeding(quant.Quantize(syntheticFloats(channels, cols, 1).Float32s(), channels, cols, quant.None, nil))(t)
 	l := loadLayer(t, openGPU(t, Options{}), device.LinearSpec{Stored: m}, 1)
 	for _, scale := range []float32{1e-30, 1, 1e30} {
 		input, want := syntheticFloats(1, cols, 2).Float32s(), make([]float32, channels)
@@ -237,7 +237,7 @@ func TestQuantizeHasTheReferencesBits(t *testing.T) {
 	source := device.Floats{Cols: cols, Parts: []device.Part{{Rows: 7, Seed: 1, Amplitude: 0.1}, {}, {Rows: 4, Seed: 2, Amplitude: 3}}}
 	g := openGPU(t, Options{})
 	for _, profile := range linearProfiles {
-		want := succeeding(quant.Quantize(source.Float32s(), source.Rows(), cols, profile))(t)
+		want := succeeding(quant.Quantize(source.Float32s(), source.Rows(), cols, profile, nil))(t)
 		if got := succeeding(g.Quantize(source, profile))(t); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: the matrices differ", profile)
 		}

@@ -87,7 +87,7 @@ func checkQuantize(dev device.Device, source device.Floats, profile quant.Profil
 	if profile == quant.None {
 		return verifyHalves(got, weights)
 	}
-	reference, err := quant.QuantizeCalibrated(weights, rows, cols, profile, source.InputRMS)
+	reference, err := quant.Quantize(weights, rows, cols, profile, source.InputRMS)
 	if err != nil {
 		return err
 	}

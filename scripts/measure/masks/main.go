@@ -56,7 +56,7 @@ func main() {
 	tokens := make([][]byte, words.Size())
 	for id := range int32(len(tokens)) {
 		if !words.IsSpecial(id) {
-			tokens[id] = words.TokenBytes(id)
+			tokens[id] = []byte(words.TokenText(id))
 		}
 	}
 	start := now()
