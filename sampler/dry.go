@@ -1,10 +1,6 @@
 package sampler
 
-import (
-	"math"
-
-	"bora/internal/breakers"
-)
+import "math"
 
 // DRY ("don't repeat yourself") penalizes the tokens that would prolong a repeat.
 // If the last n tokens of the prompt and the reply stood earlier too, the token
@@ -20,66 +16,30 @@ type DRY struct {
 	Breakers *Breakers
 }
 
-// Breakers are sequences of tokens past which no repeat reaches back. One that
-// is a single token is never penalized. They do not change, and requests that
-// share them spare a GPU a copy.
-type Breakers breakers.Table
-
-// NewBreakers ignores empty sequences. There is room for tens of thousands, of up
-// to 64 tokens.
-func NewBreakers(sequences [][]int32) (*Breakers, error) {
-	table, err := breakers.New(sequences)
-	return (*Breakers)(table), err
-}
-
-func (d *DRY) penalize(logits []float32, history []int32) {
+// penalize takes quadratic time, unlike the back ends.
+func (d *DRY) penalize(scores []float64, history []int32) {
 	if d.Multiplier == 0 {
 		return
 	}
 	history = latest(history, d.Range)
-	table := (*breakers.Table)(d.Breakers)
-	limit, longest := sinceBreaker(table, history), map[int32]int{}
-	for shift, length := range repeatLengths(history) {
-		if length = min(length, limit); shift > 0 && length >= d.AllowedLength {
-			next := history[len(history)-shift]
-			longest[next] = max(longest[next], length)
+	// A repeat lies within the ending, which follows the breaker that begins last.
+	ending := history
+	for start := range history {
+		if length := d.Breakers.Longest(history[start:]); length > 0 {
+			ending = history[start+length:]
 		}
 	}
-	for token, length := range longest {
-		if int(token) < len(logits) && !table.Has(token) {
-			penalty := float64(d.Multiplier) * math.Pow(float64(d.Base), float64(length-d.AllowedLength))
-			logits[token] -= float32(min(penalty, math.MaxFloat32))
-		}
-	}
-}
-
-// sinceBreaker counts the tokens after the breaker that begins last.
-func sinceBreaker(table *breakers.Table, history []int32) int {
-	for start := len(history) - 1; start >= 0; start-- {
-		if length := table.Longest(history[start:]); length > 0 {
-			return len(history) - start - length
-		}
-	}
-	return len(history)
-}
-
-// repeatLengths returns, for each shift but 0, how many of the last tokens equal
-// those that lie so far before them. It is the Z algorithm, run backward.
-func repeatLengths(history []int32) []int {
-	lengths, last := make([]int, len(history)), len(history)-1
-	// The repeat that reaches back furthest, up to end, has the shift known.
-	known, end := 0, 0
-	for shift := 1; shift <= last; shift++ {
+	penalties := make([]float64, len(scores))
+	for position, next := range history {
 		length := 0
-		if shift < end {
-			length = min(lengths[shift-known], end-shift)
-		}
-		for shift+length <= last && history[last-length] == history[last-shift-length] {
+		for length < min(position, len(ending)) && history[position-1-length] == ending[len(ending)-1-length] {
 			length++
 		}
-		if lengths[shift] = length; shift+length > end {
-			known, end = shift, shift+length
+		if position > 0 && length >= d.AllowedLength && int(next) < len(scores) && !d.Breakers.has(next) {
+			penalties[next] = max(penalties[next], float64(d.Multiplier)*math.Pow(float64(d.Base), float64(length-d.AllowedLength)))
 		}
 	}
-	return lengths
+	for token, penalty := range penalties {
+		scores[token] -= min(penalty, math.MaxFloat32)
+	}
 }

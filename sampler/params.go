@@ -1,6 +1,6 @@
 // Package sampler defines how a token is chosen from logits: the parameters,
-// the reference chain that every back end must agree with, the counter-based
-// generator, and stop matching on text. A Chain or a StopMatcher belongs to one
+// the reference sampler that every back end must agree with, the counter-based
+// generator, and stop matching on text. A StopMatcher belongs to one
 // goroutine; the rest is safe for concurrent use.
 package sampler
 

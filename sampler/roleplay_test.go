@@ -9,25 +9,7 @@ import (
 	"testing"
 )
 
-// probabilities are those from which the chain draws.
-func probabilities(logits []float32, params Params, reply []int32) []float64 {
-	var chain Chain
-	token := chain.Sample(logits, &params, nil, reply, 0)
-	if params.Temperature == 0 {
-		chain.weights = make([]float64, len(logits))
-		chain.weights[token] = 1
-	}
-	var total float64
-	for _, weight := range chain.weights {
-		total += weight
-	}
-	for i := range chain.weights {
-		chain.weights[i] /= total
-	}
-	return chain.weights
-}
-
-func TestChainAgreesWithLlamaCpp(t *testing.T) {
+func TestTheReferenceAgreesWithLlamaCpp(t *testing.T) {
 	lines, err := os.ReadFile("testdata/llamacpp.jsonl")
 	if err != nil || len(lines) == 0 {
 		t.Fatal("no cases:", err)
@@ -48,7 +30,7 @@ func TestChainAgreesWithLlamaCpp(t *testing.T) {
 		}
 		// Only top-p and min-p depend on where the temperature comes.
 		c.Params.TemperatureLast = c.Params.TopP < 1 || c.Params.MinP > 0
-		got := probabilities(c.Logits, c.Params, c.History)
+		got := c.Params.Probabilities(c.Params.Scores(c.Logits, c.History, 0), 0, 0)
 		// The file has six digits.
 		if !slices.EqualFunc(got, c.Probabilities, func(a, b float64) bool { return math.Abs(a-b) < 2e-6 }) {
 			t.Errorf("got %.6g for %s", got, line)
@@ -60,7 +42,7 @@ func TestXTCRemovesNothingRatherThanAProtectedToken(t *testing.T) {
 	for protected, want := range map[int32][]int{0: {40, 30, 20, 10}, 1: {40, 30, 20, 10}, 2: {0, 0, 67, 33}, 3: {0, 0, 67, 33}} {
 		params := Neutral()
 		params.XTC = XTC{Probability: 1, Threshold: 0.15, Protected: []int32{protected}}
-		if got := shares(logOf(0.4, 0.3, 0.2, 0.1), params, nil, nil); !slices.Equal(got, want) {
+		if got := shares(logOf(0.4, 0.3, 0.2, 0.1), params); !slices.Equal(got, want) {
 			t.Errorf("with token %d protected: got %v, want %v", protected, got, want)
 		}
 	}
@@ -85,12 +67,12 @@ func TestXTCsCoinIsFairAtEveryDraw(t *testing.T) {
 }
 
 func TestDRYReadsThePromptAndNeverBans(t *testing.T) {
-	var chain Chain
 	params := Neutral()
 	params.DRY = DRY{Multiplier: 5, Base: 1.75, AllowedLength: 2}
-	ban := float32(math.Inf(-1))
-	if got := chain.Sample([]float32{ban, 0, ban}, &params, slices.Repeat([]int32{1}, 30000), nil, 0.5); got != 1 || chain.logits[1] != -math.MaxFloat32 {
-		t.Errorf("got token %d from %v", got, chain.logits)
+	// The penalty for so long a repeat overflows even a float64.
+	prompt := slices.Repeat([]int32{1}, 2000)
+	if got := params.Scores([]float32{0, 0, 0}, prompt, len(prompt)); !slices.Equal(got, []float64{0, -math.MaxFloat32, 0}) {
+		t.Errorf("got %v", got)
 	}
 }
 

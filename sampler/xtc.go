@@ -24,23 +24,19 @@ func (x *XTC) Acts(uniform float32) bool {
 	return x.Threshold <= 0.5 && fraction(mix(uint64(math.Float32bits(uniform)))) < x.Probability
 }
 
-func (x *XTC) exclude(logits []float32) {
-	largest, total := slices.Max(logits), 0.0
-	for _, logit := range logits {
-		total += relativeWeight(logit, largest, 1)
-	}
-	ceiling := largest
-	for _, logit := range logits {
-		if logit != removed && relativeWeight(logit, largest, 1) >= float64(x.Threshold)*total {
-			ceiling = min(ceiling, logit)
+// mostKept returns the largest score that survives, given the least that the cuts kept.
+func (x *XTC) mostKept(scores []float64, least, slack float64) float64 {
+	largest := slices.Max(scores)
+	most := largest
+	for token, probability := range softmaxBetween(scores, least, largest, 1) {
+		if scores[token] >= least && probability >= float64(x.Threshold)*(1+slack) {
+			most = min(most, scores[token])
 		}
 	}
-	if slices.ContainsFunc(x.Protected, func(token int32) bool { return uint(token) < uint(len(logits)) && logits[token] > ceiling }) {
-		return
-	}
-	for i, logit := range logits {
-		if logit > ceiling {
-			logits[i] = removed
+	for token, score := range scores {
+		if score > most && slices.Contains(x.Protected, int32(token)) {
+			return largest
 		}
 	}
+	return most
 }

@@ -141,9 +141,9 @@ type Ops interface {
 	// Gather copies each output's row of src (PerToken) to dst (PerOutput).
 	Gather(dst, src Tensor)
 	// Sample chooses each output's token from the first vocabulary columns of
-	// logits (PerOutput), as sampler.Chain does; logprobs are normalized over the
-	// same columns. It may overwrite logits. Whatever they hold, NaN included,
-	// the token is below vocabulary. It ends a pass.
+	// logits (PerOutput), as sampler.Params.Sample does; logprobs are normalized
+	// over the same columns. It may overwrite logits. Whatever they hold, NaN
+	// included, the token is below vocabulary. It ends a pass.
 	Sample(logits Tensor, vocabulary int)
 	// Report hands Wait each output's row of scores (PerOutput). It ends a pass
 	// that has no Sample.

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"bora/internal/breakers"
 	"bora/internal/device"
 	"bora/internal/invalid"
 	"bora/internal/turns"
@@ -156,8 +155,8 @@ func (s *samplerTokens) spellings(ctx context.Context, texts []string) (sequence
 				}
 			}
 		}
-		if long > breakers.MaxWords {
-			return nil, errBreakers(breakers.ErrTooMany)
+		if long > sampler.MaxBreakerWords {
+			return nil, errBreakers(sampler.ErrTooManyBreakers)
 		}
 		if whole {
 			sequences = append(sequences, []int32{id})

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"bora/internal/breakers"
 	"bora/internal/device"
 	"bora/internal/engine"
 	"bora/internal/reply"
@@ -42,7 +41,7 @@ func TestBreakersAreFoundInText(t *testing.T) {
 			ids, _ := vocabulary.Encode(text, false)
 			broken := false
 			for start := range ids {
-				broken = broken || (*breakers.Table)(found).Longest(ids[start:]) > 0
+				broken = broken || found.Longest(ids[start:]) > 0
 			}
 			if broken != want {
 				t.Errorf("%s: %q holds a breaker: %t", family, text, broken)
@@ -117,10 +116,9 @@ type fixedLogits struct {
 }
 
 func (r *fixedLogits) Submit(batch *device.Batch) error {
-	var chain sampler.Chain
 	samples := make([]device.Sample, len(batch.Outputs))
 	for i, output := range batch.Outputs {
-		samples[i].Token = chain.Sample(r.logits, output.Params, nil, nil, output.Uniform)
+		samples[i].Token = output.Params.Sample(r.logits, nil, 0, output.Uniform)
 	}
 	r.queue = append(r.queue, samples)
 	return nil

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"bora/internal/breakers"
+	"bora/sampler"
 )
 
 var update = flag.Bool("update", false, "rewrite the table of settings in docs/configuration.md")
@@ -71,7 +71,7 @@ func TestTheTableIsWellFormed(t *testing.T) {
 	}
 	dry := named["dry_sequence_breakers"]
 	if named["best_of"].High != MaxBestOf || named["logprobs"].High != MaxLogprobs ||
-		named["max_tokens"].Unset != fmt.Sprint(DefaultOutputTokens) || dry.Bytes > 1+breakers.MaxTail {
+		named["max_tokens"].Unset != fmt.Sprint(DefaultOutputTokens) || dry.Bytes > 1+sampler.MaxBreakerTail {
 		t.Error("a tag disagrees with the constant that other code is sized by")
 	}
 }

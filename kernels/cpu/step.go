@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"runtime"
 
-	"bora/internal/breakers"
 	"bora/internal/device"
 	"bora/sampler"
 )
@@ -164,7 +163,7 @@ func (r *runner) setOutputs(outputs []device.Output) {
 		if c, dry := &r.outputs[i], &params.DRY; dry.Multiplier > 0 {
 			c.dry_multiplier, c.dry_base = C.float(dry.Multiplier), C.float(dry.Base)
 			c.dry_range, c.dry_allowed_length = C.int(r.plan.Reach(dry.Range)), C.int(min(dry.AllowedLength, r.plan.MaxContext))
-			c.breakers = pin[C.uint32_t](&r.settings, (*breakers.Table)(dry.Breakers).Words())
+			c.breakers = pin[C.uint32_t](&r.settings, dry.Breakers.Words())
 		}
 		if c, protected := &r.outputs[i], params.XTC.Protected; draw.XTCThreshold < 1 {
 			c.protected_tokens, c.protected_count = pin[C.int32_t](&r.settings, protected), C.int(len(protected))

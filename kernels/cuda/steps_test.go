@@ -156,7 +156,7 @@ func TestMergeOfMorePartsThanLanes(t *testing.T) {
 
 // These rows take the paths that need a large vocabulary: more survivors than
 // shared memory can list, and penalties in several windows.
-func TestSamplingAgreesWithTheChain(t *testing.T) {
+func TestSamplingAgreesWithTheReference(t *testing.T) {
 	const vocabulary, promptTokens, rows = 20011, 20, 40
 	settings := []func(*sampler.Params, []float32){
 		func(p *sampler.Params, _ []float32) { p.TopK = 6000 },
@@ -193,10 +193,9 @@ func TestSamplingAgreesWithTheChain(t *testing.T) {
 	}
 	succeed(t, tensor.Write(logits))
 	succeed(t, r.Submit(batch))
-	var chain sampler.Chain
 	for i, got := range must(r.Wait()) {
 		output := batch.Outputs[i]
-		want := chain.Sample(logits[i*vocabulary:][:vocabulary], output.Params, batch.Tokens[:promptTokens], batch.Tokens[promptTokens:], output.Uniform)
+		want := output.Params.Sample(logits[i*vocabulary:][:vocabulary], batch.Tokens, promptTokens, output.Uniform)
 		if got.Token != want {
 			t.Errorf("%+v: got token %d, want %d", *output.Params, got.Token, want)
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"bora/internal/device"
+	"bora/sampler"
 )
 
 // checkStepsInFlight generates with the next step always submitted before the last
@@ -49,8 +50,7 @@ func generationScript(table []float32, vocabulary int, masked bool, source rando
 			}
 			d := newDraw(logits, limit, *output, tokens)
 			output.Uniform = d.sharpUniform(source)
-			token, _ := d.chosen(float64(output.Uniform))
-			sequence.next = new(int32(token))
+			sequence.next = new(sampler.Choose(d.strict, output.Uniform))
 			step.draws = append(step.draws, d)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 
-	"bora/internal/breakers"
 	"bora/internal/device"
 	"bora/sampler"
 )
@@ -18,7 +17,7 @@ const (
 	logprobSlack = 4 * singleSlack
 )
 
-// draw is the reference for one output of Sample.
+// draw is what package sampler expects of one output of Sample.
 type draw struct {
 	logits []float32
 	constraint
@@ -34,100 +33,14 @@ func newDraw(logits []float32, limit constraint, output device.Output, tokens []
 	if limit.unbiased {
 		params.Bias = nil
 	}
-	scores := penalized(logits, params, tokens, int(output.PromptTokens))
-	penalizeRepeats(scores, &params.DRY, tokens)
+	scores := params.Scores(logits, tokens, int(output.PromptTokens))
 	for token, allowed := range limit.allowed {
 		if !allowed {
 			scores[token] = math.Inf(-1)
 		}
 	}
-	largest := slices.Max(scores)
-	if math.IsNaN(largest) || math.IsInf(largest, 0) {
-		return d
-	}
-	var descending []float64
-	if params.TopK > 0 && params.TopK < len(scores) || params.TopP < 1 {
-		descending = slices.Clone(scores)
-		slices.Sort(descending)
-		slices.Reverse(descending)
-	}
-	distribution := func(slack float64) []float64 {
-		least, most := leastKept(scores, descending, params, slack), largest
-		if params.XTC.Acts(output.Uniform) {
-			most = mostKept(scores, least, &params.XTC, slack)
-		}
-		return survivors(scores, least, most, float64(params.Temperature))
-	}
-	d.loose, d.strict = distribution(drawSlack), distribution(-drawSlack)
+	d.loose, d.strict = params.Probabilities(scores, output.Uniform, drawSlack), params.Probabilities(scores, output.Uniform, -drawSlack)
 	return d
-}
-
-// firstShown is the first position of a history that a range shows.
-func firstShown(tokens []int32, span int) int {
-	if span <= 0 {
-		return 0
-	}
-	return max(0, len(tokens)-span)
-}
-
-// penalizeRepeats is DRY, in quadratic time.
-func penalizeRepeats(scores []float64, dry *sampler.DRY, tokens []int32) {
-	if dry.Multiplier == 0 {
-		return
-	}
-	tokens = tokens[firstShown(tokens, dry.Range):]
-	table, ending := (*breakers.Table)(dry.Breakers), tokens
-	for start := range tokens {
-		if length := table.Longest(tokens[start:]); length > 0 {
-			ending = tokens[start+length:]
-		}
-	}
-	penalties := make([]float64, len(scores))
-	for position, next := range tokens {
-		length := 0
-		for length < min(position, len(ending)) && tokens[position-1-length] == ending[len(ending)-1-length] {
-			length++
-		}
-		if position > 0 && length >= dry.AllowedLength && int(next) < len(scores) && !table.Has(next) {
-			penalties[next] = max(penalties[next], float64(dry.Multiplier)*math.Pow(float64(dry.Base), float64(length-dry.AllowedLength)))
-		}
-	}
-	for token, penalty := range penalties {
-		scores[token] -= min(penalty, math.MaxFloat32)
-	}
-}
-
-func penalized(logits []float32, params *sampler.Params, tokens []int32, promptTokens int) []float64 {
-	scores := make([]float64, len(logits))
-	for token, logit := range logits {
-		scores[token] = float64(logit)
-	}
-	for _, bias := range params.Bias {
-		scores[bias.Token] += float64(bias.Bias)
-	}
-	inReply := map[int32]int{}
-	for position := firstShown(tokens, params.PenaltyRange); position < len(tokens); position++ {
-		token := tokens[position]
-		count := inReply[token]
-		if position >= promptTokens {
-			count++
-		}
-		inReply[token] = count
-	}
-	for token, count := range inReply {
-		if int(token) >= len(scores) {
-			continue
-		}
-		if scores[token] > 0 {
-			scores[token] /= float64(params.RepetitionPenalty)
-		} else {
-			scores[token] *= float64(params.RepetitionPenalty)
-		}
-		if count > 0 {
-			scores[token] -= float64(params.PresencePenalty) + float64(count)*float64(params.FrequencyPenalty)
-		}
-	}
-	return scores
 }
 
 func sum(values []float64) (total float64) {
@@ -137,91 +50,6 @@ func sum(values []float64) (total float64) {
 	return total
 }
 
-// leastKept returns the smallest score that survives the cuts. descending has the
-// scores, or is nil if neither top-k nor top-p cuts.
-func leastKept(scores, descending []float64, params *sampler.Params, slack float64) float64 {
-	largest, least := slices.Max(scores), -math.MaxFloat64
-	temperature := max(float64(params.Temperature), math.SmallestNonzeroFloat32)
-	if params.TemperatureLast {
-		temperature = 1
-	}
-	if params.TopNSigma > 0 {
-		least = largest - float64(params.TopNSigma)*deviation(scores)*(1+slack)
-	}
-	if params.TopK > 0 && params.TopK < len(scores) {
-		least = max(least, descending[params.TopK-1])
-	}
-	if params.TopP < 1 {
-		probabilities := survivors(descending, least, largest, temperature)
-		kept, missing := 1, float64(params.TopP)+slack-probabilities[0]
-		for ; kept < len(descending) && missing > 0; kept++ {
-			missing -= probabilities[kept]
-		}
-		least = max(least, descending[kept-1])
-	}
-	return max(least, largest+temperature*min(0, math.Log(float64(params.MinP)*(1-slack))))
-}
-
-// deviation is the standard deviation of the finite scores.
-func deviation(scores []float64) float64 {
-	finite := slices.DeleteFunc(slices.Clone(scores), func(score float64) bool { return math.IsInf(score, -1) })
-	mean, squares := sum(finite)/float64(len(finite)), 0.0
-	for _, score := range finite {
-		squares += (score - mean) * (score - mean)
-	}
-	return math.Sqrt(squares / float64(len(finite)))
-}
-
-// mostKept returns the largest score that survives XTC.
-func mostKept(scores []float64, least float64, xtc *sampler.XTC, slack float64) float64 {
-	largest := slices.Max(scores)
-	most := largest
-	for token, probability := range survivors(scores, least, largest, 1) {
-		if scores[token] >= least && probability >= float64(xtc.Threshold)*(1+slack) {
-			most = min(most, scores[token])
-		}
-	}
-	for token, score := range scores {
-		if score > most && slices.Contains(xtc.Protected, int32(token)) {
-			return largest
-		}
-	}
-	return most
-}
-
-// survivors returns the probabilities when only the scores from least to most are left.
-func survivors(scores []float64, least, most, temperature float64) []float64 {
-	probabilities := make([]float64, len(scores))
-	if temperature == 0 {
-		probabilities[slices.Index(scores, most)] = 1
-		return probabilities
-	}
-	for token, score := range scores {
-		if least <= score && score <= most {
-			probabilities[token] = math.Exp((score - most) / temperature)
-		}
-	}
-	total := sum(probabilities)
-	for token := range probabilities {
-		probabilities[token] /= total
-	}
-	return probabilities
-}
-
-// chosen returns the token that a draw selects, and where its interval begins.
-func (d draw) chosen(uniform float64) (token int, start float64) {
-	var cumulative float64
-	for candidate, probability := range d.strict {
-		if probability > 0 {
-			token, start = candidate, cumulative
-		}
-		if cumulative += probability; cumulative > uniform {
-			break
-		}
-	}
-	return token, start
-}
-
 // sharpUniform returns a random draw, moved to just inside an edge of its token's
 // interval: there the slightest error in the distribution changes the token.
 func (d draw) sharpUniform(source random) float32 {
@@ -229,8 +57,8 @@ func (d draw) sharpUniform(source random) float32 {
 	if d.strict == nil {
 		return uniform
 	}
-	token, start := d.chosen(float64(uniform))
-	margin := min(4*drawSlack, d.strict[token]/2)
+	token := sampler.Choose(d.strict, uniform)
+	start, margin := sum(d.strict[:token]), min(4*drawSlack, d.strict[token]/2)
 	if source.IntN(2) == 0 {
 		return min(float32(start+margin), largestUniform)
 	}
@@ -262,7 +90,7 @@ func (d draw) verify(got device.Sample, output device.Output) error {
 		return probabilities[got.Token] > 0 && uniform >= start-2*drawSlack && uniform <= start+probabilities[got.Token]+2*drawSlack
 	}
 	if !selects(d.loose) && !selects(d.strict) {
-		want, _ := d.chosen(uniform)
+		want := sampler.Choose(d.strict, output.Uniform)
 		return fmt.Errorf("the draw %g chose token %d (probability %.3g), want %d (%.3g)",
 			uniform, got.Token, d.loose[got.Token], want, d.strict[want])
 	}

@@ -1,6 +1,6 @@
 package step
 
-import "bora/internal/breakers"
+import "bora/sampler"
 
 // BreakerSlots is how many of DRY's tables the device holds at once. Each of a step's
 // outputs may have another, but room for that would take a hundred megabytes.
@@ -23,7 +23,7 @@ type Table struct {
 // breakerSlots keeps tables on the device from step to step. The stream orders an
 // upload after the earlier rounds, so any slot but this round's may go.
 type breakerSlots struct {
-	slotOf map[*breakers.Table]int
+	slotOf map[*sampler.Breakers]int
 	slots  []breakerSlot
 	// round counts those of all steps, from 1.
 	round uint64
@@ -33,13 +33,13 @@ type breakerSlots struct {
 }
 
 type breakerSlot struct {
-	table     *breakers.Table
+	table     *sampler.Breakers
 	lastRound uint64
 }
 
 func newBreakerSlots(shape *Shape) breakerSlots {
 	return breakerSlots{
-		slotOf: make(map[*breakers.Table]int, shape.breakerSlots()), slots: make([]breakerSlot, shape.breakerSlots()),
+		slotOf: make(map[*sampler.Breakers]int, shape.breakerSlots()), slots: make([]breakerSlot, shape.breakerSlots()),
 		rounds: make([]Round, 0, 1+shape.Plan.MaxOutputs/BreakerSlots), missing: make([]Table, 0, shape.Plan.MaxOutputs),
 	}
 }
@@ -55,7 +55,7 @@ func (b *breakerSlots) beginRound(output int32) {
 }
 
 // slotFor returns the slot of an output's table, and whether the table is not there yet.
-func (b *breakerSlots) slotFor(output int32, table *breakers.Table) (slot int, missing bool) {
+func (b *breakerSlots) slotFor(output int32, table *sampler.Breakers) (slot int, missing bool) {
 	slot, held := b.slotOf[table]
 	if !held {
 		for i := range b.slots {
@@ -77,10 +77,10 @@ func (b *breakerSlots) slotFor(output int32, table *breakers.Table) (slot int, m
 }
 
 // packBreakers returns where the next output's table lies, counted in words from Layout.Words.
-func (p *Packer) packBreakers(table *breakers.Table) int32 {
+func (p *Packer) packBreakers(table *sampler.Breakers) int32 {
 	b := &p.breakers
 	slot, missing := b.slotFor(int32(len(p.outputs)), table)
-	offset := p.layout.Bytes + slot*4*breakers.MaxWords
+	offset := p.layout.Bytes + slot*4*sampler.MaxBreakerWords
 	if missing {
 		b.missing = append(b.missing, Table{offset, table.Words()})
 		round := &b.rounds[len(b.rounds)-1]

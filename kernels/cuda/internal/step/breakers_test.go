@@ -5,7 +5,6 @@ import (
 	"slices"
 	"testing"
 
-	"bora/internal/breakers"
 	"bora/sampler"
 )
 
@@ -49,7 +48,7 @@ func TestEachOutputFindsItsBreakers(t *testing.T) {
 					}
 					uploads, rounds = uploads+len(rounds[0].Tables), rounds[1:]
 				}
-				want := (*breakers.Table)(b.Outputs[i].Params.DRY.Breakers).Words()
+				want := b.Outputs[i].Params.DRY.Breakers.Words()
 				if !slices.Equal(onDevice[output.FirstBreakerWord:][:len(want)], want) {
 					t.Fatalf("%d tables, step %d: output %d has another's breakers", tables, step, i)
 				}

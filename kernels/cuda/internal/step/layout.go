@@ -3,8 +3,8 @@ package step
 import (
 	"unsafe"
 
-	"bora/internal/breakers"
 	"bora/internal/device"
+	"bora/sampler"
 )
 
 // Shape is what stays the same over all of a runner's steps.
@@ -48,7 +48,7 @@ func (s *Shape) Layout() Layout {
 		l.Merges[schedule] = place(s.MaxMerges(tokens), unsafe.Sizeof(Merge{}))
 	}
 	l.Words = place(s.maxWords(), 4)
-	l.DeviceBytes = l.Bytes + s.breakerSlots()*4*breakers.MaxWords
+	l.DeviceBytes = l.Bytes + s.breakerSlots()*4*sampler.MaxBreakerWords
 	return l
 }
 

@@ -3,7 +3,6 @@ package step
 import (
 	"math"
 
-	"bora/internal/breakers"
 	"bora/internal/device"
 )
 
@@ -132,7 +131,7 @@ func (p *Packer) packOutput(output *device.Output) {
 	if dry := &params.DRY; dry.Multiplier > 0 {
 		packed.DRYMultiplier, packed.DRYLog2Base = dry.Multiplier, float32(math.Log2(float64(min(dry.Base, math.MaxFloat32))))
 		packed.DRYRange, packed.DRYAllowedLength = plan.Reach(dry.Range), int32(min(dry.AllowedLength, plan.MaxContext))
-		packed.FirstBreakerWord = p.packBreakers((*breakers.Table)(dry.Breakers))
+		packed.FirstBreakerWord = p.packBreakers(dry.Breakers)
 	}
 	p.outputs = append(p.outputs, packed)
 }

@@ -15,16 +15,15 @@ func logOf(probabilities ...float64) []float32 {
 }
 
 // shares sweeps the draw over [0, 1) and returns each token's share in percent.
-func shares(logits []float32, params Params, prompt, reply []int32) []int {
-	var chain Chain
+func shares(logits []float32, params Params) []int {
 	counts := make([]int, len(logits))
 	for i := range 100 {
-		counts[chain.Sample(logits, &params, prompt, reply, (float32(i)+0.5)/100)]++
+		counts[params.Sample(logits, nil, 0, (float32(i)+0.5)/100)]++
 	}
 	return counts
 }
 
-func TestChain(t *testing.T) {
+func TestCuts(t *testing.T) {
 	ban := float32(math.Inf(-1))
 	for name, test := range map[string]struct {
 		set  func(*Params)
@@ -46,7 +45,7 @@ func TestChain(t *testing.T) {
 	} {
 		params := Neutral()
 		test.set(&params)
-		got := shares(logOf(0.3, 0.5, 0.2), params, nil, nil)
+		got := shares(logOf(0.3, 0.5, 0.2), params)
 		for token := range got {
 			// A boundary can fall exactly on a draw.
 			if diff := got[token] - test.want[token]; diff < -1 || diff > 1 || (got[token] == 0) != (test.want[token] == 0) {
@@ -60,42 +59,30 @@ func TestChain(t *testing.T) {
 func TestTiesSurviveCuts(t *testing.T) {
 	params := Neutral()
 	params.TopK, params.TopP = 1, 0.1
-	if got := shares([]float32{2, 1, 2}, params, nil, nil); !slices.Equal(got, []int{50, 0, 50}) {
+	if got := shares([]float32{2, 1, 2}, params); !slices.Equal(got, []int{50, 0, 50}) {
 		t.Errorf("got %v", got)
 	}
 }
 
 func TestPenalties(t *testing.T) {
-	prompt, reply := []int32{0, 0, 0, 1, 2}, []int32{0, 0}
-	var chain Chain
+	logits, history, promptTokens := []float32{4, 4, -4, 4}, []int32{0, 0, 0, 1, 2, 0, 0}, 5
 	params := Neutral()
 	params.PresencePenalty, params.FrequencyPenalty = 0.5, 0.25
-	chain.Sample([]float32{4, 4, -4, 4}, &params, prompt, reply, 0)
-	if want := []float32{3, 4, -4, 4}; !slices.Equal(chain.logits, want) {
-		t.Errorf("presence and frequency: got %v, want %v", chain.logits, want)
+	if got, want := params.Scores(logits, history, promptTokens), []float64{3, 4, -4, 4}; !slices.Equal(got, want) {
+		t.Errorf("presence and frequency: got %v, want %v", got, want)
 	}
 	params = Neutral()
 	params.RepetitionPenalty = 2
-	chain.Sample([]float32{4, 4, -4, 4}, &params, prompt, reply, 0)
-	if want := []float32{2, 2, -8, 4}; !slices.Equal(chain.logits, want) {
-		t.Errorf("repetition: got %v, want %v", chain.logits, want)
+	if got, want := params.Scores(logits, history, promptTokens), []float64{2, 2, -8, 4}; !slices.Equal(got, want) {
+		t.Errorf("repetition: got %v, want %v", got, want)
 	}
 }
 
-func TestNaNIsNeverChosen(t *testing.T) {
-	nan := float32(math.NaN())
-	if got := shares([]float32{nan, 1, nan, 1}, Neutral(), nil, nil); !slices.Equal(got, []int{0, 50, 0, 50}) {
-		t.Errorf("got %v", got)
-	}
-}
-
-func TestLogprobsIgnoreAnOffset(t *testing.T) {
-	want := logOf(0.3, 0.5, 0.2)
-	got := []float32{want[0] + 100, want[1] + 100, want[2] + 100}
-	Logprobs(got, got)
-	for i := range want {
-		if math.Abs(float64(got[i]-want[i])) > 1e-5 {
-			t.Fatalf("got %v, want %v", got, want)
+func TestScoresThatMakeNoDistribution(t *testing.T) {
+	params := Neutral()
+	for _, scores := range [][]float64{{1, math.NaN()}, {1, math.Inf(1)}, {math.Inf(-1), math.Inf(-1)}} {
+		if got := params.Probabilities(scores, 0, 0); got != nil {
+			t.Errorf("%v: got %v", scores, got)
 		}
 	}
 }

@@ -1,7 +1,4 @@
-// Package breakers lays out DRY's sequence breakers as one table of words, which
-// the reference sampler and both back ends read. A Table never changes, so any
-// goroutine may use it, and a device may keep its copy.
-package breakers
+package sampler
 
 import (
 	"encoding/binary"
@@ -11,28 +8,33 @@ import (
 )
 
 const (
-	// MaxWords bounds a table.
-	MaxWords = 1 << 15
-	// MaxTail bounds the tokens of a breaker after its first.
-	MaxTail = 63
+	// MaxBreakerWords bounds a table.
+	MaxBreakerWords = 1 << 15
+	// MaxBreakerTail bounds the tokens of a breaker after its first.
+	MaxBreakerTail = 63
 	// tailBits is the width of a tail's number in an entry.
 	tailBits = 12
 	// maxTokens bounds the ids, which have the rest of an entry.
 	maxTokens = 1 << (32 - tailBits)
 )
 
-// Table holds the breakers of one token as a set, and the longer ones as a first
-// token, the head, and a tail. The nil Table has none. Its words are
+// Breakers are sequences of tokens past which no repeat of DRY reaches back. A breaker
+// that is a single token is never penalized. Nil has none. They never change, so a device
+// may keep its copy, and requests that share them spare a GPU another.
+//
+// They are laid out as one table of words, which both back ends read. It holds the
+// breakers of one token as a set, and the longer ones as a first token, the head, and a
+// tail. The words are
 //
 //	the lengths of the next two parts
 //	set:     bit t % 32 of word t / 32 for token t
 //	entries: head << 12 | the tail's number, ascending
 //	bounds:  tail i is the words from bounds[i] up to bounds[i+1]
 //	the tails' tokens
-type Table struct{ words []uint32 }
+type Breakers struct{ words []uint32 }
 
-// New returns the table of these sequences of tokens, ignoring empty ones.
-func New(sequences [][]int32) (*Table, error) {
+// NewBreakers ignores empty sequences. There is room for tens of thousands, of up to 64 tokens.
+func NewBreakers(sequences [][]int32) (*Breakers, error) {
 	var set, entries, bounds, tails []uint32
 	var key []byte
 	numbers := map[string]uint32{}
@@ -40,8 +42,8 @@ func New(sequences [][]int32) (*Table, error) {
 		if len(sequence) == 0 {
 			continue
 		}
-		if len(sequence) > 1+MaxTail || slices.Min(sequence) < 0 || slices.Max(sequence) >= maxTokens {
-			return nil, fmt.Errorf("a breaker must have at most %d tokens, with ids from 0 to %d", 1+MaxTail, maxTokens-1)
+		if len(sequence) > 1+MaxBreakerTail || slices.Min(sequence) < 0 || slices.Max(sequence) >= maxTokens {
+			return nil, fmt.Errorf("a breaker must have at most %d tokens, with ids from 0 to %d", 1+MaxBreakerTail, maxTokens-1)
 		}
 		head, tail := uint32(sequence[0]), sequence[1:]
 		if len(tail) == 0 {
@@ -66,40 +68,40 @@ func New(sequences [][]int32) (*Table, error) {
 	slices.Sort(entries)
 	entries, bounds = slices.Compact(entries), append(bounds, uint32(len(tails)))
 	firstTail := 2 + len(set) + len(entries) + len(bounds)
-	if len(numbers) > 1<<tailBits || firstTail+len(tails) > MaxWords {
-		return nil, ErrTooMany
+	if len(numbers) > 1<<tailBits || firstTail+len(tails) > MaxBreakerWords {
+		return nil, ErrTooManyBreakers
 	}
 	for i := range bounds {
 		bounds[i] += uint32(firstTail)
 	}
-	return &Table{slices.Concat([]uint32{uint32(len(set)), uint32(len(entries))}, set, entries, bounds, tails)}, nil
+	return &Breakers{slices.Concat([]uint32{uint32(len(set)), uint32(len(entries))}, set, entries, bounds, tails)}, nil
 }
 
-// ErrTooMany is the error for breakers that do not fit a table.
-var ErrTooMany = errors.New("the breakers can be split into tokens in too many ways")
+// ErrTooManyBreakers is the error for breakers that do not fit a table.
+var ErrTooManyBreakers = errors.New("the breakers can be split into tokens in too many ways")
 
-var empty = []uint32{0, 0}
+var noBreakers = []uint32{0, 0}
 
 // Words returns the table, which must not be changed.
-func (t *Table) Words() []uint32 {
-	if t == nil || t.words == nil {
-		return empty
+func (b *Breakers) Words() []uint32 {
+	if b == nil || b.words == nil {
+		return noBreakers
 	}
-	return t.words
+	return b.words
 }
 
-// Has reports whether a token is a breaker by itself.
-func (t *Table) Has(token int32) bool {
-	words := t.Words()
+// has reports whether a token is a breaker by itself.
+func (b *Breakers) has(token int32) bool {
+	words := b.Words()
 	return uint32(token)/32 < words[0] && words[2+token/32]>>(token%32)&1 == 1
 }
 
 // Longest returns the length of the longest breaker with which tokens begin, or 0.
-func (t *Table) Longest(tokens []int32) (length int) {
-	if t.Has(tokens[0]) {
+func (b *Breakers) Longest(tokens []int32) (length int) {
+	if b.has(tokens[0]) {
 		length = 1
 	}
-	words, head := t.Words(), uint32(tokens[0])
+	words, head := b.Words(), uint32(tokens[0])
 	entries, bounds := words[2+words[0]:][:words[1]], words[2+words[0]+words[1]:]
 	i, _ := slices.BinarySearch(entries, head<<tailBits)
 	for ; i < len(entries) && entries[i]>>tailBits == head; i++ {
