@@ -262,3 +262,17 @@ func TestAdminsAndAutoloadShareTheNames(t *testing.T) {
 		v.want(v.ask("d"), "c1")
 	})
 }
+
+// `bora submissions teardown` learns from the offer whether an unloaded adapter is still served.
+func TestANewFolderStaysOnOfferWhenItIsUnloadedAtOnce(t *testing.T) {
+	withVolume(t, func(t *testing.T, v *volume) {
+		v.write("aa", "aa1")
+		v.want(v.Load(t.Context(), "aa", "aa", false), nil)
+		v.want(v.Load(t.Context(), "other", "b", false), nil)
+		v.want(v.Unload("aa"), nil)
+		v.want(v.Unload("other"), nil)
+		v.want(namesOf(v.Offered()), "[a aa b c]")
+		v.want(v.Offers("aa"), true)
+		v.want(v.ask("aa"), "aa1")
+	})
+}

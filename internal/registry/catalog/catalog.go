@@ -140,6 +140,10 @@ func (c *Catalog) list(v *version) {
 	}
 	c.uses++
 	v.created, v.lastUsed, c.listed[v.name] = time.Now(), c.uses, v
+	// The last survey may be older than the folder. Readers share the slice, so it is copied.
+	if i, found := slices.BinarySearch(c.surveyed, v.name); v.follows() && !found {
+		c.surveyed = slices.Insert(slices.Clone(c.surveyed), i, v.name)
+	}
 }
 
 func (c *Catalog) held() int {
