@@ -29,8 +29,8 @@ type Settings struct {
 	// Warmup is the number of requests that each client sends first, uncounted.
 	Warmup int `json:"warmup"`
 
-	// Turns, unless 0, has each client hold a chat of that many turns in place of
-	// Samples fresh prompts. InputTokens is then the window that it is cut to.
+	// Turns, unless 0, has each client hold a chat of that many turns in place of Samples fresh prompts.
+	// Each chat is then cut to InputTokens.
 	Turns int `json:"turns,omitempty"`
 	// Think, unless nil, makes those chats live. They start with full windows, and
 	// each waits a random time with a mean of that many seconds between turns.

@@ -28,12 +28,13 @@ func (p Pace) pause() time.Duration {
 	return time.Duration(share * float64(p.Think))
 }
 
-// crowd holds a run's clients to its Pace. Without one, no client waits for anything.
+// crowd makes a run's clients keep to its Pace. Without a Pace, no client waits.
 type crowd struct {
 	plan    Plan
 	joining chan struct{}
 	cold    atomic.Int64 // the clients that are still in warm-up
-	// settledAt is one mean pause after the last warm-up, when the queue that those left has drained.
+	// settledAt is one mean pause after the last warm-up, by when the queue that the warm-ups caused has
+	// drained.
 	settledAt atomic.Pointer[time.Time]
 }
 

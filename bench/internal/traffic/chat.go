@@ -29,7 +29,7 @@ func message(length int) string {
 	return strings.Join(chosen, " ")
 }
 
-// Reply makes up a text for one that was withheld, or all hidden tokens. An empty
+// Reply returns text, or made-up words if the reply was withheld or had only hidden tokens. An empty
 // message would shorten the turn, and some templates refuse it.
 func (s Shape) Reply(text string) string {
 	if strings.TrimSpace(text) == "" {

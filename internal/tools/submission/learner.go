@@ -142,7 +142,7 @@ func (l *learner) render(ctx context.Context, voted records.Voted) (predict.Exam
 		// White space that only tells who wrote a reply must not be learnt as a preference.
 		if texts.Unfinished == nil || !l.writesLike(side, conversation) {
 			replies[i].Text = edges.Lead + strings.TrimSpace(texts.Replies[i])
-			// A learner that does not think must not learn to from another model's thought.
+			// A model that does not think must not be trained on another model's thought.
 			if !edges.Thinks {
 				replies[i].Reasoning = ""
 			}

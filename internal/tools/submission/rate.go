@@ -15,8 +15,8 @@ const (
 	BattlesToRate = 1000
 	// battlesToDeactivate is the fewest on which a rating is acted upon.
 	battlesToDeactivate = 5000
-	// marginToAnchor, in points, is the widest at which an anchor with fewer battles fixes the
-	// scale. Its own uncertainty enters every other rating's interval.
+	// An anchor with fewer than BattlesToRate fixes the scale only if its margin is within marginToAnchor
+	// points, because its uncertainty enters every other rating's interval.
 	marginToAnchor = 50
 )
 

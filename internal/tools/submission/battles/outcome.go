@@ -112,7 +112,8 @@ func newBattle(row []cell, line int) (Battle, error) {
 }
 
 func (b *Battle) readOutcome(row []cell) error {
-	// tied and won are a cell that says so, and unread one that seems to say tie.
+	// tied is a cell that reports a tie, won a cell that reports a win, and unread a cell that may mean a
+	// tie.
 	var tied, won, unread *cell
 	both := false
 	points := map[role]float64{}

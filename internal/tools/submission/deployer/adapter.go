@@ -49,7 +49,7 @@ func (a *adapter) Deploy(ctx context.Context) error {
 	return a.post(ctx, "load_lora_adapter", map[string]string{"lora_name": a.id, "lora_path": a.id})
 }
 
-// Exists takes a base that is gone to have taken its adapters along.
+// Exists is false if the base is gone, since its adapters end with it.
 func (a *adapter) Exists(ctx context.Context) (bool, error) {
 	if a.base.URL == "" {
 		return false, nil

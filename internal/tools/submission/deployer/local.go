@@ -120,7 +120,8 @@ func (l *local) Deploy(ctx context.Context) error {
 	return nil
 }
 
-// formerPorts asks for those that are still free, so that clients need not be told of a restart.
+// formerPorts returns flags for the last server's ports, where they are still free, so that clients
+// need not be told of a restart.
 func (l *local) formerPorts() (flags []string) {
 	for _, port := range [][2]string{{"--http=", strings.TrimPrefix(l.before.URL, "http://")}, {"--grpc=", l.before.Addr}} {
 		if port[1] == "" {

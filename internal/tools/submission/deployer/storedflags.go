@@ -28,9 +28,10 @@ func ServerFlags(place records.Deployment, folder string) (flags []string, err e
 	return flags, err
 }
 
-// migrateFlags has the flags that any release stored start the server that they started then.
-// Some let the last of a flag's values count, let a config file's reward_model win over the flag,
-// and took `default` without the flag for logprob. `bora submit` now stores none of these.
+// migrateFlags rewrites a record's flags so that they start the same server as when they were stored.
+// Stored flags may rely on three rules that `bora serve` does not have: the last value of a repeated
+// flag counts, a config file's reward_model wins over --reward-model, and `default` without that flag
+// means logprob.
 func migrateFlags(flags []string) []string {
 	for name := spawn.RepeatedFlag(flags); name != ""; name = spawn.RepeatedFlag(flags) {
 		last, rest := spawn.CutFlag(flags, name)

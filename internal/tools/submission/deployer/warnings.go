@@ -21,7 +21,8 @@ import (
 // textWarning is a line of slog's text format, with its message and its other attributes.
 var textWarning = regexp.MustCompile(`^time=\S+ level=WARN msg=("(?:[^"\\]|\\.)*"|\S+)(.*)`)
 
-// readWarnings returns a server's, in either --log-format, as the message and then key=value for each detail.
+// readWarnings returns the warnings in a server's log, in either --log-format. Each is the message,
+// and then key=value for each detail.
 func readWarnings(log io.Reader) (warnings []string, err error) {
 	lines := bufio.NewScanner(log)
 	lines.Buffer(nil, 16<<20)
@@ -60,7 +61,7 @@ func warningsIn(folder string) ([]string, error) {
 
 func (l *local) Warnings(context.Context) ([]string, error) { return warningsIn(l.folder) }
 
-// Warnings are those of its base that name it. A base that is only a URL has no log here.
+// Warnings returns the base's warnings that name this adapter. A base given as a URL has no log here.
 func (a *adapter) Warnings(context.Context) ([]string, error) {
 	if spec.IsURL(a.baseName) {
 		return nil, nil

@@ -33,7 +33,7 @@ func (r *run) follow(place records.Deployment) (records.Deployment, error) {
 	return place, nil
 }
 
-// takeFromBase checks that the base is up, and fills in what it settles.
+// takeFromBase checks that the base is up, and fills in the record's fields that the base decides.
 func (r *run) takeFromBase(ctx context.Context, record *records.Record) error {
 	ref, root := record.Deployment.Base, record.Deployment.AdapterRoot
 	record.Calibrate = ""

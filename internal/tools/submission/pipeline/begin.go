@@ -62,7 +62,7 @@ func (r *run) begin(ctx context.Context) (release func(), err error) {
 	}
 }
 
-// adopt makes a claimed submission this run's. One that is stale is abandoned instead.
+// adopt takes over a claimed submission, or abandons it if its files have changed.
 func (r *run) adopt(ctx context.Context, id string) (usable bool, err error) {
 	if r.record, err = r.Store.Get(id); err != nil {
 		return false, err

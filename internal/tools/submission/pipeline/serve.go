@@ -98,7 +98,8 @@ func (r *run) recordRanking(ctx context.Context) error {
 	return r.update(func(record *records.Record) { record.RankedBy = rankedBy })
 }
 
-// target has requests ranked as a chat product's are, and prefers gRPC.
+// target is the deployment to measure, over gRPC if possible. Its replies are ranked, as they are in
+// service.
 func (r *run) target() bench.Target {
 	target := bench.Target{
 		Addr: r.record.Deployment.Addr, Model: r.record.ID, APIKey: os.Getenv(client.APIKeyVariable), Timeout: requestTimeout, Ranked: true,

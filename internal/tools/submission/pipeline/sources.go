@@ -113,12 +113,12 @@ func (r *run) addClassifier(ctx context.Context, ref string, found *sources) err
 	return source.Close()
 }
 
-// fingerprint covers every byte, where a model's own only samples its tensors: a fine-tune may
-// change a few tokens' embeddings and no more. Folders and file times do not enter it.
+// fingerprint covers every byte of the files, but not their folders or times. A model's own
+// fingerprint only samples its tensors, and would miss a fine-tune of a few tokens' embeddings.
 func (s sources) fingerprint(ctx context.Context) (string, error) {
 	all := sha256.New()
 	for _, path := range s.files {
-		// It runs at the disk's speed, and nobody here forges a collision.
+		// A CRC keeps up with the disk, and nobody here forges a collision.
 		content := crc32.New(crc32.MakeTable(crc32.Castagnoli))
 		size, err := sumFile(ctx, content, path)
 		if err != nil {
@@ -172,7 +172,7 @@ func (r *run) download(ctx context.Context) (string, error) {
 	})
 }
 
-// staleness says why the stages that have ended cannot be built upon, or is empty.
+// staleness says why a run cannot resume from its finished stages. It is empty if the run can.
 func (r *run) staleness(ctx context.Context) (string, error) {
 	if !r.finished(downloadStage) {
 		return "", nil

@@ -15,8 +15,8 @@ const maxWarnings = 50
 // warn notes what keepWarnings will store.
 func (r *run) warn(messages ...string) { r.warnings = append(r.warnings, messages...) }
 
-// keepWarnings stores and prints those of a stage, however it ended. The same file is read by
-// several stages, and a stage may be repeated, so each warning is kept only once.
+// keepWarnings stores and prints a stage's warnings, even if the stage failed. Several stages read the
+// same file, and a stage may be repeated, so each warning is kept only once.
 func (r *run) keepWarnings(stage string) error {
 	messages := r.warnings
 	if r.warnings = nil; len(messages) == 0 {
@@ -37,7 +37,7 @@ func (r *run) keepWarnings(stage string) error {
 	return err
 }
 
-// noteServerWarnings takes those that the server has logged so far.
+// noteServerWarnings notes the warnings that the server has logged so far.
 func (r *run) noteServerWarnings(ctx context.Context) {
 	d, err := r.deployer()
 	if err == nil {

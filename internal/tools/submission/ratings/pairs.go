@@ -5,8 +5,9 @@ import (
 	"slices"
 )
 
-// Worths has, for each two contestants, the information that their battle is expected to
-// give. That is much if the difference of their ratings is uncertain and the outcome open.
+// Worths returns, for each pair of contestants, the information that their battle is expected to give:
+// log(1 + v·p·(1 − p)), where v is the variance of the difference between their strengths, and p the
+// chance that the first wins.
 func (f *Fitter) Worths(results Results, contestants []string) [][]float32 {
 	// Each is given one tie with an imagined player. That links newcomers and
 	// islands, and keeps a short run of wins from looking like a certainty.

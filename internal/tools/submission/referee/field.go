@@ -30,8 +30,8 @@ type contestant struct {
 	health submission.Health
 	// replied says that its last call gave a reply for a battle.
 	replied bool
-	// One that fails gains no battles, so it stays the least certain and would be
-	// drawn for ever. It rests instead, for longer each time.
+	// A failing contestant gains no battles, so its rating stays the least certain and it would be drawn
+	// for ever. It rests instead, for longer each time.
 	rests     backoff.ExponentialBackOff
 	restUntil time.Time
 }
@@ -94,7 +94,7 @@ func (f *field) newContestant(record *records.Record) *contestant {
 	return c
 }
 
-// draw returns two contestants in random order, or as many as do not rest.
+// draw returns two contestants in random order, or fewer if the others are resting.
 func (f *field) draw() (drawn []*contestant) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -112,8 +112,8 @@ func (f *field) draw() (drawn []*contestant) {
 	return drawn
 }
 
-// reserves returns those who have not been asked, the likeliest to reply first. The first
-// fit of them have shown no fault.
+// reserves returns the contestants that have not been asked, the likeliest to reply first. fit counts
+// those, at the start of the list, that have shown no fault.
 func (f *field) reserves(asked []answer) (reserves []*contestant, fit int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -165,7 +165,8 @@ func (f *field) report(a answer) {
 	}
 }
 
-// health has each contestant's, and lists those of our own servers that ail and have rested.
+// health returns each contestant's health, and those of our own servers that failed and have finished
+// their rest.
 func (f *field) health() (byID map[string]submission.Health, rested []*contestant) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -19,8 +19,8 @@ import (
 const (
 	// pollInterval is how often one row is read to see whether any process has changed the records.
 	pollInterval = 500 * time.Millisecond
-	// Between two fits that only new battles call for lie at least minFitPause, and
-	// fitPauseFactor times what the first took.
+	// If only battles have changed, the next fit waits for fitPauseFactor times the duration of the last,
+	// and for at least minFitPause.
 	minFitPause, fitPauseFactor = time.Second, 4
 	// Up to smallField submissions are fitted in milliseconds, so the leaderboard waits for that.
 	smallField = 100
@@ -196,8 +196,8 @@ func (r *Referee) Leaderboard() (arena.Leaderboard, error) {
 	return board, nil
 }
 
-// checkUp has ailing contestants rank one token, in the background. So one that
-// has recovered shows so to whoever watches the leaderboard, even while nobody chats.
+// checkUp asks failed contestants to rank one token, in the background, so that the leaderboard shows
+// a recovery even while nobody chats.
 func (r *Referee) checkUp(rested []*contestant) {
 	r.checkingLock.Lock()
 	defer r.checkingLock.Unlock()

@@ -23,7 +23,7 @@ func (s *Spec) rewardModelFlag() string {
 // ServedScorers lists the scorers that the file and its deployment's args give the server.
 func (s *Spec) ServedScorers() []settings.Scorer { return s.ScorersOf(s.File) }
 
-// ScorersOf lists those of a server that has these settings and the deployment's args.
+// ScorersOf lists the scorers of a server that has these settings and the deployment's args.
 func (s *Spec) ScorersOf(file settings.File) []settings.Scorer {
 	// Where a runtime or a base supplies the flag, the model stays settings.DefaultModel.
 	served, _ := file.WithRewardModel(s.rewardModelFlag())
@@ -94,7 +94,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// Capitals tell a variable's name from most keys, which would be stored in its place.
+// Requiring capitals catches most keys that are pasted in place of a variable's name, and would then
+// be stored.
 var variableName = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*$`)
 
 func (s *Spec) validateScorer(scorer settings.Scorer) error {
@@ -107,7 +108,7 @@ func (s *Spec) validateScorer(scorer settings.Scorer) error {
 		return errors.New("api_key_env must be the name of an environment variable, in capitals, and not the key")
 	case variable != "" && !onCluster && !s.IsAdapter() && os.Getenv(variable) == "":
 		return errors.New("the environment variable that api_key_env names is not set")
-	// A reward_model has no other way to give a key.
+	// A reward_model may have a password in its URL, since it has no api_key_env.
 	case err == nil && address.User != nil && scorer.Model != s.RewardModel:
 		return errors.New("its URL would be stored with the password: name the variable that holds the key in api_key_env")
 	case template != "":

@@ -214,7 +214,7 @@ func (s *Spec) validateDeployment() error {
 	return nil
 }
 
-// FileFlags are those of the server that change its replies by a file other than a model.
+// FileFlags are the server's flags that name a file, other than a model, on which its replies depend.
 var FileFlags = []string{"--tokenizer", "--chat-template", "--reward-template"}
 
 // validateArgs refuses a flag that the server would get twice, or whose file it could not read.
