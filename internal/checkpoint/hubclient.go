@@ -20,6 +20,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"bora/internal/bearer"
 	"bora/internal/textfile"
 )
 
@@ -169,7 +170,7 @@ func (c *hubClient) get(ctx context.Context, r repository, path string, offset i
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	response, err := (&http.Client{Transport: tokenTransport{request.URL, c.token, http.DefaultTransport}}).Do(request)
+	response, err := bearer.Client(request.URL, c.token, http.DefaultTransport).Do(request)
 	if err != nil {
 		return nil, transientError{err}
 	}
@@ -194,28 +195,6 @@ func (c *hubClient) get(ctx context.Context, r repository, path string, offset i
 		return nil, transientError{err}
 	}
 	return nil, refusalError{err}
-}
-
-// tokenTransport gives the token to the hub's own origin only. A header on the
-// request would follow a redirect to another port, scheme or subdomain too.
-type tokenTransport struct {
-	hub   *url.URL
-	token string
-	next  http.RoundTripper
-}
-
-func (t tokenTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	from, to := schemeAndPort(t.hub), schemeAndPort(request.URL)
-	// As in huggingface_hub, an upgrade to HTTPS stays at the hub.
-	if t.token != "" && strings.EqualFold(t.hub.Hostname(), request.URL.Hostname()) && (from == to || from == "http:80" && to == "https:443") {
-		request = request.Clone(request.Context())
-		request.Header.Set("Authorization", "Bearer "+t.token)
-	}
-	return t.next.RoundTrip(request)
-}
-
-func schemeAndPort(address *url.URL) string {
-	return address.Scheme + ":" + cmp.Or(address.Port(), map[string]string{"http": "80", "https": "443"}[address.Scheme])
 }
 
 func requestedPause(response *http.Response) (time.Duration, bool) {

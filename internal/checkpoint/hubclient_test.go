@@ -119,31 +119,6 @@ func TestARedirectToAnotherPortLeavesTheTokenBehind(t *testing.T) {
 	}
 }
 
-// echoTransport answers with the request, and opens no connection.
-type echoTransport struct{}
-
-func (echoTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	return &http.Response{Request: request}, nil
-}
-
-// The answers are those of huggingface_hub's HTTP client.
-func TestOnlyTheHubsOriginGetsTheToken(t *testing.T) {
-	for hop, want := range map[[2]string]bool{
-		{"https://hub.test", "https://HUB.test:443/a"}: true,
-		{"http://hub.test", "https://hub.test/a"}:      true,
-		{"https://hub.test", "https://cdn.hub.test/a"}: false,
-		{"https://hub.test", "https://hub.test:8443"}:  false,
-		{"https://hub.test", "http://hub.test/a"}:      false,
-		{"http://hub.test:81", "https://hub.test/a"}:   false,
-	} {
-		transport := tokenTransport{must(url.Parse(hop[0])), "secret", echoTransport{}}
-		sent := must(transport.RoundTrip(must(http.NewRequest(http.MethodGet, hop[1], nil)))).Request
-		if got := sent.Header.Get("Authorization") != ""; got != want {
-			t.Errorf("from %s to %s the token is sent: %t, want %t", hop[0], hop[1], got, want)
-		}
-	}
-}
-
 // As in transformers, whose base for a hub id is always the one that the adapter names.
 func TestAHubRepositoryWithWeightsAndAnAdapterStandsForTheAdapter(t *testing.T) {
 	content := shardedModel()

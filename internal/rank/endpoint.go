@@ -17,6 +17,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"go.opentelemetry.io/otel/propagation"
+
+	"bora/internal/bearer"
 )
 
 const (
@@ -44,18 +46,7 @@ func newEndpoint(address *url.URL, apiKey string) *endpoint {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	// Every request goes to this one host.
 	transport.MaxIdleConnsPerHost = transport.MaxIdleConns
-	const mostRedirects = 10
-	keepKey := func(next *http.Request, earlier []*http.Request) error {
-		// Go would hand the key to another port or a subdomain.
-		if next.URL.Host != address.Host || next.URL.Scheme != address.Scheme {
-			next.Header.Del("Authorization")
-		}
-		if len(earlier) == mostRedirects {
-			return http.ErrUseLastResponse
-		}
-		return nil
-	}
-	return &endpoint{address, apiKey, &http.Client{Transport: transport, CheckRedirect: keepKey}}
+	return &endpoint{address, apiKey, bearer.Client(address, apiKey, transport)}
 }
 
 // post sends a body that holds texts, which stay out of the error.
@@ -84,9 +75,6 @@ func (e *endpoint) call(ctx context.Context, method string, address *url.URL, bo
 		return backoff.Permanent(err)
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if e.apiKey != "" {
-		request.Header.Set("Authorization", "Bearer "+e.apiKey)
-	}
 	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(request.Header))
 	response, err := e.client.Do(request)
 	if err != nil {

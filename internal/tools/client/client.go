@@ -47,7 +47,7 @@ func Dial(addr string, options Options) (*grpc.ClientConn, error) {
 	}
 	return grpc.NewClient(addr,
 		grpc.WithTransportCredentials(transport),
-		grpc.WithPerRPCCredentials(bearer(options.APIKey)),
+		grpc.WithPerRPCCredentials(callKey(options.APIKey)),
 		grpc.WithDisableServiceConfig(), // saves a DNS query that is slow on some networks
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)))
 }
@@ -67,9 +67,9 @@ func (o Options) tlsConfig() (*tls.Config, error) {
 	return &tls.Config{RootCAs: roots}, nil
 }
 
-type bearer string
+type callKey string
 
-func (key bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+func (key callKey) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
 	if key == "" {
 		return nil, nil
 	}
@@ -77,7 +77,7 @@ func (key bearer) GetRequestMetadata(context.Context, ...string) (map[string]str
 }
 
 // RequireTransportSecurity allows a key without TLS, as on loopback or in a mesh.
-func (bearer) RequireTransportSecurity() bool { return false }
+func (callKey) RequireTransportSecurity() bool { return false }
 
 // transport keeps a connection open for each of many concurrent callers, so
 // that no handshake is timed as part of a request.

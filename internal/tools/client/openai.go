@@ -9,13 +9,15 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"bora/internal/bearer"
 )
 
 // OpenAI calls the /v1 routes of any OpenAI-style server.
 type OpenAI struct {
-	root   *url.URL
-	apiKey string
-	http   *http.Client
+	root      *url.URL
+	http      *http.Client
+	transport *http.Transport
 }
 
 // StatusError is a reply whose status is not 200.
@@ -41,7 +43,7 @@ func NewOpenAI(root string, options Options) (*OpenAI, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &OpenAI{root: parsed, apiKey: options.APIKey, http: &http.Client{Transport: transport}}, nil
+	return &OpenAI{root: parsed, http: bearer.Client(parsed, options.APIKey, transport), transport: transport}, nil
 }
 
 // Call posts request to a route below /v1, or gets the route if request is nil,
@@ -63,9 +65,6 @@ func (c *OpenAI) Call(ctx context.Context, route string, request, reply any) err
 	call.Header.Set("Content-Type", "application/json")
 	for _, id := range conversationOf(ctx) {
 		call.Header.Set(ConversationHeader, id)
-	}
-	if c.apiKey != "" {
-		call.Header.Set("Authorization", "Bearer "+c.apiKey)
 	}
 	response, err := c.http.Do(call)
 	if err != nil {
@@ -90,4 +89,4 @@ func (c *OpenAI) Call(ctx context.Context, route string, request, reply any) err
 }
 
 // Close drops the connections that are not in use.
-func (c *OpenAI) Close() { c.http.CloseIdleConnections() }
+func (c *OpenAI) Close() { c.transport.CloseIdleConnections() }
