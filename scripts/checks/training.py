@@ -28,23 +28,10 @@ NEAR_TIE = 0.001
 CHATS = 50
 SETTINGS = {"best_of": 8, "max_output_tokens": 24}
 # The published settings of the system that Bora replaces, for Mistral Small.
+PUBLISHED = json.loads((Path(__file__).parents[1] / "baseline.json").read_text())
 BASELINE: Json = {
-    "generation_params": {
-        "temperature": 1.0,
-        "top_k": 40,
-        "stopping_words": ["You:", "</s>", "####", "####\n", "\n"],
-        "max_input_tokens": 1024,
-        "best_of": 8,
-        "max_output_tokens": 64,
-    },
-    "formatter": {
-        "memory_template": "",
-        "prompt_template": "",
-        "bot_template": "{bot_name}: {message}</s>\n",
-        "user_template": "You: {message}\n",
-        "response_template": "{bot_name}:",
-        "truncate_by_message": True,
-    },
+    key: PUBLISHED["mistral-small-24b"][key]
+    for key in ("generation_params", "formatter")
 }
 # Its window is over TRL's default max_length.
 WITHOUT_TEMPLATE = BASELINE | {

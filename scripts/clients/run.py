@@ -24,54 +24,9 @@ TESTMODEL = HERE.resolve().parents[1] / "internal/testkit/testmodel"
 
 # The five published runs have these two configurations, apart from the order of
 # their stopping words.
-CONFIGS: dict[str, dict[str, Any]] = {
-    "mistral-small-24b": {
-        "reward_model": "default",
-        "generation_params": {
-            "temperature": 1.0,
-            "top_p": 1.0,
-            "min_p": 0.0,
-            "top_k": 40,
-            "presence_penalty": 0.0,
-            "frequency_penalty": 0.0,
-            "stopping_words": ["You:", "</s>", "####", "####\n", "\n"],
-            "max_input_tokens": 1024,
-            "best_of": 8,
-            "max_output_tokens": 64,
-        },
-        "formatter": {
-            "memory_template": "",
-            "prompt_template": "",
-            "bot_template": "{bot_name}: {message}</s>\n",
-            "user_template": "You: {message}\n",
-            "response_template": "{bot_name}:",
-            "truncate_by_message": True,
-        },
-    },
-    "mistral-nemo-12b": {
-        "reward_model": "default",
-        "generation_params": {
-            "temperature": 1.0,
-            "top_p": 0.95,
-            "min_p": 0.05,
-            "top_k": 60,
-            "presence_penalty": 0.15,
-            "frequency_penalty": 0.15,
-            "stopping_words": ["</s>", "###", "You:", "\n"],
-            "max_input_tokens": 1280,
-            "best_of": 8,
-            "max_output_tokens": 64,
-        },
-        "formatter": {
-            "memory_template": "",
-            "prompt_template": "",
-            "bot_template": "{bot_name}: {message}\n",
-            "user_template": "{user_name}: {message}\n",
-            "response_template": "{bot_name}:",
-            "truncate_by_message": True,
-        },
-    },
-}
+CONFIGS: dict[str, dict[str, Any]] = json.loads(
+    (HERE.parent / "baseline.json").read_text()
+)
 PROFILES = {"mistral-small-24b": "s0", "mistral-nemo-12b": "q4"}
 
 # kserve and tritonclient define the same protobuf names, so each needs a process.
