@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"bora/internal/pyjson"
+	"bora/internal/storedmark"
 	"bora/internal/textfile"
 )
 
@@ -36,7 +37,7 @@ type settings struct {
 	extra []tokenSpec
 
 	folder, modelType string
-	stored            storedMark
+	stored            storedmark.Mark
 	warnings          []string
 	// digests covers the files that were read, except config.json, of which little counts.
 	digests string
@@ -86,9 +87,9 @@ func (s *settings) read(name string, targets ...any) error {
 func readSettings(folder string) (*settings, error) {
 	s := &settings{folder: folder, named: map[string]tokenSpec{}}
 	var model struct {
-		Type   string     `json:"model_type"`
-		Class  string     `json:"tokenizer_class"`
-		Stored storedMark `json:"quantization_config"`
+		Type   string          `json:"model_type"`
+		Class  string          `json:"tokenizer_class"`
+		Stored storedmark.Mark `json:"quantization_config"`
 	}
 	_ = s.read("config.json", &model) // its faults are for the model's loader to report
 	s.digests = ""
@@ -167,7 +168,7 @@ func (s *settings) build(f *huggingFaceFile) (*Tokenizer, error) {
 		// Nothing but the settings says which row of the embedding such a token has.
 		if int(got) >= vocabulary && !slices.ContainsFunc(f.AddedTokens[:inFile], spelt(content)) {
 			fault := fmt.Sprintf("it lacks the token %q, to which %s gives the id %d, but the next free id is %d", content, s.addedFile(), id, got)
-			if !s.stored.byFirstRelease() {
+			if !s.stored.ByFirstRelease() {
 				return nil, errors.New(fault + ": correct that id, or use the tokenizer that was saved with the model")
 			}
 			s.warn("%s: %s", fault, asStored)

@@ -39,7 +39,7 @@ func Load(path string) (*Tokenizer, error) {
 	}
 	// These may be read while building, which also reports their faults.
 	_, _ = s.read("tekken.json"), s.read("merges.txt")
-	key := origin{sha256.Sum256(data), filepath.Base(file), s.digests, s.modelType, s.Class, s.stored.byFirstRelease()}
+	key := origin{sha256.Sum256(data), filepath.Base(file), s.digests, s.modelType, s.Class, s.stored.ByFirstRelease()}
 	return loaded.Get(key, func() (*Tokenizer, error) {
 		t, err := build(data, s)
 		if err != nil {
@@ -98,7 +98,7 @@ func parse(data []byte, s *settings) (*Tokenizer, error) {
 		s.nameDefaults(file.hasAddedToken)
 		s.mendTekkenPattern(&file.huggingFaceFile)
 		t, err := s.build(&file.huggingFaceFile)
-		if err != nil && s.stored.byFirstRelease() {
+		if err != nil && s.stored.ByFirstRelease() {
 			return s.buildByClass(data, err)
 		}
 		return t, err

@@ -7,18 +7,8 @@ import (
 	"strings"
 )
 
-// storedMark is config.json's quantization_config.
-type storedMark struct {
-	Method     string `json:"quant_method"`
-	Calibrated *bool  `json:"calibrated"`
-}
-
-// byFirstRelease knows a checkpoint that Bora's first release stored, which did not record
-// calibration. That release read every tokenizer as transformers' AutoTokenizer does, and what it
-// stored must open in every release. So where Load would refuse such a checkpoint's tokenizer, it
-// keeps to those ids, with which the weights were calibrated and served.
-func (m storedMark) byFirstRelease() bool { return m.Method == "bora" && m.Calibrated == nil }
-
+// The first release read every tokenizer as transformers' AutoTokenizer does. So where Load would refuse
+// the tokenizer of a checkpoint that it stored, it keeps to those ids, with which the weights were served.
 const asStored = "this stored checkpoint keeps the ids that it had, which are those of transformers"
 
 // buildByClass replaces the rules of a tokenizer.json that could not be built for the given cause.

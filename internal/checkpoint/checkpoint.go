@@ -23,9 +23,6 @@ import (
 	"bora/internal/textfile"
 )
 
-// StoredMethod is the quant_method in the config.json of a checkpoint that Bora stored.
-const StoredMethod = "bora"
-
 // ErrUnreachable is wrapped by the error for a model that is not whole in the
 // cache while the hub does not answer, or while HF_HUB_OFFLINE forbids asking it.
 var ErrUnreachable = errors.New("the hub cannot be reached")

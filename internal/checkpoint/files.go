@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"bora/internal/storedmark"
 )
 
 // The files that describe a checkpoint.
@@ -120,11 +122,9 @@ func (o origin) assemble(ctx context.Context, options Options) (Folder, error) {
 // isStored reports whether Bora stored the checkpoint. Its weights are then final: no adapter can be merged.
 func (o origin) isStored(ctx context.Context) bool {
 	var config struct {
-		Quantization struct {
-			Method string `json:"quant_method"`
-		} `json:"quantization_config"`
+		Mark storedmark.Mark `json:"quantization_config"`
 	}
-	return o.fetch(ctx, ConfigFile) == nil && ReadJSON(filepath.Join(o.dir, ConfigFile), &config) == nil && config.Quantization.Method == StoredMethod
+	return o.fetch(ctx, ConfigFile) == nil && ReadJSON(filepath.Join(o.dir, ConfigFile), &config) == nil && config.Mark.IsStored()
 }
 
 func sameFolder(a, b string) bool {

@@ -20,7 +20,8 @@ import (
 const roleTimeout = 3 * time.Second
 
 // awsProfile is the profile in force, from the AWS SDKs' two shared files.
-// minio-go takes only credentials from them.
+// minio-go takes only credentials from them. The reader in aws-sdk-go-v2 does not give
+// addressing_style, and takes a broken file, or one with a byte order mark, to lack the profile.
 type awsProfile struct {
 	name  string
 	found bool

@@ -26,7 +26,7 @@ const (
 )
 
 func (s *Source) calibrated(profile quant.Profile, prompts Calibration) CalibrationState {
-	stored := s.format.StoredCalibrated()
+	stored := s.format.StoredMark().Calibrated
 	switch {
 	case profile == quant.None:
 		return NotCalibrated

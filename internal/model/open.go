@@ -91,10 +91,8 @@ func (o *opener) refuse(faults []string) error {
 	return nil
 }
 
-// StoredByFirstRelease knows such a checkpoint by its silence on calibration.
-func (s *Source) StoredByFirstRelease() bool {
-	return s.StoredProfile != "" && s.format.StoredCalibrated() == nil
-}
+// StoredByFirstRelease is storedmark.Mark's ByFirstRelease.
+func (s *Source) StoredByFirstRelease() bool { return s.format.StoredMark().ByFirstRelease() }
 
 func joinFaults(faults []string) error {
 	if len(faults) == 0 {

@@ -63,6 +63,8 @@ func parse(data []byte) (any, error) {
 	return document, err
 }
 
+// parseYAML gives values that can be written as JSON. The libraries that convert in one call change
+// them: sigs.k8s.io/yaml reads No as false and sorts keys, and goccy/go-yaml reads 5e-2 as text.
 func parseYAML(data []byte) (document any, err error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var node yaml.Node

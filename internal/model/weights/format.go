@@ -8,6 +8,7 @@ import (
 
 	"bora/internal/model/arch"
 	"bora/internal/model/configjson"
+	"bora/internal/storedmark"
 	"bora/quant"
 )
 
@@ -20,8 +21,8 @@ type Format struct {
 // StoredProfile is empty unless Bora stored the checkpoint.
 func (f Format) StoredProfile() quant.Profile { return f.stored.Profile }
 
-// StoredCalibrated says whether activations chose a stored checkpoint's scales. It is nil if the checkpoint does not say.
-func (f Format) StoredCalibrated() *bool { return f.stored.Calibrated }
+// StoredMark is zero unless Bora stored the checkpoint.
+func (f Format) StoredMark() storedmark.Mark { return f.stored.Mark }
 
 // ParseFormat accepts plain floats, FP8 and Bora's own stored format, and names any other.
 func ParseFormat(config *arch.File) (format Format, err error) {
@@ -61,7 +62,7 @@ func (f *Format) parse(top, text configjson.Object) (err error) {
 	}
 	format, advice := cmp.Or(q.Method, "an unnamed method"), ""
 	switch {
-	case q.Method == storedMethod:
+	case q.Method == storedmark.Method:
 		f.stored, err = parseStoredInfo(q.Version, fields.Object)
 		return err
 	case top.Has("quantization"):

@@ -8,6 +8,7 @@ import (
 	"bora/internal/device"
 	"bora/internal/model/arch"
 	"bora/internal/model/configjson"
+	"bora/internal/storedmark"
 	"bora/quant"
 )
 
@@ -15,7 +16,6 @@ import (
 // later release must read it: a change needs a new version, and new samples in
 // testdata beside the old ones.
 const (
-	storedMethod  = checkpoint.StoredMethod
 	storedVersion = 1
 
 	rotationBlockSuffix = ".rotation_block"
@@ -23,12 +23,10 @@ const (
 
 // storedInfo is the quantization_config of a stored checkpoint's config.json.
 type storedInfo struct {
-	Method     string        `json:"quant_method"`
+	storedmark.Mark
 	Version    int           `json:"format_version"`
 	Profile    quant.Profile `json:"profile"`
 	Parameters int64         `json:"num_parameters"`
-	// Calibrated is nil in the checkpoints of releases that did not record it.
-	Calibrated *bool `json:"calibrated"`
 }
 
 func parseStoredInfo(version int, object configjson.Object) (info storedInfo, err error) {

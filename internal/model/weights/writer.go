@@ -7,6 +7,7 @@ import (
 	"bora/internal/device"
 	"bora/internal/model/arch"
 	"bora/internal/model/configjson"
+	"bora/internal/storedmark"
 	"bora/quant"
 )
 
@@ -54,7 +55,8 @@ func (w Writer) AddLinear(l arch.Linear, spec device.LinearSpec) error {
 // Commit makes the folder a checkpoint, with the original's config.json marked as stored.
 func (w Writer) Commit(original configjson.Object, profile quant.Profile, parameters int64, calibrated bool) error {
 	config := maps.Clone(original)
-	if err := config.Set("quantization_config", storedInfo{storedMethod, storedVersion, profile, parameters, &calibrated}); err != nil {
+	mark := storedmark.Mark{Method: storedmark.Method, Calibrated: &calibrated}
+	if err := config.Set("quantization_config", storedInfo{mark, storedVersion, profile, parameters}); err != nil {
 		return err
 	}
 	return w.Files.Commit(config)
