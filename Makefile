@@ -5,8 +5,8 @@ GO_BUILD = $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)'
 BUILD_JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # A make that is parallel already shares its jobs with those that it starts.
 IN_PARALLEL = $(if $(findstring --jobserver,$(MAKEFLAGS)),,-j$(BUILD_JOBS))
-# `make lint` runs vet, which here would analyse every dependency again.
-GO_TEST = $(GO) test -vet=off
+# -trimpath shares compiled packages with the build. `make lint` runs vet, which here would analyse every dependency again.
+GO_TEST = $(GO) test -trimpath -vet=off
 
 .PHONY: all bin/bora run test test-go lint fuzz clean
 

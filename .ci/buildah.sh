@@ -3,11 +3,9 @@
 # also holds the bases localhost/debian, localhost/compilers and localhost/go. They are made from
 # Debian's packages, so no registry is needed. It needs root.
 : "${scratch:?}"
+source .ci/tools.sh
 
-if ! command -v buildah >/dev/null || ! command -v mmdebstrap >/dev/null; then
-  apt-get update -q
-  apt-get install -y -q --no-install-recommends buildah mmdebstrap
-fi
+debian_programs buildah mmdebstrap
 
 # crun refuses a host whose cgroups are in hybrid mode, and a chroot needs none.
 export BUILDAH_ISOLATION=chroot CONTAINERS_STORAGE_CONF=$scratch/storage.conf

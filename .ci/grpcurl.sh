@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # Puts grpcurl on the PATH.
+source .ci/tools.sh
 
-grpcurl=$BORA_TOOLS/grpcurl
-if [ ! -x "$grpcurl/bin/grpcurl" ]; then
-  micromamba create --quiet --yes --prefix "$grpcurl" --channel conda-forge grpcurl
-fi
-PATH=$grpcurl/bin:$PATH
+install_once grpcurl from_conda grpcurl
+PATH=$BORA_TOOLS/grpcurl/bin:$PATH

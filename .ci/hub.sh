@@ -9,7 +9,7 @@ BORA_TEST_SMOLLM2=HuggingFaceTB/SmolLM2-135M-Instruct
 hub_status=$(curl --silent --output /dev/null --write-out '%{http_code}' --max-time 60 \
   "${HF_ENDPOINT:-https://huggingface.co}/api/models/$BORA_TEST_SMOLLM2/revision/main" || true)
 if [ "$hub_status" = 403 ] || [ "$hub_status" = 404 ]; then
-  echo "The hub answers $hub_status for $BORA_TEST_SMOLLM2: another model stands in, and what needs it is skipped."
+  echo "SKIPPED: what needs $BORA_TEST_SMOLLM2, for which the hub answers $hub_status. Elsewhere another model stands in."
   BORA_TEST_SMOLLM2=
 fi
 export BORA_TEST_SMOLLM2

@@ -1,12 +1,13 @@
 # shellcheck shell=bash
-# Sets $python to an interpreter with the libraries that Bora's answers are held to.
+# Sets $python to the checks' one Python environment.
+source .ci/tools.sh
 
-reference=$BORA_TOOLS/reference
-libraries=(transformers==5.27.1 peft==0.22.0 trl==1.20.0)
-python=$reference/bin/python
-if [ "$(cat "$reference/libraries.txt" 2>/dev/null)" != "${libraries[*]}" ]; then
-  [ -x "$python" ] || micromamba create --yes --quiet --prefix "$reference" --override-channels --channel conda-forge \
-    python=3.12 pytorch-cpu=2.13 pip
-  "$python" -m pip install --quiet "${libraries[@]}"
-  echo "${libraries[*]}" >"$reference/libraries.txt"
-fi
+# PyTorch is conda-forge's, since its wheel brings 4 GB of CUDA libraries.
+python_with() {
+  from_conda "$1" python=3.12 pytorch-cpu=2.13 pip
+  "$1/bin/python" -m pip install --quiet --no-compile --root-user-action ignore "${@:2}"
+}
+
+mapfile -t libraries < <(grep '^[^#]' .ci/requirements.txt)
+install_once python python_with "${libraries[@]}"
+export python=$BORA_TOOLS/python/bin/python

@@ -1,10 +1,9 @@
 # shellcheck shell=bash
 # Installs a real S3 server, SeaweedFS, and defines start_s3.
+source .ci/tools.sh
 
+install_once seaweedfs from_conda seaweedfs
 weed=$BORA_TOOLS/seaweedfs/bin/weed
-if [ ! -x "$weed" ]; then
-  micromamba create --quiet --yes --prefix "$BORA_TOOLS/seaweedfs" --channel conda-forge seaweedfs
-fi
 
 # Arguments: an empty folder, and the address to listen on. Leaves a background job that serves the
 # bucket s3://models, and points the AWS variables at it.

@@ -4,4 +4,4 @@
 # benchmarks by name, and BORA_CPU the path.
 BENCH ?= .
 bench:
-	$(GO) test ./kernels/cpu -run '^$$' -bench '$(BENCH)' -benchtime 5x
+	$(GO_TEST) ./kernels/cpu -run '^$$' -bench '$(BENCH)' -benchtime 5x

@@ -27,7 +27,7 @@ cuda-library:
 	$(call write_stamp,build/cuda/libbora_cuda.a,$(CUDA_DIR)/cuda_stamp.h)
 
 test-cuda: cuda-library
-	$(NVML_ENV) $(GO) test -tags cuda $(CUDA_TEST_PACKAGES)
+	$(NVML_ENV) $(GO_TEST) -tags cuda $(CUDA_TEST_PACKAGES)
 
 lint-cuda: cuda-library
 	$(NVML_ENV) golangci-lint run --allow-parallel-runners --build-tags cuda \
@@ -60,7 +60,7 @@ test-emulated:
 		$(MAKE) --no-print-directory emulated-library && \
 		$(MAKE) --no-print-directory -s $(EMULATED)/selftest && $(EMULATED)/selftest && \
 		$(GO_TEST) -tags emulated $(CUDA_TEST_PACKAGES); \
-	else echo "skipped: $(EMULATOR_NEEDS)"; fi
+	else echo "SKIPPED: $(EMULATOR_NEEDS)"; fi
 
 $(EMULATED)/libbora_emulated.a: $(EMULATED_OBJECTS)
 	rm -f $@.new && $(AR) qcs $@.new $^ && mv $@.new $@

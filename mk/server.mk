@@ -9,4 +9,4 @@ proto:
 # Overloads a real server on loopback for a few minutes. SOAK_FLAGS='--requests 2000' shortens it,
 # and SOAK_FLAGS='--bursts 20' repeats each burst of the largest requests. '--slow 30' adds slow connections.
 soak: bin/bora
-	$(GO) run ./server/internal/soak --bora bin/bora $(SOAK_FLAGS)
+	$(GO) run -trimpath ./server/internal/soak --bora bin/bora $(SOAK_FLAGS)

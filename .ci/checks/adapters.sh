@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # One server holds a base and three adapters, and gives peft's logprobs for each.
 set -euo pipefail
-export PYTHONDONTWRITEBYTECODE=1
 source .ci/python.sh
 source .ci/hub.sh
 

@@ -3,9 +3,6 @@
 # known odds while the arena is killed, recover their order. Then Chromium votes.
 set -euo pipefail
 
-# shellcheck source=.ci/python.sh
-source .ci/python.sh
-# shellcheck source=.ci/browser.sh
 source .ci/browser.sh
 make --no-print-directory bin/bora
 
@@ -19,4 +16,4 @@ trap clean_up EXIT
 
 scripts=scripts/arena
 "$python" "$scripts/tournament.py" internal/testkit/testmodel/tiny-mistral
-PYTHONPATH=$scripts "$venv/bin/python" scripts/pages/arena.py
+PYTHONPATH=$scripts "$python" scripts/pages/arena.py

@@ -3,17 +3,12 @@
 # SIMDe and a model of AMX, on arm64 under QEMU, and compiled for macOS.
 set -euo pipefail
 
+source .ci/tools.sh
+install_once cpu-cross from_conda simde=0.8.2 gcc_impl_linux-aarch64=14 qemu-execve-aarch64 clang=19 llvm-tools=19
 cross=$BORA_TOOLS/cpu-cross
-packages=(simde=0.8.2 gcc_impl_linux-aarch64=14 qemu-execve-aarch64 clang=19 llvm-tools=19)
-if [[ ! -x $cross/bin/llvm-mca ]]; then
-  rm -rf "$cross"
-  micromamba create --quiet --yes --prefix "$cross" --override-channels --channel conda-forge "${packages[@]}"
-fi
 # Zig's clang comes with the headers of macOS.
+install_once zig from_conda zig=0.15
 zig=$BORA_TOOLS/zig
-if [[ ! -x $zig/bin/zig ]]; then
-  micromamba create --quiet --yes --prefix "$zig" --override-channels --channel conda-forge zig=0.15
-fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 clang="$cross/bin/clang --no-default-config"

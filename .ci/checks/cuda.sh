@@ -3,7 +3,8 @@
 # card. CUDA_RELEASE=12.8 checks the other supported toolkit, in a tree with no build/cuda yet.
 set -euo pipefail
 
-toolkit=$(scripts/install-cuda.sh "${CUDA_RELEASE:-13.0}")
+source .ci/tools.sh
+toolkit=$(cuda_toolkit)
 export PATH=$PATH:$toolkit/bin CUDACXX=$toolkit/bin/nvcc
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -40,9 +41,9 @@ if ! /sbin/ldconfig -p | grep libcuda.so.1 >/dev/null; then
     cat "$scratch/log" >&2
     exit 1
   fi
+  echo "SKIPPED: the tests that need a card, since this machine has no NVIDIA driver."
 fi
 
 make gpu-check GPU_CHECK_PACK="$scratch/gpu-check.tar.gz"
 
-# The tests that need a card skip without one.
 make test-cuda lint-cuda

@@ -49,7 +49,6 @@ for profile in q4 none; do
 done
 
 BORA_TEST_LONG=1 go test -tags emulated -v -run Logprobs ./kernels/cuda
-# shellcheck source=.ci/hub.sh
 source .ci/hub.sh
 go test -tags emulated,wholejob -v -timeout 40m -run WholeJob ./kernels/cuda
 golangci-lint run --allow-parallel-runners --build-tags emulated,wholejob ./kernels/cuda/... ./internal/backend/...

@@ -3,23 +3,14 @@
 # fault in the script.
 set -euo pipefail
 
-# The pair that the script is expected to meet beside a card. conda-forge has no such PyTorch, and
-# the wheel does not load without its 4 GB of CUDA libraries.
-libraries=(torch==2.11.0 transformers==5.17.0)
-torch=$BORA_TOOLS/torch
-if [ "$(cat "$torch/libraries.txt" 2>/dev/null)" != "${libraries[*]}" ]; then
-  rm -rf "$torch"
-  micromamba create --yes --quiet --prefix "$torch" --override-channels --channel conda-forge python=3.12 pip
-  "$torch/bin/python" -m pip install --quiet --no-compile --no-cache-dir "${libraries[@]}"
-  echo "${libraries[*]}" >"$torch/libraries.txt"
-fi
+source .ci/python.sh
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 make --no-print-directory gpu-check GPU_CHECK_BACKEND=emulated GPU_CHECK_PACK="$scratch/pack.tar.gz"
 cd "$scratch"
 tar xzf pack.tar.gz
-rehearse() { "$torch/bin/python" gpu-check/gpu_check.py --tiny "$@"; }
+rehearse() { "$python" gpu-check/gpu_check.py --tiny "$@"; }
 # Prints what a file of results has under the keys that follow, starting with a stage's name.
 result() {
   python3 -c 'import functools, json, sys; print(functools.reduce(dict.__getitem__, sys.argv[2:], json.load(open(sys.argv[1]))["stages"]))' "$@"

@@ -3,12 +3,11 @@
 set -euo pipefail
 
 scratch=$(mktemp -d)
-# shellcheck source=.ci/buildah.sh
 source .ci/buildah.sh
 trap remove_scratch EXIT
 
 # The toolkit's CUTLASS headers stand in for its repository.
-toolkit=$(scripts/install-cuda.sh 13.0)
+toolkit=$(cuda_toolkit)
 git init --quiet "$scratch/cutlass"
 mkdir "$scratch/cutlass/include"
 cp -RL "$toolkit"/include/{cute,cutlass} "$scratch/cutlass/include"

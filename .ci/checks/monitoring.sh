@@ -3,7 +3,6 @@
 # data for every rule and panel.
 set -euo pipefail
 
-# shellcheck source=.ci/prometheus.sh
 source .ci/prometheus.sh
 promtool check rules deploy/monitoring/alerts.yaml
 promtool test rules deploy/monitoring/alerts_test.yaml

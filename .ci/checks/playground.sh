@@ -5,4 +5,4 @@ set -euo pipefail
 source .ci/browser.sh
 
 make --no-print-directory bin/bora
-"$venv/bin/python" scripts/pages/playground.py bin/bora internal/testkit/testmodel/tiny-mistral
+"$python" scripts/pages/playground.py bin/bora internal/testkit/testmodel/tiny-mistral

@@ -2,7 +2,6 @@
 # Two classifiers that transformers trains, served as a blend with a floor, give the winners that
 # transformers' own scores would, and no vetoed text leaves by any route.
 set -euo pipefail
-export PYTHONDONTWRITEBYTECODE=1
 source .ci/python.sh
 source .ci/grpcurl.sh
 

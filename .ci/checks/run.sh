@@ -3,7 +3,6 @@
 # then ends cleanly, with the hub and without it.
 set -euo pipefail
 
-# shellcheck source=.ci/hub.sh
 source .ci/hub.sh
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -34,6 +33,4 @@ expect() {
 expect "Serving the small test checkpoint" HF_ENDPOINT=http://127.0.0.1:1 HF_HUB_CACHE="$scratch/empty"
 if [ -n "$BORA_TEST_SMOLLM2" ]; then
   expect "architecture=LlamaForCausalLM"
-else
-  echo "skipped with the hub, which refuses the model"
 fi

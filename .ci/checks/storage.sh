@@ -2,7 +2,6 @@
 # Checkpoints go to and come from a real S3 server: SeaweedFS, on loopback.
 set -euo pipefail
 
-# shellcheck source=.ci/s3.sh
 source .ci/s3.sh
 work=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; wait; rm -rf "$work"' EXIT

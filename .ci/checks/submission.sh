@@ -3,7 +3,6 @@
 # killed on the way, and are rated and torn down.
 set -euo pipefail
 
-# shellcheck source=.ci/hub.sh
 source .ci/hub.sh
 BORA_TEST_SUBMIT_MODEL=$BORA_TEST_CHAT_MODEL \
   go test -count=1 -v -run '^TestSubmitFromStartToTeardown$' ./cmd/bora

@@ -3,7 +3,6 @@
 # scores as TRL does.
 set -euo pipefail
 
-# shellcheck source=.ci/python.sh
 source .ci/python.sh
 make --no-print-directory bin/bora
 "$python" scripts/checks/training.py docs/training.md bin/bora internal/testkit/testmodel/tiny-mistral \

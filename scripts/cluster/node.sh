@@ -30,25 +30,17 @@ if ! unshare --user true; then
 fi
 
 scratch=$(mktemp -d)
-# shellcheck source=.ci/buildah.sh
 source .ci/buildah.sh
 trap '[ -z "${node:-}" ] || kill -KILL "$node"; wait; remove_scratch' EXIT
-# shellcheck source=scripts/cluster/programs.sh
-source scripts/cluster/programs.sh
 
-# Debian's packages are only unpacked, since installing them would start services.
-debian=$BORA_TOOLS/cluster/debian
-(
-  flock 9
-  [ ! -d "$debian" ] || exit 0
-  mkdir "$scratch/packages" && cd "$scratch/packages"
-  apt-get update -qq
-  apt-get download -qq -o APT::Sandbox::User=root containerd runc libseccomp2 containernetworking-plugins busybox-static \
-    iptables libxtables12 libnftnl11 libmnl0 libnetfilter-conntrack3 libnfnetlink0
-  for package in *.deb; do dpkg -x "$package" "$debian.partial"; done
-  for name in {ip,ip6}tables{,-save,-restore}; do ln -sf xtables-nft-multi "$debian.partial/usr/sbin/$name"; done
-  mv "$debian.partial" "$debian"
-) 9>"$BORA_TOOLS/cluster/lock"
+install_once kubernetes from_conda kubernetes-server=1.34 kubernetes-client=1.34 etcd coredns
+export PATH=$BORA_TOOLS/kubernetes/bin:$PATH
+install_once node from_debian containerd runc libseccomp2 containernetworking-plugins busybox-static \
+  iptables libxtables12 libnftnl11 libmnl0 libnetfilter-conntrack3 libnfnetlink0
+debian=$BORA_TOOLS/node
+for name in {ip,ip6}tables{,-save,-restore}; do
+  [ -e "$debian/usr/sbin/$name" ] || ln -s xtables-nft-multi "$debian/usr/sbin/$name"
+done
 
 mkdir "$scratch/images"
 build_image cpu >"$scratch/build.log" 2>&1 || { cat "$scratch/build.log" >&2 && exit 1; }

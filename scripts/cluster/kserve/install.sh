@@ -7,7 +7,6 @@ version=$1 folder=$2
 [ ! -d "$folder" ] || exit 0
 
 scratch=$(mktemp -d)
-# shellcheck source=.ci/buildah.sh
 source .ci/buildah.sh
 trap remove_scratch EXIT
 partial=$folder.partial

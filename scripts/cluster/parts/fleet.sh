@@ -11,7 +11,6 @@ prepare)
   [ ! -e "$proxy" ] || exit 0
   # Debian's HAProxy stands in for the official image, under its name and with its stop signal.
   scratch=$(mktemp -d)
-  # shellcheck source=.ci/buildah.sh
   source .ci/buildah.sh
   trap remove_scratch EXIT
   debian_with haproxy trixie haproxy

@@ -6,9 +6,7 @@ set -euo pipefail
 version=v0.20.0
 kserve=$BORA_TOOLS/cluster/kserve-$version
 work=$CLUSTER_FILES/kserve
-# shellcheck source=.ci/s3.sh
 source .ci/s3.sh
-# shellcheck source=.ci/prometheus.sh
 source .ci/prometheus.sh
 
 if [ "$1" = prepare ]; then
