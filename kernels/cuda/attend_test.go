@@ -63,3 +63,24 @@ func TestAttendInSixteenBitsOnlyRoundsItsResult(t *testing.T) {
 		}
 	}
 }
+
+// Weights may pass 1 before their base is raised, and over int8 pages they carry the values' scales.
+func TestLargeValuesBehindRisingScoresDoNotOverflow(t *testing.T) {
+	const rows, headDim, value = 64, 64, 30000
+	var input []float32
+	for row := range rows {
+		// Each page's scores are 2 above those of the page before.
+		query, key := float32(1), float32(row/device.PageTokens)/4
+		for _, element := range []float32{query, key, value} {
+			input = append(input, slices.Repeat([]float32{element}, headDim)...)
+		}
+	}
+	for _, kv := range []device.KVPrecision{device.KV16, device.KVInt8} {
+		a := device.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadDim: headDim, Scale: 0.125, KV: kv}
+		for i, got := range attendAs(t, a, device.F32, input) {
+			if !(math.Abs(float64(got)/value-1) < 1e-3) {
+				t.Fatalf("--kv-cache %s: row %d has %g, though every value is %d", kv, i/headDim, got, value)
+			}
+		}
+	}
+}

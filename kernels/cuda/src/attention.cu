@@ -6,6 +6,9 @@
 // its candidates, and their suffixes fold into the same running state. Where the host has split a
 // tile's pages over several items, each leaves a partial state for the merge kernel.
 //
+// Each of four warps has 16 rows. A tile of up to 32 rows, as one request's candidates make, has
+// two warps for the same rows instead, which take every other page and merge at the end.
+//
 // Exponents are in base 2. `Products` is one of the classes of page_products.cuh.
 #include "page_products.cuh"
 #include "reduce.cuh"
@@ -17,6 +20,7 @@ constexpr int kTileRows = BORA_TILE_ROWS;
 constexpr int kWarpRows = 16;
 constexpr int kWarps = kTileRows / kWarpRows;
 constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kStagePages = 2;
 // Leaves 168 registers for each thread.
 constexpr int kResidentBlocks = 3;
 
@@ -139,17 +143,66 @@ class WarpAttention {
       const int row = task.extent == BORA_PER_TOKEN ? query.token : step.outputs[query.token].row;
       visible_[h] = visible_slots(step.rows[row], task.window);
       products_.load_query(step, h, query.index(step, row));
+      scales_[h] = step.scale * 1.44269504f * products_.query_scale(h);
     }
   }
 
-  // Folds in a stage, which holds the item's pages from `first_page` on.
-  __device__ __forceinline__ void fold(const uint4* stage, const bora_item& item, int first_page,
-                                       float scale) {
+  // Folds in the item's n-th page.
+  __device__ __forceinline__ void fold(const uint4* page, const bora_item& item, int n) {
+    // The slots of the page that each row sees.
+    const int slot = entry_index(item, n) * kPageTokens;
+    const bool shared = n < item.shared_pages;
+    int first[2], last[2];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      first[h] = (shared ? visible_[h].shared_first : visible_[h].own_first) - slot;
+      last[h] = shared ? kPageTokens : visible_[h].own_last - slot;
+    }
+    const bool masked = __any_sync(
+        kFullWarp, max(first[0], first[1]) > 0 || min(last[0], last[1]) < kPageTokens - 1);
+    if (masked &&
+        !__any_sync(kFullWarp, min(first[0], first[1]) < kPageTokens && max(last[0], last[1]) >= 0))
+      return;
+
     Scores scores = {};
-    products_.multiply_keys(stage, scores);
-    scale_and_mask(scores, item, first_page, scale);
-    exponentiate(scores);
-    Products::multiply_values(stage, scores, values_);
+    products_.multiply_keys(page, scores);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) scores[i / 4][i % 4] *= scales_[i / 2 % 2];
+    if (masked) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int key = i / 4 * 8 + 2 * lane_t() + i % 2, h = i / 2 % 2;
+        if (key < first[h] || key > last[h]) scores[i / 4][i % 4] = -INFINITY;
+      }
+    }
+    exponentiate(scores, Products::headroom(page));
+    Products::multiply_values(page, scores, values_);
+  }
+
+  // Hands the state to the warp that has the same rows' other pages.
+  static constexpr int kStateFloats = Products::kDim / 2 + 4;
+  __device__ __forceinline__ void give(float* state) const {
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) state[i * kWarpSize] = values_[i / 4][i % 4];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      state[(kDim / 2 + h) * kWarpSize] = base_[h];
+      state[(kDim / 2 + 2 + h) * kWarpSize] = sum_[h];
+    }
+  }
+
+  __device__ __forceinline__ void take(const float* state) {
+    float factors[2];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float base = state[(kDim / 2 + h) * kWarpSize];
+      raise_base(h, base);
+      factors[h] = ptx::exp2_approx(base - base_[h]);
+      sum_[h] += state[(kDim / 2 + 2 + h) * kWarpSize] * factors[h];
+    }
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i)
+      values_[i / 4][i % 4] += state[i * kWarpSize] * factors[i / 2 % 2];
   }
 
   __device__ __forceinline__ void store(const bora_step& step, const Task& task,
@@ -168,12 +221,14 @@ class WarpAttention {
       const size_t partial = partial_row(step, item.partial, kv_head, row);
       store_row(step.partial_values, kF32, partial, h, 1);
       if (lane_t() == 0)
-        reinterpret_cast<float2*>(step.partial_weights)[partial] = make_float2(largest_[h], sum);
+        reinterpret_cast<float2*>(step.partial_weights)[partial] = make_float2(base_[h], sum);
     }
   }
 
  private:
   static constexpr int kDim = Products::kDim;
+  // The base of a row that has seen no key. It is finite, so that differences are never NaN.
+  static constexpr float kNoBase = -1e38f;
 
   __device__ __forceinline__ void store_row(void* dst, int dtype, size_t row, int h,
                                             float factor) const {
@@ -184,64 +239,49 @@ class WarpAttention {
     }
   }
 
-  __device__ __forceinline__ void scale_and_mask(Scores& scores, const bora_item& item,
-                                                 int first_page, float scale) const {
+  __device__ __forceinline__ void raise_base(int h, float least) {
+    const float base = fmaxf(base_[h], least), shrink = ptx::exp2_approx(base_[h] - base);
+    base_[h] = base;
+    sum_[h] *= shrink;
 #pragma unroll
-    for (int p = 0; p < kStagePages; ++p) {
-      const int page = first_page + p;
-      const bool shared = page < item.shared_pages,
-                 absent = page >= item.shared_pages + item.own_pages;
-      const int slot = entry_index(item, page) * kPageTokens + 2 * lane_t();
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        // Both count from this lane's first key.
-        const int first = (shared ? visible_[h].shared_first : visible_[h].own_first) - slot;
-        const int last = shared ? kPageTokens : absent ? -1 : visible_[h].own_last - slot;
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int key = i / 2 * 8 + i % 2;
-          float& score = scores[p][i / 2][2 * h + i % 2];
-          score =
-              key >= first && key <= last ? score * (scale * products_.query_scale(h)) : -INFINITY;
-        }
-      }
+    for (int n = 0; n < kDim / 8; ++n) {
+      values_[n][2 * h] *= shrink;
+      values_[n][2 * h + 1] *= shrink;
     }
   }
 
-  // Turns scores into weights relative to the largest so far, and rescales the state to match.
-  __device__ __forceinline__ void exponentiate(Scores& scores) {
+  // Turns exponents into weights. Rescaling the state would be a quarter of a page's work, so the
+  // base follows the largest exponent only when that passes it by more than the headroom.
+  __device__ __forceinline__ void exponentiate(Scores& scores, float headroom) {
+    float largest[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      float largest = largest_[h];
+      largest[h] = fmaxf(fmaxf(scores[0][2 * h], scores[0][2 * h + 1]),
+                         fmaxf(scores[1][2 * h], scores[1][2 * h + 1]));
+    }
+    if (__any_sync(kFullWarp, fmaxf(largest[0] - base_[0], largest[1] - base_[1]) > headroom)) {
 #pragma unroll
-      for (int i = 0; i < 4 * kStagePages; ++i)
-        largest = fmaxf(largest, scores[i / 4][i / 2 % 2][2 * h + i % 2]);
-      largest = fmaxf(largest, __shfl_xor_sync(kFullWarp, largest, 1));
-      largest = fmaxf(largest, __shfl_xor_sync(kFullWarp, largest, 2));
-      // A row that has seen no key yet must not subtract infinity from infinity.
-      const float base = largest == -INFINITY ? 0 : largest;
-      const float shrink = ptx::exp2_approx(largest_[h] - base);
-      largest_[h] = largest;
-      sum_[h] *= shrink;
-#pragma unroll
-      for (int i = 0; i < 4 * kStagePages; ++i) {
-        float& score = scores[i / 4][i / 2 % 2][2 * h + i % 2];
-        score = ptx::exp2_approx(score - base);
-        sum_[h] += score;
+      for (int h = 0; h < 2; ++h) {
+        largest[h] = fmaxf(largest[h], __shfl_xor_sync(kFullWarp, largest[h], 1));
+        raise_base(h, fmaxf(largest[h], __shfl_xor_sync(kFullWarp, largest[h], 2)));
       }
+    }
 #pragma unroll
-      for (int n = 0; n < kDim / 8; ++n) {
-        values_[n][2 * h] *= shrink;
-        values_[n][2 * h + 1] *= shrink;
-      }
+    for (int i = 0; i < 8; ++i) {
+      float& score = scores[i / 4][i % 4];
+      score = ptx::exp2_approx(score - base_[i / 2 % 2]);
+      sum_[i / 2 % 2] += score;
     }
   }
 
   Products products_;
   Visible visible_[2];
-  // The running state. Each lane sums only its own weights, until the end.
+  // From a row's scores to exponents.
+  float scales_[2];
+  // The running state, with weights of 2^(exponent - base). Each lane sums only its own weights,
+  // until the end.
   float values_[kDim / 8][4] = {};
-  float largest_[2] = {-INFINITY, -INFINITY}, sum_[2] = {};
+  float base_[2] = {kNoBase, kNoBase}, sum_[2] = {};
 };
 
 template <typename Products>
@@ -259,25 +299,40 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
   // A short tile leaves some warps only the loading. Which ones varies, so that the blocks on one
   // multiprocessor do not all compute on the same of its four tensor cores.
-  const int first_row = (threadIdx.x / kWarpSize + index) % kWarps * kWarpRows;
+  const int place = (threadIdx.x / kWarpSize + index) % kWarps;
+  const int parts = item.rows <= kTileRows / kStagePages ? kStagePages : 1;
+  const int part = parts == 1 ? 0 : place % kStagePages;
+  const int first_row = (parts == 1 ? place : place / kStagePages) * kWarpRows;
   const bool has_rows = first_row < item.rows;
-  WarpAttention<Products> warp;
+  using Warp = WarpAttention<Products>;
+  Warp warp;
   if (has_rows) warp.begin(step, task, item, kv_head, first_row);
 
-  const float scale = step.scale * 1.44269504f;
   for (int page = 0, stage = 0; page < loader.pages();
-       page += kStagePages, stage = (stage + 1) % kStages) {
+       page += kStagePages, stage = stage == kStages - 1 ? 0 : stage + 1) {
     ptx::cp_async_wait<kStages - 2>();
     // This stage has arrived for all, and all are done with the one before, which is refilled.
     __syncthreads();
-    loader.load(stages + (stage + kStages - 1) % kStages * kStageChunks);
-    if (has_rows) warp.fold(stages + stage * kStageChunks, item, page, scale);
+    loader.load(stages + (stage == 0 ? kStages - 1 : stage - 1) * kStageChunks);
+#pragma unroll 1
+    for (int p = part; has_rows && p < min(kStagePages, loader.pages() - page); p += parts)
+      warp.fold(stages + stage * kStageChunks + p * Products::kChunks, item, page + p);
   }
-  if (has_rows) warp.store(step, task, item, kv_head, first_row);
+  if (parts > 1) {
+    static_assert(kStagePages == 2 &&
+                  kThreads / 2 * Warp::kStateFloats <= kStages * kStageChunks * 4);
+    float* state =
+        shared_memory<float>() + first_row / kWarpRows * kWarpSize * Warp::kStateFloats + lane();
+    __syncthreads();
+    if (has_rows && part == 1) warp.give(state);
+    __syncthreads();
+    if (has_rows && part == 0) warp.take(state);
+  }
+  if (has_rows && part == 0) warp.store(step, task, item, kv_head, first_row);
 }
 
 // A warp merges the partial states of one row, with four columns to a lane. A part that saw no
-// key has the exponent -infinity and so no weight; some part always holds the row's own key.
+// key has the lowest base and so no weight; some part always holds the row's own key.
 __global__ void __launch_bounds__(kThreads) merge_kernel(bora_step step, Task task) {
   const int lane = threadIdx.x % kWarpSize, kv_head = blockIdx.y;
   const int warp = blockIdx.x * kWarps + threadIdx.x / kWarpSize, row = warp % kTileRows;

@@ -1,4 +1,4 @@
-// Attention's two products for one warp's 16 rows and a stage of pages in shared memory, with a
+// Attention's two products for one warp's 16 rows and one page in shared memory, with a
 // class for each precision of the pool. pages.cuh has the layouts. Fragments are as ptx.cuh
 // describes, and a lane has a share of rows g and g + 8, which `h` counts.
 #pragma once
@@ -8,10 +8,11 @@
 
 namespace bora {
 
-constexpr int kStagePages = 2;
+// By the page's first or second eight keys.
+using Scores = float[2][4];
 
-// By page, and by its first or second eight keys.
-using Scores = float[kStagePages][2][4];
+// A weight may reach 2 to this power before it becomes float16.
+constexpr float kWeightHeadroom = 8;
 
 __device__ __forceinline__ int lane() { return threadIdx.x % kWarpSize; }
 __device__ __forceinline__ int lane_g() { return lane() / 4; }
@@ -30,7 +31,7 @@ __device__ __forceinline__ void load_values(uint32_t (&values)[4], const uint4* 
 }
 
 // Two accumulator fragments side by side have the layout of one A fragment.
-__device__ __forceinline__ void pack_weights(uint32_t (&a)[4], const float (&weights)[2][4]) {
+__device__ __forceinline__ void pack_weights(uint32_t (&a)[4], const Scores& weights) {
 #pragma unroll
   for (int i = 0; i < 4; ++i)
     a[i] = pack_halves(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
@@ -57,32 +58,28 @@ class HalfProducts {
   // What a row's scores have yet to be multiplied by.
   __device__ __forceinline__ float query_scale(int) const { return 1; }
 
-  __device__ __forceinline__ void multiply_keys(const uint4* stage, Scores& scores) const {
+  __device__ __forceinline__ void multiply_keys(const uint4* page, Scores& scores) const {
 #pragma unroll
     for (int k = 0; k < kDim / 16; ++k) {
-#pragma unroll
-      for (int p = 0; p < kStagePages; ++p) {
-        uint32_t keys[4];
-        load_keys(keys, stage + p * kChunks, 2 * k);
-        ptx::mma_f16(scores[p][0], queries_[k], keys[0], keys[1]);
-        ptx::mma_f16(scores[p][1], queries_[k], keys[2], keys[3]);
-      }
+      uint32_t keys[4];
+      load_keys(keys, page, 2 * k);
+      ptx::mma_f16(scores[0], queries_[k], keys[0], keys[1]);
+      ptx::mma_f16(scores[1], queries_[k], keys[2], keys[3]);
     }
   }
 
-  static __device__ __forceinline__ void multiply_values(const uint4* stage, const Scores& weights,
+  static __device__ __forceinline__ float headroom(const uint4*) { return kWeightHeadroom; }
+
+  static __device__ __forceinline__ void multiply_values(const uint4* page, const Scores& weights,
                                                          float (&sums)[kDim / 8][4]) {
+    uint32_t a[4];
+    pack_weights(a, weights);
 #pragma unroll
-    for (int p = 0; p < kStagePages; ++p) {
-      uint32_t a[4];
-      pack_weights(a, weights[p]);
-#pragma unroll
-      for (int n = 0; n < kDim / 8; n += 2) {
-        uint32_t values[4];
-        load_values(values, stage + p * kChunks + kSlotChunks / 2, n);
-        ptx::mma_f16(sums[n], a, values[0], values[1]);
-        ptx::mma_f16(sums[n + 1], a, values[2], values[3]);
-      }
+    for (int n = 0; n < kDim / 8; n += 2) {
+      uint32_t values[4];
+      load_values(values, page + kSlotChunks / 2, n);
+      ptx::mma_f16(sums[n], a, values[0], values[1]);
+      ptx::mma_f16(sums[n + 1], a, values[2], values[3]);
     }
   }
 
@@ -92,7 +89,7 @@ class HalfProducts {
 
 // Keys are multiplied as they are, by each byte of an int16 query in turn: as many instructions as
 // in float16, and no second rounding to 8 bits. Values become float16 in registers, since integer
-// sums would have to be converted after every stage.
+// sums would have to be converted after every page.
 template <int kHeadDim>
 class ByteProducts {
  public:
@@ -114,45 +111,52 @@ class ByteProducts {
 
   __device__ __forceinline__ float query_scale(int h) const { return query_scales_[h]; }
 
-  __device__ __forceinline__ void multiply_keys(const uint4* stage, Scores& scores) const {
-    // Reading the keys twice spares the registers of a second set of sums.
-    int32_t sums[kStagePages][2][4] = {};
-    add_products<true>(stage, sums);
+  __device__ __forceinline__ void multiply_keys(const uint4* page, Scores& scores) const {
+    int32_t high[2][4] = {}, low[2][4] = {};
 #pragma unroll
-    for (int i = 0; i < 8 * kStagePages; ++i) sums[i / 8][i / 4 % 2][i % 4] *= 256;
-    add_products<false>(stage, sums);
+    for (int k = 0; k < kDim / 32; ++k) {
+      uint32_t keys[4];
+      load_keys(keys, page, 2 * k);
 #pragma unroll
-    for (int p = 0; p < kStagePages; ++p) {
-      const Scales scales(stage + p * kChunks, false);
+      for (int n = 0; n < 2; ++n) {
+        ptx::mma_s8(high[n], high_[k], keys[2 * n], keys[2 * n + 1]);
+        ptx::mma_u8_s8(low[n], low_[k], keys[2 * n], keys[2 * n + 1]);
+      }
+    }
+    const Scales scales(page, false);
 #pragma unroll
-      for (int i = 0; i < 8; ++i)
-        scores[p][i / 4][i % 4] = __int2float_rn(sums[p][i / 4][i % 4]) * scales.of(i);
+    for (int i = 0; i < 8; ++i) {
+      scores[i / 4][i % 4] =
+          __int2float_rn(256 * high[i / 4][i % 4] + low[i / 4][i % 4]) * scales.of(i);
     }
   }
 
-  static __device__ __forceinline__ void multiply_values(const uint4* stage, Scores& weights,
+  // The weights take on the values' scales, and large ones leave no room in float16.
+  static __device__ __forceinline__ float headroom(const uint4* page) {
+    const float4 scales = Scales(page, true).all;
+    return fmaxf(fmaxf(scales.x, scales.y), fmaxf(scales.z, scales.w)) > 255 ? 0 : kWeightHeadroom;
+  }
+
+  static __device__ __forceinline__ void multiply_values(const uint4* page, Scores& weights,
                                                          float (&sums)[kDim / 8][4]) {
+    const Scales scales(page, true);
 #pragma unroll
-    for (int p = 0; p < kStagePages; ++p) {
-      const Scales scales(stage + p * kChunks, true);
+    for (int i = 0; i < 8; ++i) {
+      // The scale of an unwritten slot may be NaN.
+      float& weight = weights[i / 4][i % 4];
+      weight = weight == 0 ? weight : weight * scales.of(i);
+    }
+    uint32_t a[4];
+    pack_weights(a, weights);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        // The scale of an unwritten slot may be NaN.
-        float& weight = weights[p][i / 4][i % 4];
-        weight = weight == 0 ? weight : weight * scales.of(i);
-      }
-      uint32_t a[4];
-      pack_weights(a, weights[p]);
+    for (int n = 0; n < kDim / 16; n += 2) {
+      uint32_t values[4];
+      load_values(values, page + kSlotChunks / 2, n);
 #pragma unroll
-      for (int n = 0; n < kDim / 16; n += 2) {
-        uint32_t values[4];
-        load_values(values, stage + p * kChunks + kSlotChunks / 2, n);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int chunk = i / 2, half = i % 2;
-          ptx::mma_f16(sums[n + chunk + half * kDim / 16], a, widen(values[2 * chunk], half),
-                       widen(values[2 * chunk + 1], half));
-        }
+      for (int i = 0; i < 4; ++i) {
+        const int chunk = i / 2, half = i % 2;
+        ptx::mma_f16(sums[n + chunk + half * kDim / 16], a, widen(values[2 * chunk], half),
+                     widen(values[2 * chunk + 1], half));
       }
     }
   }
@@ -170,27 +174,6 @@ class ByteProducts {
       return i < 4 ? (i % 2 ? all.y : all.x) : (i % 2 ? all.w : all.z);
     }
   };
-
-  template <bool kHigh>
-  __device__ __forceinline__ void add_products(const uint4* stage,
-                                               int32_t (&sums)[kStagePages][2][4]) const {
-#pragma unroll
-    for (int k = 0; k < kDim / 32; ++k) {
-#pragma unroll
-      for (int p = 0; p < kStagePages; ++p) {
-        uint32_t keys[4];
-        load_keys(keys, stage + p * kChunks, 2 * k);
-#pragma unroll
-        for (int n = 0; n < 2; ++n) {
-          if constexpr (kHigh) {
-            ptx::mma_s8(sums[p][n], high_[k], keys[2 * n], keys[2 * n + 1]);
-          } else {
-            ptx::mma_u8_s8(sums[p][n], low_[k], keys[2 * n], keys[2 * n + 1]);
-          }
-        }
-      }
-    }
-  }
 
   // The even or odd bytes b, as the float16 values b / 128 - 1. Conversion instructions are slow,
   // but b as the low byte of 8 (0x4800) makes 8 + b / 128, and 9 (0x4880) is then subtracted.

@@ -104,8 +104,8 @@ typedef struct {
   // [rows][heads][head_dim], rotated: float16, or for int8 pages int16 with scales [rows][heads].
   uint16_t* queries;
   float* query_scales;
-  // [partial][kv head][BORA_TILE_ROWS][head_dim], and for each row its largest exponent and the
-  // sum of its weights.
+  // [partial][kv head][BORA_TILE_ROWS][head_dim], and for each row the base of its exponents
+  // and the sum of its weights.
   float *partial_values, *partial_weights;
   // [outputs][vocabulary / 32, rounded up], as device.Masks.
   const uint32_t* masks;
