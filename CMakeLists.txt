@@ -30,7 +30,7 @@ if(BORA_WGMMA AND CUTLASS_INCLUDE_DIR AND CMAKE_CUDA_ARCHITECTURES MATCHES "90")
   set_target_properties(bora_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
   target_include_directories(bora_hopper SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
   # CUTLASS's assertions are calls, and a call in a kernel serializes its wgmma instructions.
-  target_compile_definitions(bora_hopper PRIVATE BORA_CUTLASS NDEBUG)
+  target_compile_definitions(bora_hopper PRIVATE BORA_CUTLASS NDEBUG CUTLASS_ENABLE_GDC_FOR_SM90)
   target_compile_options(bora_hopper PRIVATE --expt-relaxed-constexpr)
 else()
   message(STATUS "Hopper's wgmma product is left out: it needs BORA_WGMMA, architecture 90 and "

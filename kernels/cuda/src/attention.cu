@@ -287,6 +287,7 @@ class WarpAttention {
 template <typename Products>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     attention_kernel(bora_step step, Task task) {
+  ptx::follow_previous_kernel();
   const int index = blockIdx.x / step.kv_heads, kv_head = blockIdx.x % step.kv_heads;
   const bora_item item = task.items[index];
   if (index >= step.header->counts[task.schedule].items) return;
@@ -334,6 +335,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 // A warp merges the partial states of one row, with four columns to a lane. A part that saw no
 // key has the lowest base and so no weight; some part always holds the row's own key.
 __global__ void __launch_bounds__(kThreads) merge_kernel(bora_step step, Task task) {
+  ptx::follow_previous_kernel();
   const int lane = threadIdx.x % kWarpSize, kv_head = blockIdx.y;
   const int warp = blockIdx.x * kWarps + threadIdx.x / kWarpSize, row = warp % kTileRows;
   const bora_merge merge = task.merges[warp / kTileRows];
@@ -406,9 +408,10 @@ bora_status bora_attend(const bora_step* step, void* dst, int dtype, int extent,
       layer.window};
   const Variant variant = variant_for(step->head_dim, step->int8_pages);
   BORA_TRY(launch("attention", variant.kernel,
-                  LaunchShape(items * step->kv_heads, kThreads, variant.shared_bytes), stream,
-                  *step, task));
+                  early(LaunchShape(items * step->kv_heads, kThreads, variant.shared_bytes)),
+                  stream, *step, task));
   if (merges == 0) return cudaSuccess;
   return launch("merge", merge_kernel,
-                {dim3(merges * kTileRows / kWarps, step->kv_heads), kThreads}, stream, *step, task);
+                early({dim3(merges * kTileRows / kWarps, step->kv_heads), kThreads}), stream, *step,
+                task);
 }

@@ -40,20 +40,34 @@ struct LaunchShape {
       : grid(grid), block(block), shared_bytes(shared_bytes) {}
   dim3 grid, block;
   size_t shared_bytes;
+  bool starts_early = false;
 };
 
-// Lets `kernel` use this much shared memory on the current card: above 48 kB it has to ask.
-bora_status reserve_shared(const void* kernel, size_t bytes);
+// From Hopper on, this lets a kernel start while the one before it still runs, which hides the
+// launch. Every thread must call ptx::follow_previous_kernel before it loads, stores or returns.
+inline LaunchShape early(LaunchShape shape) {
+  shape.starts_early = true;
+  return shape;
+}
+
+// Lets `kernel` use this much shared memory on the current card: above 48 kB it has to ask. Also
+// says whether the code that this card runs for it can wait for the previous kernel.
+bora_status prepare_kernel(const void* kernel, size_t shared_bytes, bool* can_wait);
 
 // Queues a kernel. The emulator knows it by `name` in messages, counters and planted faults.
 template <typename... Parameters, typename... Arguments>
 bora_status launch([[maybe_unused]] const char* name, void (*kernel)(Parameters...),
                    LaunchShape shape, cudaStream_t stream, const Arguments&... arguments) {
-  BORA_TRY(reserve_shared(reinterpret_cast<const void*>(kernel), shape.shared_bytes));
+  bool can_wait;
+  BORA_TRY(prepare_kernel(reinterpret_cast<const void*>(kernel), shape.shared_bytes, &can_wait));
+  cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes, stream, nullptr, 0};
 #ifdef BORA_EMULATED
   emu::name_next_launch(name);
+#else
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &overlap, config.numAttrs = shape.starts_early && can_wait;
 #endif
-  const cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes, stream, nullptr, 0};
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

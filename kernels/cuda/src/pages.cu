@@ -1,5 +1,6 @@
 // The kernels that write the KV pool: page copies, token ids, and rotated keys with their values.
 #include "pages.cuh"
+#include "ptx.cuh"
 
 namespace bora {
 namespace {
@@ -139,6 +140,7 @@ template <int kDim, bool kInt8>
 __global__ void __launch_bounds__(kThreads)
     store_kv_kernel(bora_step step, const void* qkv, int dtype, bora_layer layer) {
   using Share = HeadShare<kDim>;
+  ptx::follow_previous_kernel();
   const size_t row = blockIdx.x;
   const int all_heads = step.heads + 2 * step.kv_heads,
             thread = blockIdx.y * kThreads + threadIdx.x;
@@ -229,6 +231,7 @@ bora_status bora_store_kv(const bora_step* step, const void* qkv, int dtype, bor
       step->head_dim == 64
           ? (step->int8_pages ? store_kv_kernel<64, true> : store_kv_kernel<64, false>)
           : (step->int8_pages ? store_kv_kernel<128, true> : store_kv_kernel<128, false>);
-  return launch("store_kv", kernel, {dim3(rows, ceil_div(threads_per_row, kThreads)), kThreads},
-                stream, *step, qkv, dtype, layer);
+  return launch("store_kv", kernel,
+                early({dim3(rows, ceil_div(threads_per_row, kThreads)), kThreads}), stream, *step,
+                qkv, dtype, layer);
 }

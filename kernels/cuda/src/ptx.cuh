@@ -24,6 +24,19 @@ __device__ __forceinline__ uint32_t thread_index() {
   return index;
 }
 
+// Waits until the stream's previous kernel has ended and its stores are visible, and then lets the
+// next one start. So no more than one kernel runs ahead.
+__device__ __forceinline__ void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Asks the L2 cache for a line. That is safe even while another kernel writes it.
+__device__ __forceinline__ void prefetch_line(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
+}
+
 // Starts copying 16 aligned bytes past the L1 cache. The L2 cache fetches the whole 128-byte line.
 __device__ __forceinline__ void cp_async_16(void* shared, const void* global) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)),

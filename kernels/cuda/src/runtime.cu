@@ -10,19 +10,29 @@
 static_assert(BORA_OUT_OF_MEMORY == int{cudaErrorMemoryAllocation});
 static_assert(BORA_NOT_READY == int{cudaErrorNotReady});
 
-bora_status bora::reserve_shared(const void* kernel, size_t bytes) {
-  if (bytes <= 48 * 1024) return cudaSuccess;
+bora_status bora::prepare_kernel(const void* kernel, size_t shared_bytes, bool* can_wait) {
+  struct Prepared {
+    size_t shared_limit = 48 * 1024;
+    // That of the source's compilation, which may be older than the card. 0 until it is known.
+    int architecture = 0;
+  };
   static std::mutex mutex;
-  static std::map<std::pair<int, const void*>, size_t> reserved;
+  static std::map<std::pair<int, const void*>, Prepared> kernels;
   int card;
   BORA_TRY(cudaGetDevice(&card));
   const std::lock_guard<std::mutex> lock(mutex);
+  Prepared& prepared = kernels[{card, kernel}];
+  if (prepared.architecture == 0) {
+    cudaFuncAttributes attributes;
+    BORA_TRY(cudaFuncGetAttributes(&attributes, kernel));
+    prepared.architecture = attributes.ptxVersion;
+  }
+  *can_wait = prepared.architecture >= 90;
   // The limit only ever rises, because graphs hold earlier launches.
-  size_t& limit = reserved[{card, kernel}];
-  if (bytes <= limit) return cudaSuccess;
+  if (shared_bytes <= prepared.shared_limit) return cudaSuccess;
   BORA_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                static_cast<int>(bytes)));
-  limit = bytes;
+                                static_cast<int>(shared_bytes)));
+  prepared.shared_limit = shared_bytes;
   return cudaSuccess;
 }
 

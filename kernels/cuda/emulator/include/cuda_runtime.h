@@ -56,6 +56,15 @@ struct cudaDeviceProp {
   size_t sharedMemPerMultiprocessor, sharedMemPerBlockOptin;
 };
 
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+
+inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+  attributes->ptxVersion = 89;
+  return cudaSuccess;
+}
+
 struct cudaLaunchConfig_t {
   dim3 gridDim_, blockDim_;
   size_t dynamicSmemBytes;

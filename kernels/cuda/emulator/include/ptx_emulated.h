@@ -41,6 +41,10 @@ namespace bora::ptx {
 
 BORA_PTX_TWIN uint32_t thread_index() { return emu::thread_index(0); }
 
+// The emulated card runs one kernel at a time, and has no caches.
+BORA_PTX_TWIN void follow_previous_kernel() {}
+BORA_PTX_TWIN void prefetch_line(const void*) {}
+
 BORA_PTX_TWIN void cp_async_16(void* shared, const void* global, bool valid = true) {
   emu::cp_async(shared, global, 16, valid ? 16 : 0);
 }

@@ -113,7 +113,10 @@ void check(int tile_index, int channels, int cols, int rows, int multiprocessors
 }  // namespace
 
 namespace bora {
-bora_status reserve_shared(const void*, size_t) { return cudaSuccess; }
+bora_status prepare_kernel(const void*, size_t, bool* can_wait) {
+  *can_wait = true;
+  return cudaSuccess;
+}
 }  // namespace bora
 
 extern "C" {

@@ -37,7 +37,7 @@ bora_status multiply(const bora_linear& layer, const bora_product_buffers& buffe
   const typename Kernel::Params params = Kernel::to_underlying_arguments(arguments, workspace);
   return launch(
       "wgmma", wgmma_kernel<Kernel>,
-      {Kernel::get_grid_shape(params), Kernel::get_block_shape(), Kernel::SharedStorageSize},
+      early({Kernel::get_grid_shape(params), Kernel::get_block_shape(), Kernel::SharedStorageSize}),
       stream, params);
 }
 

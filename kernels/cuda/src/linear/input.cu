@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "linear/row.cuh"
+#include "ptx.cuh"
 #include "typed.cuh"
 
 namespace bora {
@@ -121,6 +122,7 @@ __device__ __forceinline__ void store_halves(RowSlice<kQuads>& row, const bora_l
 template <int kQuads, bool kNarrow>
 __global__ void __launch_bounds__(kMaxRowThreads)
     input_kernel(bora_linear layer, bora_product_buffers buffers) {
+  ptx::follow_previous_kernel();
   const size_t token = blockIdx.x;
   RowSlice<kQuads> row = {};
   load_normalized<kNarrow>(row, layer, buffers, token);
@@ -167,7 +169,7 @@ bora_status bora_product_input(const bora_linear* layer, const bora_product_buff
                                int rows, bora_stream stream) {
   return with_form(*layer, *buffers, [&](auto quads, auto narrow, dim3 threads) {
     return launch("linear_input", input_kernel<quads(), narrow()>,
-                  {dim3(rows), threads, kRowSharedBytes}, stream, *layer, *buffers);
+                  early({dim3(rows), threads, kRowSharedBytes}), stream, *layer, *buffers);
   });
 }
 

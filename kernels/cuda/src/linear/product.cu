@@ -77,6 +77,7 @@ template <typename Sum>
 __global__ void __launch_bounds__(kFinishThreads)
     finish_kernel(bora_linear layer, bora_product_buffers buffers, int rows, int splits,
                   int first_channel) {
+  ptx::follow_previous_kernel();
   const int pair = first_channel / 2 + blockIdx.x * kFinishThreads + threadIdx.x;
   if (2 * pair >= layer.padded_channels) return;
   LaneOutputs<kFinishTokens, 1> lane;
@@ -126,8 +127,8 @@ bora_status bora_product(const bora_linear* layer, const bora_product_buffers* b
                           ceil_div(ceil_div(slabs, stage_slabs), schedule.splits) * stage_slabs};
   const dim3 grid(ceil_div(rows, tile.rows), whole_tiles + division.split_tiles * schedule.splits);
   const size_t shared_bytes = schedule.stages * tile.stage_bytes;
-  BORA_TRY(launch("product", variant.kernel, {grid, dim3(variant.threads), shared_bytes}, stream,
-                  *layer, *buffers, rows, division));
+  BORA_TRY(launch("product", variant.kernel, early({grid, dim3(variant.threads), shared_bytes}),
+                  stream, *layer, *buffers, rows, division));
   if (schedule.splits == 1) return cudaSuccess;
   return bora_product_finish(layer, buffers, rows, schedule.splits, schedule.whole_channels,
                              stream);
@@ -139,6 +140,6 @@ bora_status bora_product_finish(const bora_linear* layer, const bora_product_buf
       layer->format == BORA_FORMAT_NONE ? finish_kernel<float> : finish_kernel<int32_t>;
   const dim3 grid(ceil_div((layer->padded_channels - first_channel) / 2, kFinishThreads),
                   ceil_div(rows, kFinishTokens));
-  return launch("finish_product", kernel, {grid, dim3(kFinishThreads), 0}, stream, *layer, *buffers,
-                rows, splits, first_channel);
+  return launch("finish_product", kernel, early({grid, dim3(kFinishThreads), 0}), stream, *layer,
+                *buffers, rows, splits, first_channel);
 }

@@ -120,6 +120,10 @@ struct PlainWeights {
     rows.next(tile, slabs_left);
   }
 
+  __device__ __forceinline__ void prefetch(int stages, int slabs_left) const {
+    rows.prefetch(stages, slabs_left);
+  }
+
   __device__ __forceinline__ void read(uint32_t (&fragment)[4], const uint8_t* tile, int unit,
                                        int step) const {
     const int unit_offset = unit * kUnitChannels * Tile::kDepthBytes;
@@ -152,6 +156,11 @@ struct PackedWeights {
   __device__ __forceinline__ void copy(uint8_t* tile, int slabs_left) {
     codes.next(tile, slabs_left);
     groups.next(tile + CodeCopy::kBytes, slabs_left);
+  }
+
+  __device__ __forceinline__ void prefetch(int stages, int slabs_left) const {
+    codes.prefetch(stages, slabs_left);
+    groups.prefetch(stages, slabs_left);
   }
 
   __device__ __forceinline__ void read(uint32_t (&fragment)[4], const uint8_t* tile, int unit,
@@ -241,17 +250,25 @@ struct Product {
     }
   }
 
-  // Sums this block's share of K: all of it, or one split's run of whole stages.
+  // A block's share of K's slabs: all of them, or one split's run of whole stages.
+  struct Share {
+    int slabs, first, count;
+
+    __device__ __forceinline__ Share(const bora_linear& layer, const Division& division,
+                                     const WarpPlace<Tile>& warp)
+        : slabs(row_bytes(layer) / kSlabBytes),
+          first(warp.split * division.split_slabs),
+          count(warp.is_split ? min(division.split_slabs, slabs - first) : slabs) {}
+  };
+
   static __device__ __forceinline__ void accumulate(Sums& sums, const bora_linear& layer,
                                                     const bora_product_buffers& buffers, int tokens,
                                                     const Division& division,
                                                     const WarpPlace<Tile>& warp) {
-    const int slabs = row_bytes(layer) / kSlabBytes;
-    const int first_slab = warp.split * division.split_slabs;
-    const int own_slabs = warp.is_split ? min(division.split_slabs, slabs - first_slab) : slabs;
-    Activations<Tile> activations(buffers.activations, tokens * kRowsPerToken, slabs, first_slab,
-                                  warp);
-    Weights weights(layer, slabs, first_slab, warp);
+    const Share share(layer, division, warp);
+    Activations<Tile> activations(buffers.activations, tokens * kRowsPerToken, share.slabs,
+                                  share.first, warp);
+    Weights weights(layer, share.slabs, share.first, warp);
 
     uint8_t* const ring = shared_memory<uint8_t>();
     const auto copy_stage = [&](int stage, int slabs_left) {
@@ -269,7 +286,7 @@ struct Product {
 
 #pragma unroll 1
     for (int i = 0; i < division.stages - 1; ++i)
-      copy_stage(i * kStageBytes, own_slabs - i * Tile::kSlabs);
+      copy_stage(i * kStageBytes, share.count - i * Tile::kSlabs);
     start(sums, buffers, tokens, warp);
 
     // A stage's second step multiplies after the next stage's barrier, to cover the first reads
@@ -280,7 +297,7 @@ struct Product {
       constexpr int kStages = decltype(stages)::value;
       int current = 0, spent = (kStages - 1) * kStageBytes;
 #pragma unroll 1
-      for (int slabs_left = own_slabs; slabs_left > 0; slabs_left -= Tile::kSlabs) {
+      for (int slabs_left = share.count; slabs_left > 0; slabs_left -= Tile::kSlabs) {
         ptx::cp_async_wait<kStages - 2>();
         __syncthreads();
         if constexpr (kFormat == BORA_FORMAT_Q4) weights.catch_up(second.weights);
@@ -348,6 +365,14 @@ struct Product {
     // A narrow tile's block is short-lived, and has the registers to fetch its scales meanwhile.
     constexpr bool kLoadsScalesFirst = Tile::kSlabs > 1;
     WarpPlace<Tile> warp(division);
+#if __CUDA_ARCH__ >= 900
+    // Memory would be idle while the input is quantized.
+    if constexpr (Tile::kSlabs > 1) {
+      const Share share(layer, division, warp);
+      Weights(layer, share.slabs, share.first, warp).prefetch(division.stages, share.count);
+    }
+#endif
+    ptx::follow_previous_kernel();
     Outputs lane = {};
     if constexpr (kLoadsScalesFirst) {
       place(lane, warp);

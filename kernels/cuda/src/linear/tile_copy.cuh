@@ -55,7 +55,21 @@ class TileCopy {
     source_ += kRowBytes;
   }
 
+  // Asks the L2 cache for the next stages, as far as `slabs_left` go.
+  __device__ __forceinline__ void prefetch(int stages, int slabs_left) const {
+    if (threadIdx.x % kRowChunks % kLineChunks != 0) return;
+#pragma unroll 1
+    for (int stage = 0; stage < stages && slab_ + stage * kSlabs < slabs_left; ++stage) {
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        if (pass * kPassRows + row_ < kRows && pass * kPassRows < rows_left_)
+          ptx::prefetch_line(source_ + pass * pass_stride_ + stage * kRowBytes);
+      }
+    }
+  }
+
  private:
+  static constexpr int kLineChunks = 128 / 16;
   static constexpr int kRowChunks = kRowBytes / 16;
   static constexpr int kPassRows = kThreads / kRowChunks;
   static constexpr int kPasses = (kRows + kPassRows - 1) / kPassRows;
