@@ -15,6 +15,9 @@ const (
 	// Rows are put off to a later step unless this one could take them at less than
 	// this share of the best cost of a row.
 	bargain = 0.95
+	// A step grows by at most so many rows for one bargain. A far larger step may have cheaper
+	// rows, but it uses up the prompts, and leaves the steps after it too small.
+	levelReach = 128
 )
 
 // Levels returns the sizes of step, up to maxRows, beyond which further rows are no
@@ -29,13 +32,17 @@ func Levels(maxRows int, productTime func(rows int) time.Duration) []int {
 	if rowCost <= 0 {
 		return nil
 	}
+	excess := func(rows int) float64 { return times[rows] - bargain*rowCost*float64(rows) }
 	var levels []int
-	for rows, least := maxRows, math.Inf(1); rows > 0; rows-- {
-		if excess := times[rows] - bargain*rowCost*float64(rows); excess <= least {
-			levels, least = append(levels, rows), excess
+	for rows := 1; rows <= maxRows; rows++ {
+		larger := rows + 1
+		for larger <= min(rows+levelReach, maxRows) && excess(rows) <= excess(larger) {
+			larger++
+		}
+		if larger > min(rows+levelReach, maxRows) {
+			levels = append(levels, rows)
 		}
 	}
-	slices.Reverse(levels)
 	return levels
 }
 

@@ -26,6 +26,15 @@ func TestLevelsAreWhereRowsStopBeingCheap(t *testing.T) {
 	}
 }
 
+func TestLevelsLieCloseTogetherThoughTheLargestStepIsCheapest(t *testing.T) {
+	// The microseconds of one of the 24B's layers on an H200, at 128, 256, ... rows.
+	layer := []time.Duration{199, 274, 361, 463, 585, 658, 788, 843, 940, 1045, 1157, 1233, 1328, 1431, 1535, 1595}
+	got := Levels(2048, func(rows int) time.Duration { return layer[(rows-1)/128] * time.Microsecond })
+	if want := []int{384, 512, 768, 1024, 1152, 1280, 1536, 1664, 1792, 2048}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestLevelledSteps(t *testing.T) {
 	r := newRig(t, Limits{Rows: 2048, Outputs: 64, Pages: 400, Levels: []int{160, 320, 2048}}, true, true)
 	var rows []int
