@@ -13,5 +13,5 @@ func addDeviceFlags(flags *pflag.FlagSet, device *string, options *backend.Switc
 	flags.BoolVar(&options.NoTuning, "no-tuning", false, "use fixed variants of Bora's own GPU kernels, and never load cuBLASLt")
 	flags.BoolVar(&options.NoInt8Copy, "no-int8-copy", false, "do not also keep q4 weights as int8 on a GPU that has the room")
 	flags.IntVar(&options.Activations, "activations", 16, "`bits` of the activations between GPU kernels under s0 and q4: 16 or 32")
-	flags.StringVar(&options.WGMMA, "wgmma", "auto", "use Hopper's wgmma product: auto (once bora doctor has passed it on the card), on or off")
+	flags.StringVar(&options.WGMMA, "wgmma", "auto", "use Hopper's wgmma product: auto or on (wherever the card has it), or off")
 }

@@ -76,7 +76,7 @@ func (d *doctorCommand) run(command *cobra.Command, _ []string) (err error) {
 		d.options.Save = d.writeSummary
 	}
 	d.options.Progress, d.options.Build = command.ErrOrStderr(), version
-	d.options.NoWGMMA, d.backend.NoTiming = d.backend.WGMMA == "off", d.options.NoTiming
+	d.backend.NoTiming = d.options.NoTiming
 
 	report, err := doctor.Run(command.Context(), func() (device.Device, error) { return backend.Open(d.backend) }, d.options)
 	if report == nil {

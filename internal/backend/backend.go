@@ -36,8 +36,7 @@ type Switches struct {
 	NoInt8Copy bool
 	// Activations is 16 or 32: the bits in which the GPU passes activations between kernels. 0 means 16.
 	Activations int
-	// WGMMA says when the GPU may use Hopper's wgmma product: on, off, or auto, which
-	// is once `bora doctor` has passed it. "" means auto.
+	// WGMMA is off to leave out Hopper's wgmma product. With auto, on or "", a card that has it may use it.
 	WGMMA string
 }
 

@@ -13,6 +13,6 @@ func openCUDA(index int, options Options) (device.Device, error) {
 	return cuda.Open(cuda.Options{
 		Index: index, NoGraphs: options.NoGraphs, NoTiming: options.NoTiming, NoTuning: options.NoTuning,
 		NoInt8Copy: options.NoInt8Copy, KVTokens: options.KVTokens,
-		WideActivations: options.Activations == 32, ForceWGMMA: options.WGMMA == "on", NoWGMMA: options.WGMMA == "off",
+		WideActivations: options.Activations == 32, NoWGMMA: options.WGMMA == "off",
 	})
 }

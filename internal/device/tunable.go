@@ -32,15 +32,3 @@ type LinearTimes struct {
 	// Product is the rest, up to and including the activation or residual add.
 	Product time.Duration
 }
-
-// WGMMAGate is a Device that may have Hopper's wgmma product, whose variants
-// have "wgmma" in their names. No test without that card can run them, and a
-// fault in one ends the process, so by default they wait for a recorded pass.
-type WGMMAGate interface {
-	// HasWGMMA says whether this build has the product and this card can run it.
-	HasWGMMA() bool
-	// OfferWGMMA overrides the option and the record for the runners prepared from now on.
-	OfferWGMMA(offered bool)
-	// RecordWGMMA saves or withdraws the pass of this card, driver and build.
-	RecordWGMMA(passed bool) error
-}

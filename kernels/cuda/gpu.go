@@ -32,9 +32,8 @@ type Options struct {
 	KVTokens int
 	// WideActivations keeps every tensor in float32, whatever a plan allows.
 	WideActivations bool
-	// ForceWGMMA offers Hopper's wgmma product though `bora doctor` has not passed
-	// it, and NoWGMMA withholds it though it has.
-	ForceWGMMA, NoWGMMA bool
+	// NoWGMMA leaves out Hopper's wgmma product.
+	NoWGMMA bool
 }
 
 // gpu is one card. All work on it goes through one stream, but for the copies of host pools and masks.

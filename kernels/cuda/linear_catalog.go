@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 
-	"bora/internal/device"
 	"bora/kernels/cuda/internal/tuner"
 )
 
@@ -20,7 +19,7 @@ func (g *gpu) catalog() *tuner.Catalog {
 		Multiprocessors: int(g.card.multiprocessors), SharedBytes: int(g.card.shared_bytes_per_multiprocessor),
 		Tiles: tiles(), Library: g.products.algorithms,
 	}
-	if g.offersWGMMA() {
+	if g.UsesWGMMA() {
 		c.WGMMA = wgmmaTiles(c.Multiprocessors)
 	}
 	return c
@@ -49,11 +48,9 @@ func tiles() []tuner.Tile {
 func (g *gpu) store() tuner.Store {
 	return tuner.Store{
 		Model: fmt.Sprintf("%s, %d multiprocessors", g.Info().Name, g.card.multiprocessors),
-		UUID:  fmt.Sprintf("%x", g.card.uuid), Build: libraryStamp, Driver: int(g.card.driver_version),
+		Build: libraryStamp, Driver: int(g.card.driver_version),
 	}
 }
-
-var _ device.WGMMAGate = (*gpu)(nil)
 
 // wgmmaTiles lists none in a build without CUTLASS. Tests replace it.
 var wgmmaTiles = func(multiprocessors int) (all []tuner.WGMMATile) {
@@ -66,19 +63,10 @@ var wgmmaTiles = func(multiprocessors int) (all []tuner.WGMMATile) {
 	return all
 }
 
-func (g *gpu) HasWGMMA() bool {
-	// Code for sm_90a runs on no other card, not even a later one.
-	return len(wgmmaTiles(1)) > 0 && g.card.major == 9 && g.card.minor == 0
-}
-
-func (g *gpu) OfferWGMMA(offered bool) {
-	g.options.ForceWGMMA, g.options.NoWGMMA = offered, !offered
-}
-
-func (g *gpu) RecordWGMMA(passed bool) error { return g.store().RecordWGMMA(passed) }
-
-func (g *gpu) offersWGMMA() bool {
-	return g.HasWGMMA() && !g.options.NoWGMMA && (g.options.ForceWGMMA || g.store().PassedWGMMA())
+// UsesWGMMA says whether Hopper's product is among the variants. Code for sm_90a runs on no
+// other card, not even a later one.
+func (g *gpu) UsesWGMMA() bool {
+	return !g.options.NoWGMMA && len(wgmmaTiles(1)) > 0 && g.card.major == 9 && g.card.minor == 0
 }
 
 // announceTuning logs, once, the way round the tuner and what it has to do without.
@@ -92,12 +80,8 @@ func (g *gpu) announceTuning() {
 	if g.products.library() == nil {
 		slog.Info("cuBLASLt was not found on the library path, so its matrix products are not used")
 	}
-	switch {
-	case g.options.NoWGMMA || g.offersWGMMA():
-	case g.HasWGMMA():
-		slog.Info("Hopper's wgmma product is not used until `bora doctor` has passed it on this card, or --wgmma is on")
-	case g.options.ForceWGMMA:
-		slog.Warn("--wgmma on has no effect: it needs a Hopper card, and a build with CUTLASS")
+	if g.card.major == 9 && len(wgmmaTiles(1)) == 0 {
+		slog.Warn("this build has no CUTLASS, and so lacks the wgmma product that makes a Hopper card fast")
 	}
 }
 

@@ -178,8 +178,7 @@ func TestQ4IsAlsoKeptAsInt8WhereThatFitsAndPays(t *testing.T) {
 }
 
 // No product runs here, so the card need only claim to be a Hopper.
-func TestWGMMAWaitsForDoctorsPass(t *testing.T) {
-	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+func TestWGMMAIsOfferedOnHopperAlone(t *testing.T) {
 	tiles := wgmmaTiles
 	defer func() { wgmmaTiles = tiles }()
 	wgmmaTiles = func(int) []tuner.WGMMATile { return []tuner.WGMMATile{{Name: "wgmma1x1"}} }
@@ -196,22 +195,9 @@ func TestWGMMAWaitsForDoctorsPass(t *testing.T) {
 			t.Errorf("%s: the variants are %v", when, l.Variants(65))
 		}
 	}
-	server, doctor := hopper(Options{}), hopper(Options{})
-	expect("at first", server, false)
-	expect("on", hopper(Options{ForceWGMMA: true}), true)
-	doctor.OfferWGMMA(true)
-	expect("in doctor", doctor, true)
-	expect("while doctor runs", server, false)
-
-	succeed(t, doctor.RecordWGMMA(true))
-	expect("after the pass", server, true)
+	expect("by default", hopper(Options{}), true)
 	expect("off", hopper(Options{NoWGMMA: true}), false)
-	another, later := hopper(Options{}), hopper(Options{ForceWGMMA: true})
-	another.card.uuid[0]++
+	later := hopper(Options{})
 	later.card.major = 10
-	expect("on another card", another, false)
 	expect("on a card that cannot run it", later, false)
-
-	succeed(t, doctor.RecordWGMMA(false))
-	expect("after a withdrawal", server, false)
 }

@@ -8,7 +8,6 @@ def cell(value: float | None, digits: int, scale: float = 1) -> str:
 
 
 def print_kernels(stages: dict[str, Any]) -> None:
-    # wgmma's stage is later than the others, so where it was chosen its time stands.
     ours = {
         (timing["name"], timing["rows"]): timing["seconds"]
         + timing.get("input_seconds", 0)

@@ -41,7 +41,7 @@ def stage_environment(scratch: Path) -> dict[str, str]:
     } | {
         "PATH": extended("PATH", "/usr/local/cuda/bin"),
         "LD_LIBRARY_PATH": extended("LD_LIBRARY_PATH", wheels, "/usr/local/cuda/lib64"),
-        # A first start has to tune its kernels, and has no pass for wgmma.
+        # A first start has to tune its kernels.
         "XDG_CACHE_HOME": str(scratch / "cache"),
         # So that a card has the same number as in nvidia-smi.
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

@@ -27,8 +27,6 @@ type Options struct {
 	Rows []int
 	// Only and Skip, unless nil, select parts by name.
 	Only, Skip *regexp.Regexp
-	// NoWGMMA leaves Hopper's wgmma product unchecked, and its record as it is.
-	NoWGMMA bool
 	// Build goes into the report.
 	Build string
 	// Progress gets a line for each result as it comes.
@@ -53,8 +51,6 @@ type examination struct {
 	dev     device.Device
 	options Options
 	report  *Report
-	// wgmmaChoices index the timings that are in use only if wgmma passes.
-	wgmmaChoices []int
 }
 
 // examine runs the selected parts, and tells `starting` of each, with the report so far.
@@ -74,11 +70,9 @@ func examine(ctx context.Context, dev device.Device, options Options, starting f
 		Version: reportVersion, Build: options.Build, Small: options.Small, Checks: []CheckResult{}, Timings: []Timing{},
 		Device: Device{Kind: info.Kind, Name: info.Name, Detail: info.Detail, Emulated: emulated},
 	}}
-	shapes := e.shapes()
-	// wgmma goes last, since a fault leaves the device unusable.
-	parts := append(e.selected(e.parts(shapes)), e.wgmmaParts(shapes)...)
+	parts := e.selected(e.parts(e.shapes()))
 	if len(parts) == 0 {
-		return nil, errors.New("--only and --skip leave nothing to run; names look like attend/layers, products/q4/qkv, timing/sample/top-k and, on Hopper in a build with CUTLASS, wgmma/s0/qkv")
+		return nil, errors.New("--only and --skip leave nothing to run; names look like attend/layers, products/q4/qkv, timing/sample/top-k and, on Hopper in a build with CUTLASS, wgmma/s0/one-stage")
 	}
 	fmt.Fprintf(options.Progress, "Examining %s\n", e.report.Device)
 	for _, p := range parts {
@@ -94,7 +88,7 @@ func examine(ctx context.Context, dev device.Device, options Options, starting f
 
 func (e *examination) selected(parts []part) []part {
 	only, skip := e.options.Only, e.options.Skip
-	return slices.DeleteFunc(slices.Clone(parts), func(p part) bool {
+	return slices.DeleteFunc(parts, func(p part) bool {
 		return only != nil && !only.MatchString(p.name) || skip != nil && skip.MatchString(p.name)
 	})
 }
@@ -104,9 +98,17 @@ func (e *examination) parts(shapes shapes) []part {
 	for _, check := range slices.Concat(conformance.Standard(), shapes.checks) {
 		parts = append(parts, part{name: check.Name, run: func() { e.record(CheckResult{Name: check.Name}, check.Run(e.dev)) }})
 	}
-	for _, layer := range shapes.layers {
-		name := layerName("products", layer)
-		parts = append(parts, part{name: name, run: func() { e.examineLayer(name, layer, shapes.rows) }})
+	addLayers := func(group string, layers []conformance.Layer, patience time.Duration) {
+		for _, layer := range layers {
+			name := layerName(group, layer)
+			parts = append(parts, part{name: name, run: func() { e.examineLayer(name, layer, shapes.rows) }, patience: patience})
+		}
+	}
+	if e.usesWGMMA() {
+		addLayers("products", shapes.layers, wgmmaPatience)
+		addLayers("wgmma", wgmmaEdges, wgmmaPatience)
+	} else {
+		addLayers("products", shapes.layers, 0)
 	}
 	if !e.options.NoTiming {
 		for _, workload := range shapes.workloads {

@@ -39,10 +39,8 @@ func examineSmall(t *testing.T, open opener, only string) (*Report, string) {
 type mockCard struct {
 	device.Device
 	emulated bool
-	// wgmma, unless empty, is one more variant above 64 rows, while it is offered.
-	wgmma   string
-	offered bool
-	records []bool
+	// wgmma, unless empty, is one more variant above 64 rows.
+	wgmma string
 	// beforeWGMMA runs in each step that uses it.
 	beforeWGMMA func()
 }
@@ -52,14 +50,7 @@ func (c *mockCard) open() (_ device.Device, err error) {
 	return c, err
 }
 
-func (c *mockCard) HasWGMMA() bool          { return c.wgmma != "" }
-func (c *mockCard) OfferWGMMA(offered bool) { c.offered = offered }
-
-func (c *mockCard) RecordWGMMA(passed bool) error {
-	c.records = append(c.records, passed)
-	return nil
-}
-
+func (c *mockCard) UsesWGMMA() bool               { return c.wgmma != "" }
 func (c *mockCard) Emulated() bool                { return c.emulated }
 func (*mockCard) CopyBandwidth() (float64, error) { return 1e11, nil }
 
@@ -76,10 +67,7 @@ type mockRunner struct {
 
 func (r *mockRunner) LoadLinear(spec device.LinearSpec) (device.Linear, error) {
 	layer, err := r.Runner.LoadLinear(spec)
-	r.layer = &mockLayer{Linear: layer}
-	if r.card.offered {
-		r.layer.wgmma = r.card.wgmma
-	}
+	r.layer = &mockLayer{Linear: layer, wgmma: r.card.wgmma}
 	return r.layer, err
 }
 
@@ -88,7 +76,7 @@ func (r *mockRunner) Prepare(forward func(device.Ops)) error {
 }
 
 func (r *mockRunner) Submit(batch *device.Batch) error {
-	if isWGMMA(r.layer.forced) && r.card.beforeWGMMA != nil {
+	if r.layer.forced == r.card.wgmma && r.card.beforeWGMMA != nil {
 		r.card.beforeWGMMA()
 	}
 	if strings.Contains(r.layer.forced, "broken") {

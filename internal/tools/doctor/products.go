@@ -95,10 +95,6 @@ func (l loadedLayer) examineVariants(tunable device.Tunable, rowCounts []int) er
 		}
 	}
 	for _, variant := range variants {
-		// The others have had their turn by the time that wgmma is offered.
-		if isWGMMA(variant) != isWGMMA(l.name) {
-			continue
-		}
 		if err := tunable.Force(variant); err != nil {
 			l.record(CheckResult{Name: l.name, Variant: variant, Rows: rowsOf[variant]}, fmt.Errorf("forcing it: %w", err))
 			continue
@@ -111,11 +107,8 @@ func (l loadedLayer) examineVariants(tunable device.Tunable, rowCounts []int) er
 			if err != nil {
 				return fmt.Errorf("timing %s at %d rows: %w", variant, rows, err)
 			}
-			if isWGMMA(variant) && variant == chosen[rows] {
-				l.wgmmaChoices = append(l.wgmmaChoices, len(l.report.Timings))
-			}
 			l.addProductTiming(Timing{
-				Rows: rows, Variant: variant, Unused: variant != chosen[rows] || isWGMMA(variant),
+				Rows: rows, Variant: variant, Unused: variant != chosen[rows],
 				Seconds: times.Product.Seconds(), InputSeconds: times.Input.Seconds(), LibrarySeconds: library[rows].Seconds(),
 			})
 		}

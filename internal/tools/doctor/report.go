@@ -27,8 +27,6 @@ type Report struct {
 	// CopyBytesPerSecond counts the bytes read and the bytes written.
 	CopyBytesPerSecond float64  `json:"copy_bytes_per_second,omitempty"`
 	Timings            []Timing `json:"timings"`
-	// WGMMA is the verdict on Hopper's wgmma product, if any of it was examined.
-	WGMMA string `json:"wgmma,omitempty"`
 }
 
 func (r *Report) clone() *Report {
@@ -122,7 +120,6 @@ func (r *Report) WriteText(w io.Writer) error {
 	if r.Device.Emulated {
 		text.WriteString("This is the emulator, not a card: the shapes were small and nothing was timed.\n")
 	}
-	text.WriteString(wgmmaVerdicts[r.WGMMA])
 	fmt.Fprintf(&text, "%d of %d checks passed.\n", len(r.Checks)-len(r.failures()), len(r.Checks))
 	_, err := io.WriteString(w, text.String())
 	return err

@@ -18,29 +18,28 @@ class Stage:
 
 def headline(seconds: int, model: profiles.Headline) -> dict[str, Stage]:
     work = partial(profiles.unranked, headline=model)
-    return {model.stage: Stage(seconds, work, ("wgmma",))}
+    return {model.stage: Stage(seconds, work)}
 
 
 def live_chats(model: profiles.Headline) -> dict[str, Stage]:
     room = live.room_stage(model)
-    stages = {room: Stage(45, partial(live.measure_room, headline=model), ("wgmma",))}
+    stages = {room: Stage(45, partial(live.measure_room, headline=model))}
     for side, tier in (("on", True), ("off", False)):
         work = partial(live.measure_chats, headline=model, tier=tier)
-        stages[f"live-{model.name}-tier-{side}"] = Stage(92, work, ("wgmma", room))
+        stages[f"live-{model.name}-tier-{side}"] = Stage(92, work, (room,))
     return stages
 
 
 # Nothing before the headlines tunes, so they start as on a new machine.
 SERVING = {
-    "wgmma": Stage(40, partial(doctor.wgmma, timed=False)),
     **headline(105, profiles.SMALL_24B),
     **headline(85, profiles.NEMO_12B),
-    "profile-ranked": Stage(60, profiles.ranked, ("wgmma", profiles.SMALL_24B.stage)),
+    "profile-ranked": Stage(60, profiles.ranked, (profiles.SMALL_24B.stage,)),
     **{
         f"compare-{feature}": Stage(
             45 if switch.retunes else 25,
             partial(profiles.switched, feature=feature),
-            ("wgmma", profiles.NEMO_12B.stage),
+            (profiles.NEMO_12B.stage,),
         )
         for feature, switch in profiles.SWITCHES.items()
     },
@@ -50,13 +49,12 @@ RACY_PARTS = "^forward/|best-of-8|mixed-settings|long-k"
 KERNELS = {
     "kernels": Stage(55, doctor.kernels),
     "logits": Stage(70, logits.compare_logprobs),
-    "scores": Stage(30, logits.compare_scores),
-    "products-s0": Stage(65, partial(doctor.products, profile="s0")),
-    "products-q4": Stage(75, partial(doctor.products, profile="q4")),
+    "scores": Stage(40, logits.compare_scores),
+    "products-s0": Stage(95, partial(doctor.products, profile="s0")),
+    "products-q4": Stage(105, partial(doctor.products, profile="q4")),
     "memcheck": Stage(35, partial(doctor.sanitize, tool="memcheck", only=".")),
     "racecheck": Stage(25, partial(doctor.sanitize, tool="racecheck", only=RACY_PARTS)),
     "pytorch": Stage(45, pytorch.time_pytorch),
-    "products-wgmma": Stage(75, partial(doctor.wgmma, timed=True)),
     "products-none": Stage(25, partial(doctor.products, profile="none")),
 }
 

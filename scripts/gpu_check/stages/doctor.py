@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 
-from .machine import compute_capability
 from .run import BORA, Run, skip
 
 
@@ -19,24 +18,13 @@ def examine(run: Run, *flags: str) -> None:
 
 def kernels(run: Run) -> None:
     only = ["--only", "^forward/s0|^timing/"] if run.tiny else []
-    examine(run, "--skip", "^(products|wgmma)/", *only)
+    examine(run, "--skip", "^products/", *only)
 
 
 def products(run: Run, profile: str) -> None:
     # `none` is only a reference, so a few sizes will do.
     rows = ["--rows", "8,150,1024"] if profile == "none" and not run.tiny else []
     examine(run, "--only", f"^products/{profile}", *rows)
-
-
-def wgmma(run: Run, timed: bool) -> None:
-    """Records the pass without which `serve` leaves wgmma out. Untimed, it tunes nothing."""
-    if compute_capability(run) != 9:
-        skip("only Hopper has wgmma")
-    examine(run, "--only", "^wgmma/", *([] if timed else ["--no-timing"]))
-
-
-def wgmma_passed(run: Run) -> bool:
-    return run.earlier("wgmma", "doctor").get("wgmma") == "passed"
 
 
 def sanitize(run: Run, tool: str, only: str) -> None:

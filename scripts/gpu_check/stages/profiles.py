@@ -2,10 +2,8 @@
 
 import subprocess
 from dataclasses import dataclass
-from typing import Any
 
 from . import models
-from .doctor import wgmma_passed
 from .machine import compute_capability
 from .run import BORA, Run, skip
 from .server import serving
@@ -76,8 +74,7 @@ def measure(
     # The same at every size and in every stage, so that their figures compare.
     samples = headline.sizes(run)[-1]
     with serving(run, model, headline.profile, *flags) as server:
-        start: dict[str, Any] = {"model": model, "profile": headline.profile}
-        start |= {"flags": flags, "wgmma_passed": wgmma_passed(run)}
+        start = {"model": model, "profile": headline.profile, "flags": flags}
         run.save("start", start | {"seconds": server.start_seconds.copy()})
         profile = [BORA, "profile", "--addr", server.address, *workload_flags(*tokens)]
         for name, sizes in walks.items():
@@ -127,8 +124,8 @@ SWITCHES = {
 
 def switched(run: Run, feature: str) -> None:
     """Repeats one size of the 12B's headline, and saves the requests a second of both."""
-    if feature == "wgmma" and not run.tiny and not wgmma_passed(run):
-        skip("the headline ran without wgmma")
+    if feature == "wgmma" and not run.tiny and compute_capability(run) != 9:
+        skip("only Hopper has wgmma")
     switch, size = SWITCHES[feature], NEMO_12B.busy_size(run)
     measure(run, NEMO_12B, {"switched": [size]}, *switch.flags)
 

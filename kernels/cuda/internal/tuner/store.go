@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -37,74 +36,43 @@ type choicesFile struct {
 	Choices Choices `json:"choices"`
 }
 
-// Store is the files, in the user's cache folder, of a build on a card.
+// Store is the file, in the user's cache folder, of a build on a kind of card.
 type Store struct {
-	// Model describes the kind of card, and UUID names the very one.
-	Model, UUID string
+	// Model describes the kind of card.
+	Model string
 	// Build is a checksum of the compiled kernels.
 	Build  string
 	Driver int
 }
 
-func (s Store) path(kind string, detail any) (string, error) {
+func (s Store) path(library int) (string, error) {
 	folder, err := os.UserCacheDir()
-	digest := sha256.Sum256(fmt.Appendln(nil, s.Model, s.Build, s.Driver, detail))
-	return filepath.Join(folder, "bora", fmt.Sprintf("cuda-%s-%x.json", kind, digest[:8])), err
+	digest := sha256.Sum256(fmt.Appendln(nil, s.Model, s.Build, s.Driver, library))
+	return filepath.Join(folder, "bora", fmt.Sprintf("cuda-products-%x.json", digest[:8])), err
 }
 
 // Choices returns those saved with a version of cuBLASLt. A file that is missing,
 // damaged or of another version costs only the time to tune again.
 func (s Store) Choices(library int) Choices {
+	path, err := s.path(library)
+	if err != nil {
+		return Choices{}
+	}
 	var file choicesFile
-	if !s.read("products", library, &file) || file.Version != choicesVersion || file.Choices == nil {
+	data, err := os.ReadFile(path)
+	if err != nil || json.Unmarshal(data, &file) != nil || file.Version != choicesVersion || file.Choices == nil {
 		return Choices{}
 	}
 	return file.Choices
 }
 
-// SaveChoices replaces the saved choices.
+// SaveChoices replaces the saved choices in one step, since replicas may share the folder.
 func (s Store) SaveChoices(library int, choices Choices) error {
-	return s.write("products", library, choicesFile{choicesVersion, choices})
-}
-
-// PassedWGMMA says whether a pass of Hopper's product is on record.
-func (s Store) PassedWGMMA() bool {
-	var passed Store
-	return s.read("wgmma", s.UUID, &passed) && passed == s
-}
-
-// RecordWGMMA saves or withdraws that pass.
-func (s Store) RecordWGMMA(passed bool) error {
-	if passed {
-		return s.write("wgmma", s.UUID, s)
-	}
-	path, err := s.path("wgmma", s.UUID)
-	if err != nil {
-		// Without a folder there is no record.
-		return nil
-	}
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-func (s Store) read(kind string, detail, value any) bool {
-	path, err := s.path(kind, detail)
-	if err != nil {
-		return false
-	}
-	data, err := os.ReadFile(path)
-	return err == nil && json.Unmarshal(data, value) == nil
-}
-
-// write replaces a file in one step, since replicas may share the folder.
-func (s Store) write(kind string, detail, value any) error {
-	path, err := s.path(kind, detail)
+	path, err := s.path(library)
 	if err != nil {
 		return err
 	}
-	data, err := json.MarshalIndent(value, "", "  ")
+	data, err := json.MarshalIndent(choicesFile{choicesVersion, choices}, "", "  ")
 	if err != nil {
 		return err
 	}

@@ -123,18 +123,18 @@ func cacheFolder(t *testing.T) string {
 	return filepath.Join(folder, "bora")
 }
 
-var h100 = Store{Model: "H100", UUID: "a1", Build: "123", Driver: 13000}
+var h100 = Store{Model: "H100", Build: "123", Driver: 13000}
 
 func TestChoicesAreKeptForAKindOfCardAndABuild(t *testing.T) {
 	folder, want := cacheFolder(t), Choices{"key": {"tile8x32", 12345}}
 	if err := h100.SaveChoices(7, want); err != nil {
 		t.Fatal(err)
 	}
-	if got := (Store{"H100", "b2", "123", 13000}).Choices(7); !maps.Equal(got, want) {
+	if got := (Store{"H100", "123", 13000}).Choices(7); !maps.Equal(got, want) {
 		t.Errorf("a card of the same kind got %v", got)
 	}
 	for _, got := range []Choices{
-		h100.Choices(8), Store{"A100", "a1", "123", 13000}.Choices(7), Store{"H100", "a1", "124", 13000}.Choices(7), Store{"H100", "a1", "123", 13010}.Choices(7),
+		h100.Choices(8), Store{"A100", "123", 13000}.Choices(7), Store{"H100", "124", 13000}.Choices(7), Store{"H100", "123", 13010}.Choices(7),
 	} {
 		if len(got) != 0 {
 			t.Errorf("another library, card, build or driver got %v", got)
@@ -152,20 +152,6 @@ func TestChoicesAreKeptForAKindOfCardAndABuild(t *testing.T) {
 		}
 		if got := h100.Choices(7); got == nil || len(got) != 0 {
 			t.Errorf("%s gave %#v", stale, got)
-		}
-	}
-}
-
-func TestAPassOfWGMMAHoldsForOneCardAndBuild(t *testing.T) {
-	cacheFolder(t)
-	for _, passed := range []bool{false, true, false, true} {
-		if err := h100.RecordWGMMA(passed); err != nil || h100.PassedWGMMA() != passed {
-			t.Fatalf("after recording %t: %t, %v", passed, h100.PassedWGMMA(), err)
-		}
-	}
-	for _, other := range []Store{{"H100", "b2", "123", 13000}, {"H100", "a1", "124", 13000}, {"H100", "a1", "123", 13010}} {
-		if other.PassedWGMMA() {
-			t.Errorf("%+v has passed", other)
 		}
 	}
 }
