@@ -1,6 +1,7 @@
 # Reads one architecture's `cuobjdump --dump-sass`. It fails if a kernel of a step uses local memory,
 # which is where registers spill to, or lacks the instructions that make it fast.
-# With -v wgmma=1 it also requires Hopper's product.
+# With -v wgmma=1 it also requires Hopper's product, and that the kernels which start early wait
+# before they touch memory.
 BEGIN {
   # Tensor cores, asynchronous copies and ldmatrix.
   needs["attention_kernel"] = "HMMA LDGSTS LDSM"
@@ -12,6 +13,7 @@ BEGIN {
   if (wgmma) needs["wgmma_kernel"] = "IGMMA UTMALDG USETMAXREG"
   # sincosf keeps a table in local memory for angles past 105,615.
   may_use_local = "begin_rows_kernel"
+  starts_early = "[0-9](attention|merge|store_kv|input|product|finish|wgmma)_kernel"
 }
 
 $1 == "Function" { kernel = $3; opcodes[kernel] = " " }
@@ -21,6 +23,9 @@ $1 ~ /^\/\*[0-9a-f]+\*\/$/ {
   # A serialized main loop waits for every product; a pipelined one leaves a stage's in flight.
   if (opcode ~ /^WARPGROUP.DEPBAR/ && $0 ~ /gsb0, 0x1/) pipelined[kernel] = 1
   sub(/[.;].*/, "", opcode)
+  # CUTLASS's warps that multiply wait through those that load.
+  if (wgmma && kernel ~ starts_early && kernel !~ /wgmma/ && opcodes[kernel] !~ / ACQBULK / &&
+      opcode ~ /^(LDG|LD|STG|ST|REDG|EXIT)$/) fail(kernel " has " opcode " before it waits")
   if (!index(opcodes[kernel], " " opcode " ")) opcodes[kernel] = opcodes[kernel] opcode " "
 }
 
@@ -33,6 +38,7 @@ END {
   for (kernel in opcodes) {
     kernels++
     if (opcodes[kernel] ~ / (LDL|STL) / && kernel !~ may_use_local) fail(kernel " uses local memory")
+    if (wgmma && kernel ~ starts_early && opcodes[kernel] !~ / ACQBULK /) fail(kernel " never waits")
     if (opcodes[kernel] ~ / IGMMA / && !pipelined[kernel]) fail(kernel " has its wgmma serialized")
     for (name in needs) {
       if (!index(kernel, name)) continue
