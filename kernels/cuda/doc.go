@@ -23,7 +23,8 @@
 // ones samples in rounds. One copy brings back the tokens, logprobs or scores.
 //
 // A held step replays its trunk and stops before Sample. Its masks go up in one copy, on
-// a stream of their own, while the pass still runs.
+// a stream of their own, while the pass still runs. Neighbouring candidates with equal
+// masks share an upload. A step without masks runs a sampling kernel that has no code for them.
 //
 // A KV page is one block, so a host pool moves it with one copy, on another stream.
 // That stream waits for the steps submitted before a transfer; steps never wait for it.
@@ -32,6 +33,10 @@
 // with an epilogue. Package tuner chooses among the product's variants. Attention
 // is split over blocks to suit the batch, which is why a row's last bits depend on
 // its neighbours. Each file under src opens with its own design.
+//
+// From Hopper on, most of a step's kernels start while the one before them still runs
+// (see early in src/launch.cuh). Such a kernel must call ptx::follow_previous_kernel
+// before it touches memory, and scripts/check-sass.awk holds it to that.
 //
 // After changing a main loop, read its disassembly: the compiler readily moves
 // loads and q4's expansion to the loop's end, where no IMMA hides them.
