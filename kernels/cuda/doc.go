@@ -39,7 +39,14 @@
 // before it touches memory, and scripts/check-sass.awk holds it to that.
 //
 // After changing a main loop, read its disassembly: the compiler readily moves
-// loads and q4's expansion to the loop's end, where no IMMA hides them.
+// loads and q4's expansion to the loop's end, where no IMMA hides them. For comparison,
+// one iteration of the product's main loop has this many instructions on sm_80, at the
+// tile's best pipeline depth:
+//
+//	tile   8x32  16x32  32x64  64x128  96x128  128x128  128x256  160x256  160x128  192x128
+//	IMMA      4      8     16      32      48       64       64       80       40       48
+//	s0       50     57     68      88     106      129      120      144               101
+//	q4      119    126    140     159     176      197      191               161      171
 //
 // # The emulator
 //
