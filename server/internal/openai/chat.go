@@ -16,7 +16,7 @@ type chatChoice struct {
 
 func (p protocol) chat(x *web.Exchange) error {
 	var r request
-	err := x.Decode(func(body *decode.Object) {
+	model, err := p.decode(x, func(body *decode.Object) {
 		withLogprobs := flag(body, "logprobs", false)
 		r.read(body, "messages")
 		chat, choice := readChat(body, body.Require("messages"), true)
@@ -30,10 +30,6 @@ func (p protocol) chat(x *web.Exchange) error {
 			top.Fail("needs logprobs to be true")
 		}
 	})
-	if err != nil {
-		return err
-	}
-	model, err := p.find(x.Context(), r.target)
 	if err != nil {
 		return err
 	}

@@ -19,12 +19,11 @@ type classification struct {
 }
 
 func (p protocol) classify(x *web.Exchange) error {
-	var named target
 	var id, field string
 	var request predict.ClassifyRequest
 	var activate bool
-	err := x.Decode(func(body *decode.Object) {
-		named, id = readTarget(body), readID(body)
+	model, err := p.decode(x, func(body *decode.Object) {
+		id = readID(body)
 		request.Scorer = body.Take("scorer").TextUnlessZero()
 		activate = decode.Or(body.TakeEither("use_activation", "activation").Bool(), true)
 		request.MaxInputTokens = body.Take("truncate_prompt_tokens").Int()
@@ -41,10 +40,6 @@ func (p protocol) classify(x *web.Exchange) error {
 			field, request.Inputs = "messages", []predict.Input{{Chat: chat}}
 		}
 	})
-	if err != nil {
-		return err
-	}
-	model, err := p.find(x.Context(), named)
 	if err != nil {
 		return err
 	}

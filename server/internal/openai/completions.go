@@ -20,7 +20,7 @@ type completionChoice struct {
 
 func (p protocol) completions(x *web.Exchange) error {
 	var r request
-	err := x.Decode(func(body *decode.Object) {
+	model, err := p.decode(x, func(body *decode.Object) {
 		logprobs, llamaLogprobs := body.Take("logprobs"), body.Take("n_probs")
 		if !logprobs.IsSet() && !llamaLogprobs.IsZero() {
 			logprobs = llamaLogprobs
@@ -42,10 +42,6 @@ func (p protocol) completions(x *web.Exchange) error {
 		// No server parses a completion's text.
 		body.Ignore("separate_reasoning", "reasoning_format")
 	})
-	if err != nil {
-		return err
-	}
-	model, err := p.find(x.Context(), r.target)
 	if err != nil {
 		return err
 	}

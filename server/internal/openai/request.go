@@ -8,7 +8,6 @@ import (
 
 // request is what completions and chat have in common.
 type request struct {
-	target
 	// id, unless empty, is what the client wants the reply to be known by.
 	id     string
 	inputs []predict.Input
@@ -39,7 +38,7 @@ func flag(o *decode.Object, name string, fallback bool) bool {
 
 // read takes the common fields. inputField is what the route calls its input.
 func (r *request) read(body *decode.Object, inputField string) {
-	r.target, r.id = readTarget(body), readID(body)
+	r.id = readID(body)
 
 	r.readParams(body)
 	body.Take("formatter").Object(func(o *decode.Object) {

@@ -1,33 +1,35 @@
 package openai
 
 import (
-	"context"
 	"errors"
 
 	"bora/internal/registry/catalog"
 	"bora/server/internal/decode"
 	"bora/server/internal/fault"
 	"bora/server/internal/gate"
+	"bora/server/internal/web"
 )
 
-// target is the model that a body names. SGLang's clients name the base, and an adapter beside it.
-type target struct{ model, adapter string }
-
-func readTarget(body *decode.Object) target {
-	return target{decode.Or(body.Take("model").Text(), ""), body.Take("lora_path").TextUnlessZero()}
-}
-
-func (p protocol) find(ctx context.Context, t target) (gate.Model, error) {
-	model, err := p.gate.Find(ctx, "model", t.model)
-	if err != nil || t.adapter == "" {
+// decode hands the body to read, and returns the model that it names. SGLang's clients
+// name the base, and an adapter beside it.
+func (p protocol) decode(x *web.Exchange, read func(*decode.Object)) (gate.Model, error) {
+	var name, adapterName string
+	if err := x.Decode(func(body *decode.Object) {
+		name, adapterName = decode.Or(body.Take("model").Text(), ""), body.Take("lora_path").TextUnlessZero()
+		read(body)
+	}); err != nil {
+		return gate.Model{}, err
+	}
+	model, err := p.gate.Find(x.Context(), "model", name)
+	if err != nil || adapterName == "" {
 		return model, err
 	}
-	if model.IsAdapter() && t.model != t.adapter {
+	if model.IsAdapter() && name != adapterName {
 		return gate.Model{}, fault.Invalid("lora_path", "names another adapter than model does: give only one")
 	}
-	adapter, err := p.gate.FindAdapter(ctx, "lora_path", t.adapter)
+	adapter, err := p.gate.FindAdapter(x.Context(), "lora_path", adapterName)
 	if errors.Is(err, catalog.ErrUnknown) {
-		return gate.Model{}, fault.Invalid("lora_path", "no adapter is named %q: give a name that /v1/models lists", fault.Clip(t.adapter))
+		return gate.Model{}, fault.Invalid("lora_path", "no adapter is named %q: give a name that /v1/models lists", fault.Clip(adapterName))
 	}
 	return adapter, err
 }

@@ -43,15 +43,13 @@ func spellID(id int32) string { return fmt.Sprintf("token_id:%d", id) }
 func finite(logprob float32) float32 { return max(logprob, -9999) }
 
 func (p protocol) tokenize(x *web.Exchange) error {
-	var named target
 	var field string
 	var input predict.Input
 	var addSpecial, withTexts bool
-	err := x.Decode(func(body *decode.Object) {
+	model, err := p.decode(x, func(body *decode.Object) {
 		// A client may count the tokens of the very body that it is about to send.
 		decode.IgnoreSettings(body)
 		body.Ignore("n", "stream", "stream_options", "max_completion_tokens", "logit_bias", "stop_token_ids", "top_logprobs", "cache_salt", "include_reasoning")
-		named = readTarget(body)
 		withTexts = flag(body, "return_token_strs", false)
 		text, messages := body.Take("prompt"), body.Take("messages")
 		switch {
@@ -65,10 +63,6 @@ func (p protocol) tokenize(x *web.Exchange) error {
 			input.Chat, _ = readChat(body, messages, true)
 		}
 	})
-	if err != nil {
-		return err
-	}
-	model, err := p.find(x.Context(), named)
 	if err != nil {
 		return err
 	}
@@ -87,16 +81,10 @@ func (p protocol) tokenize(x *web.Exchange) error {
 }
 
 func (p protocol) detokenize(x *web.Exchange) error {
-	var named target
 	var ids []int32
-	err := x.Decode(func(body *decode.Object) {
-		named = readTarget(body)
+	model, err := p.decode(x, func(body *decode.Object) {
 		ids = body.Require("tokens").TokenIDs()
 	})
-	if err != nil {
-		return err
-	}
-	model, err := p.find(x.Context(), named)
 	if err != nil {
 		return err
 	}
