@@ -4,32 +4,24 @@
 // Requests and replies are the messages of bora/proto/bora/v1, and mean what they
 // mean over gRPC. A Model is safe for concurrent use, and concurrent calls share
 // the device's steps.
+//
+// docs/library.md says what later releases will keep.
 package bora
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 
 	"bora/internal/invalid"
-	"bora/internal/predict"
 	"bora/internal/predict/predictpb"
 	"bora/internal/registry"
 	"bora/internal/registry/catalog"
 	"bora/internal/serving"
 	borav1 "bora/proto/bora/v1"
 	"bora/server"
-)
-
-// Errors that a Model's methods wrap, besides the context's.
-var (
-	// ErrInvalid is a fault of the request, which the message names.
-	ErrInvalid = errors.New("invalid request")
-	// ErrOverloaded means that the queue is full, and that a retry may succeed.
-	ErrOverloaded = predict.ErrOverloaded
-	// ErrUnavailable means that the model is closed, or that its device or a scorer has failed.
-	ErrUnavailable = predict.ErrUnavailable
 )
 
 // Model is a model that is loaded on a device.
@@ -44,11 +36,11 @@ type Model struct {
 func Open(ctx context.Context, ref string, options Options) (*Model, error) {
 	settled, err := options.forRegistry(ref)
 	if err != nil {
-		return nil, err
+		return nil, &markedError{err, ErrInvalid}
 	}
 	loaded, err := registry.Open(ctx, settled)
 	if err != nil {
-		return nil, err
+		return nil, mark(ctx, err)
 	}
 	return &Model{ref: ref, registry: loaded, close: sync.OnceValue(loaded.Close)}, nil
 }
@@ -70,45 +62,50 @@ func (m *Model) Stream(ctx context.Context, request *borav1.PredictRequest, onDe
 		var err error
 		switch service, err = m.registry.Adapters().Acquire(ctx, name); {
 		case errors.Is(err, catalog.ErrUnknown):
-			return nil, fmt.Errorf("%w: model: no adapter is named %q", ErrInvalid, name)
-		case errors.Is(err, catalog.ErrFull):
-			return nil, fmt.Errorf("%w: %w", ErrOverloaded, err)
+			return nil, mark(ctx, invalid.Field("model", "no adapter is named %q", name))
 		case err != nil:
-			return nil, markInvalid(err)
+			return nil, mark(ctx, err)
 		}
 	}
 	var report func(*borav1.Delta, bool) error
+	var callersErr error
 	if onDelta != nil {
-		report = func(delta *borav1.Delta, _ bool) error { return onDelta(delta) }
+		report = func(delta *borav1.Delta, _ bool) error {
+			callersErr = onDelta(delta)
+			return callersErr
+		}
 	}
 	response, err := predictpb.Predict(ctx, service, request, report)
-	return response, markInvalid(err)
+	if callersErr != nil {
+		return nil, callersErr
+	}
+	return response, mark(ctx, err)
 }
 
 // Score runs the classifier on texts: a scorer, or the model itself if it is one.
 func (m *Model) Score(ctx context.Context, request *borav1.ScoreRequest) (*borav1.ScoreResponse, error) {
 	response, err := predictpb.Score(ctx, m.registry, request)
-	return response, markInvalid(err)
-}
-
-func markInvalid(err error) error {
-	if _, invalid := errors.AsType[*invalid.Error](err); invalid || errors.Is(err, predict.ErrNoClassifier) || errors.Is(err, predict.ErrNoGenerator) {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	return err
+	return response, mark(ctx, err)
 }
 
 // Serve opens the ports of config and returns a server that is ready, on every
 // protocol. Shut it down before closing the model.
 func (m *Model) Serve(config server.Config) (*server.Server, error) {
+	select {
+	case <-m.Stopped():
+		return nil, ErrUnavailable
+	default:
+	}
 	for _, adapter := range m.registry.Adapters().List() {
 		if err := catalog.CheckName(adapter.Name, config.Names); err != nil {
-			return nil, fmt.Errorf("the adapter's name %q %w", adapter.Name, err)
+			return nil, &markedError{fmt.Errorf("the adapter's name %q %w", adapter.Name, err), ErrInvalid}
 		}
 	}
 	ports, err := server.Listen(config)
-	if err != nil {
-		return nil, err
+	if errors.As(err, new(*net.OpError)) && !errors.As(err, new(*net.AddrError)) {
+		return nil, &markedError{err, ErrUnavailable}
+	} else if err != nil {
+		return nil, &markedError{err, ErrInvalid}
 	}
 	m.ServeOn(ports)
 	return ports, nil
@@ -123,4 +120,4 @@ func (m *Model) Stopped() <-chan struct{} { return m.registry.Stopped() }
 
 // Close ends the running calls with ErrUnavailable, and frees the device. If the
 // device had failed, it returns the cause. It may be called more than once.
-func (m *Model) Close() error { return m.close() }
+func (m *Model) Close() error { return mark(context.Background(), m.close()) }

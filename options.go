@@ -73,8 +73,14 @@ type Options struct {
 	Progress io.Writer
 }
 
-// GPUOptions has the fields NoGraphs, NoTuning, NoInt8Copy, Activations and WGMMA, as in docs/cuda.md.
-type GPUOptions = backend.Switches
+// GPUOptions turn a GPU's fast paths off or on. docs/cuda.md explains their flags.
+type GPUOptions struct {
+	NoGraphs, NoTuning, NoInt8Copy bool
+	// Activations is 16 or 32.
+	Activations int
+	// WGMMA is "auto", "on" or "off".
+	WGMMA string
+}
 
 // forRegistry parses the options, and reads the files that they name.
 func (o Options) forRegistry(ref string) (options registry.Options, err error) {
@@ -82,7 +88,7 @@ func (o Options) forRegistry(ref string) (options registry.Options, err error) {
 		Model: ref, LoRA: o.LoRA, Tokenizer: o.Tokenizer, ChatTemplate: o.ChatTemplate,
 		RewardModel: o.RewardModel, RewardTemplate: o.RewardTemplate, RewardTimeout: o.RewardTimeout, RewardFallback: o.RewardFallback, RewardBase: o.RewardBase,
 		Adapters:   registry.AdapterOptions{Root: o.AdapterRoot, Autoload: o.AdapterAutoload, Slots: o.MaxLoRAs, Capacity: o.MaxCPULoRAs, MaxRank: o.MaxLoRARank, BaseNames: o.Names},
-		Backend:    backend.Options{Device: cmp.Or(o.Device, "auto"), Threads: o.Threads, Switches: o.GPU},
+		Backend:    backend.Options{Device: cmp.Or(o.Device, "auto"), Threads: o.Threads, Switches: backend.Switches(o.GPU)},
 		MaxContext: o.MaxContext, KVTokens: o.KVTokens, KVHostTokens: o.KVHostTokens, StepRows: o.StepRows, MaxCandidates: o.MaxCandidates, MaxQueue: o.MaxQueue,
 		NoLevelling: o.NoLevelling, NoPrefixCache: o.NoPrefixCache, Overlap: o.Overlap, StepTimeout: o.StepTimeout,
 		HasConfig: o.Config != "", Logger: o.Logger, Progress: o.Progress,

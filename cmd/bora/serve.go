@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"bora"
+	"bora/internal/backend"
 	"bora/internal/budget"
 	"bora/internal/calibration"
 	"bora/internal/registry"
@@ -84,7 +85,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&f.server.APIKeysFile, "api-keys", "", "a YAML or JSON `file` with a list of {name, key, admin}, read again when it changes; BORA_API_KEY is one more key, an admin's")
 	addAccessFlags(flags, &f.server)
 
-	addDeviceFlags(flags, &m.Device, &m.GPU)
+	addDeviceFlags(flags, &m.Device, (*backend.Switches)(&m.GPU))
 	flags.IntVar(&m.Threads, "threads", 0, "CPU threads (default: as many as the process may use)")
 	flags.IntVar(&m.MaxContext, "max-context", 0, "the most tokens in a prompt and its reply (default: the least of the model's, 32768 and the KV pool)")
 	flags.IntVar(&m.KVTokens, "kv-tokens", 0, "the KV pool's size in tokens (default: a GPU's free memory, or 32768 on the CPU)")

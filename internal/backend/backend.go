@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"bora/internal/device"
-	_ "bora/kernels/cpu"
+	_ "bora/kernels/cpu" // Sets device.OpenCPU.
 )
 
 // Options choose and configure a device.
@@ -40,7 +40,8 @@ type Switches struct {
 	WGMMA string
 }
 
-func (o Options) validate() error {
+// Check refuses the options that are wrong on any machine.
+func (o Options) Check() error {
 	switch {
 	case o.Threads < 0:
 		return fmt.Errorf("--threads is %d: it must not be negative", o.Threads)
@@ -49,32 +50,34 @@ func (o Options) validate() error {
 	case !slices.Contains([]string{"", "auto", "on", "off"}, o.WGMMA):
 		return fmt.Errorf("--wgmma is %q: choose auto, on or off", o.WGMMA)
 	}
-	return nil
+	_, _, err := o.choice()
+	return err
+}
+
+// choice parses Device.
+func (o Options) choice() (isGPU bool, index int, err error) {
+	switch o.Device {
+	case "auto":
+		return hasCUDA, 0, nil
+	case "cpu", "cuda":
+		return o.Device == "cuda", 0, nil
+	}
+	if number, ok := strings.CutPrefix(o.Device, "cuda:"); ok {
+		if index, err := strconv.ParseUint(number, 10, 16); err == nil {
+			return true, int(index), nil
+		}
+	}
+	return false, 0, fmt.Errorf("unknown device %q: choose auto, cpu, cuda or cuda:N", o.Device)
 }
 
 // Open opens a device for the calling goroutine, which must be locked to its
 // thread. auto is the first GPU if this binary has the CUDA back end, else the CPU.
 func Open(options Options) (device.Device, error) {
-	if err := options.validate(); err != nil {
+	if err := options.Check(); err != nil {
 		return nil, err
 	}
-	name := options.Device
-	if name == "auto" {
-		name = "cpu"
-		if hasCUDA {
-			name = "cuda"
-		}
+	if isGPU, index, _ := options.choice(); isGPU {
+		return openCUDA(index, options)
 	}
-	switch name {
-	case "cpu":
-		return device.OpenCPU(options.Threads)
-	case "cuda":
-		return openCUDA(0, options)
-	}
-	if number, ok := strings.CutPrefix(name, "cuda:"); ok {
-		if index, err := strconv.ParseUint(number, 10, 16); err == nil {
-			return openCUDA(int(index), options)
-		}
-	}
-	return nil, fmt.Errorf("unknown device %q: choose auto, cpu, cuda or cuda:N", options.Device)
+	return device.OpenCPU(options.Threads)
 }

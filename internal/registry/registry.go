@@ -4,6 +4,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,10 +27,13 @@ type Registry struct {
 	exited chan error
 }
 
+// OptionsError is Open's refusal of options that no model or device could make right.
+type OptionsError struct{ error }
+
 // Open loads a model and warms it up. ctx can cut that short, and means nothing afterwards.
 func Open(ctx context.Context, options Options) (*Registry, error) {
-	if err := options.check(); err != nil {
-		return nil, err
+	if err := cmp.Or(options.check(), options.Backend.Check()); err != nil {
+		return nil, &OptionsError{err}
 	}
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	r := &Registry{stop: stop, exited: make(chan error, 1)}
