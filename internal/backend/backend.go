@@ -3,6 +3,7 @@
 package backend
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -58,7 +59,7 @@ func (o Options) Check() error {
 func (o Options) choice() (isGPU bool, index int, err error) {
 	switch o.Device {
 	case "auto":
-		return hasCUDA, 0, nil
+		return device.OpenGPU != nil, 0, nil
 	case "cpu", "cuda":
 		return o.Device == "cuda", 0, nil
 	}
@@ -76,8 +77,16 @@ func Open(options Options) (device.Device, error) {
 	if err := options.Check(); err != nil {
 		return nil, err
 	}
-	if isGPU, index, _ := options.choice(); isGPU {
-		return openCUDA(index, options)
+	isGPU, index, _ := options.choice() // Check has seen its error.
+	switch {
+	case !isGPU:
+		return device.OpenCPU(options.Threads)
+	case device.OpenGPU == nil:
+		return nil, errors.New("this binary has no CUDA back end: build bin/bora-cuda with `make cuda`")
 	}
-	return device.OpenCPU(options.Threads)
+	return device.OpenGPU(device.GPUOptions{
+		Index: index, NoGraphs: options.NoGraphs, NoTiming: options.NoTiming, NoTuning: options.NoTuning,
+		NoInt8Copy: options.NoInt8Copy, KVTokens: options.KVTokens,
+		WideActivations: options.Activations == 32, NoWGMMA: options.WGMMA == "off",
+	})
 }

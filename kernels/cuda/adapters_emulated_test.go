@@ -19,7 +19,7 @@ import (
 
 func TestAdaptersWithoutGraphs(t *testing.T) {
 	openGPU(t, Options{})
-	conformancetest.Run(t, func() (device.Device, error) { return Open(Options{NoGraphs: true}) }, checksNamed(t, "adapters/s0/qkv", "adapters/none/swiglu"))
+	conformancetest.Run(t, func() (device.Device, error) { return open(Options{NoGraphs: true}) }, checksNamed(t, "adapters/s0/qkv", "adapters/none/swiglu"))
 }
 
 func TestShrinkingSharesMemorySoundly(t *testing.T) {

@@ -16,12 +16,15 @@ import (
 	"bora/quant"
 )
 
+// Options is short for what nearly every test writes.
+type Options = device.GPUOptions
+
 // openGPU opens the first card for the rest of a test, which it skips if there is none.
 func openGPU(t testing.TB, options Options) *gpu {
 	t.Helper()
 	runtime.LockOSThread()
 	t.Cleanup(runtime.UnlockOSThread)
-	dev, err := Open(options)
+	dev, err := open(options)
 	if err != nil && !emulated {
 		t.Skipf("no usable GPU: %v", err)
 	}
@@ -38,7 +41,7 @@ func openGPU(t testing.TB, options Options) *gpu {
 
 func TestConformance(t *testing.T) {
 	openGPU(t, Options{})
-	conformancetest.Run(t, func() (device.Device, error) { return Open(Options{}) }, conformance.Standard())
+	conformancetest.Run(t, func() (device.Device, error) { return open(Options{}) }, conformance.Standard())
 }
 
 func checksNamed(t *testing.T, prefixes ...string) (checks []conformance.Check) {
@@ -61,7 +64,7 @@ func checksNamed(t *testing.T, prefixes ...string) (checks []conformance.Check) 
 func TestAttentionSplitForALargeCard(t *testing.T) {
 	openGPU(t, Options{})
 	conformancetest.Run(t, func() (device.Device, error) {
-		dev, err := Open(Options{NoGraphs: true})
+		dev, err := open(Options{NoGraphs: true})
 		if err == nil {
 			dev.(*gpu).card.multiprocessors = 132
 		}

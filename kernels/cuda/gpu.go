@@ -15,30 +15,9 @@ import (
 	"bora/internal/device"
 )
 
-// Options choose and configure a card.
-type Options struct {
-	// Index counts the cards that CUDA_VISIBLE_DEVICES leaves.
-	Index int
-	// NoGraphs launches every kernel of every step instead of replaying graphs.
-	NoGraphs bool
-	// NoTiming uses the default products: nothing is timed, and no choice is read or
-	// saved. Any variant can still be forced.
-	NoTiming bool
-	// NoTuning does the same, and never loads cuBLASLt.
-	NoTuning bool
-	// NoInt8Copy holds q4 weights only as q4, however much memory is free.
-	NoInt8Copy bool
-	// KVTokens is the size of a KV pool that such a copy must leave room for, or 0.
-	KVTokens int
-	// WideActivations keeps every tensor in float32, whatever a plan allows.
-	WideActivations bool
-	// NoWGMMA leaves out Hopper's wgmma product.
-	NoWGMMA bool
-}
-
 // gpu is one card. All work on it goes through one stream, but for the copies of host pools and masks.
 type gpu struct {
-	options  Options
+	options  device.GPUOptions
 	card     C.bora_card
 	stream   C.bora_stream
 	staging  staging
@@ -46,8 +25,9 @@ type gpu struct {
 	monitor  monitor
 }
 
-// Open opens a card for the calling goroutine, which must be locked to its thread.
-func Open(options Options) (device.Device, error) {
+func init() { device.OpenGPU = open }
+
+func open(options device.GPUOptions) (device.Device, error) {
 	g := &gpu{options: options, products: deviceProducts{settled: options.NoTuning}}
 	var count C.int
 	status := C.bora_count_cards(&count, &g.card)

@@ -211,7 +211,7 @@ func expectError(t *testing.T, err error, message string) {
 
 func TestMisuseIsAnError(t *testing.T) {
 	g := openGPU(t, Options{})
-	_, err := Open(Options{Index: 99})
+	_, err := open(Options{Index: 99})
 	expectError(t, err, "no GPU 99")
 
 	plan := device.Plan{MaxRows: 4, MaxOutputs: 4, MaxContext: 16, Attention: requestAttention}
