@@ -13,6 +13,6 @@ dist: bin/bora $(INSTALL_CUDA)
 	rm -rf build/dist
 	mkdir -p dist build/dist/$(DIST_NAME)/bin build/dist/$(DIST_NAME)/deploy
 	cp $(INSTALLED_BINARIES) build/dist/$(DIST_NAME)/bin
-	cp -R LICENSE README.md docs build/dist/$(DIST_NAME)
-	cp -R deploy/kserve deploy/kubernetes build/dist/$(DIST_NAME)/deploy
+	cp -R LICENSE README.md CHANGELOG.md docs build/dist/$(DIST_NAME)
+	cp -R deploy/kserve deploy/kubernetes deploy/monitoring build/dist/$(DIST_NAME)/deploy
 	tar -C build/dist -czf dist/$(DIST_NAME).tar.gz $(DIST_NAME)

@@ -7,8 +7,6 @@
 // must be locked to its thread. Only Telemetry may be called from others.
 //
 // The runtime is reached through our own small library, src/runtime.h.
-// gorgonia.org/cu needs a patched header for CUDA 13, exits without a driver, has
-// no pinned memory or graph launch, and could not run on the emulator.
 //
 // # A step
 //
