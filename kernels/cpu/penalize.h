@@ -1,4 +1,4 @@
-// The penalties of sampler.Chain, which read a sequence's history from its pages.
+// The penalties of package sampler, which read a sequence's history from its pages.
 #ifndef BORA_PENALIZE_H
 #define BORA_PENALIZE_H
 
@@ -41,7 +41,7 @@ static void penalize(float* logits, uint32_t vocabulary, const Step* step, const
   }
 }
 
-// ---- DRY. Package breakers lays out the table; `past` is the history, latest first. ----
+// ---- DRY. sampler.Breakers lays out the table; `past` is the history, latest first. ----
 
 enum { BREAKER_TAIL_BITS = 12 };
 

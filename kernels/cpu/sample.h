@@ -1,4 +1,4 @@
-// The sampling chain of sampler.Chain, for one output per task.
+// The sampling chain of package sampler, for one output per task.
 #ifndef BORA_SAMPLE_H
 #define BORA_SAMPLE_H
 

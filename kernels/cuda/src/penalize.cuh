@@ -69,7 +69,7 @@ __device__ __forceinline__ void penalize(uint32_t* words, const bora_step& step,
       });
 }
 
-// ---- DRY. Package breakers lays out the table; `past` is the history, latest first. ----
+// ---- DRY. sampler.Breakers lays out the table; `past` is the history, latest first. ----
 
 __device__ __forceinline__ bool is_breaker(const uint32_t* table, uint32_t token) {
   return token / 32 < table[0] && (table[2 + token / 32] >> token % 32 & 1);
