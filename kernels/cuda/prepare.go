@@ -104,7 +104,7 @@ func (r *runner) allocateStep() (err error) {
 		layers: C.int(a.Layers), heads: C.int(a.Heads), kv_heads: C.int(a.KVHeads), head_dim: C.int(a.HeadDim),
 		int8_pages: a.KV == device.KVInt8, page_stride: C.int(r.pageBytes() / 16), scale: C.float(a.Scale),
 		growth_beta: C.float(a.QueryGrowth.Beta), growth_period: C.int(min(a.QueryGrowth.Period, r.plan.MaxContext)),
-		sampling_blocks: C.int(samplingBlocks), max_context: C.int(r.plan.MaxContext),
+		attention_wave: C.int(r.shape.ItemsPerWave()), sampling_blocks: C.int(samplingBlocks), max_context: C.int(r.plan.MaxContext),
 
 		frequencies:     (*C.float)(frequencies),
 		tokens:          (*C.int32_t)(workspace(true, 4*rows)),

@@ -10,8 +10,9 @@
 // two warps for the same rows instead, which take every other page and merge at the end.
 //
 // Exponents are in base 2. `Products` is one of the classes of page_products.cuh.
+#include <algorithm>
+
 #include "page_products.cuh"
-#include "reduce.cuh"
 
 namespace bora {
 namespace {
@@ -20,9 +21,11 @@ constexpr int kTileRows = BORA_TILE_ROWS;
 constexpr int kWarpRows = 16;
 constexpr int kWarps = kTileRows / kWarpRows;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kStagePages = 2;
 // Leaves 168 registers for each thread.
 constexpr int kResidentBlocks = 3;
+
+// A grid fills the card at most so many times.
+constexpr int kGridWaves = 6;
 
 // What a launch works on.
 struct Task {
@@ -111,6 +114,7 @@ class PageLoader {
   __device__ __forceinline__ int pages() const { return item_.shared_pages + item_.own_pages; }
 
  private:
+  static constexpr int kStagePages = 2 * Products::kFoldPages;
   static constexpr int kChunks = Products::kChunks, kSlotChunks = Products::kSlotChunks,
                        kScaleChunks = kChunks - kSlotChunks;
 
@@ -145,38 +149,41 @@ class WarpAttention {
       products_.load_query(step, h, query.index(step, row));
       scales_[h] = step.scale * 1.44269504f * products_.query_scale(h);
     }
+    find_whole_pages(item);
   }
 
-  // Folds in the item's n-th page.
-  __device__ __forceinline__ void fold(const uint4* page, const bora_item& item, int n) {
-    // The slots of the page that each row sees.
-    const int slot = entry_index(item, n) * kPageTokens;
-    const bool shared = n < item.shared_pages;
-    int first[2], last[2];
+  // Folds in kFoldPages of the item's pages, from the n-th on.
+  __device__ __forceinline__ void fold(const uint4* pages, const bora_item& item, int n) {
+    const bool whole = n >= first_whole_ && n + kFoldPages <= whole_end_;
+    if (!whole) {
+      uint32_t seen = 0;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      first[h] = (shared ? visible_[h].shared_first : visible_[h].own_first) - slot;
-      last[h] = shared ? kPageTokens : visible_[h].own_last - slot;
+      for (int i = 0; i < 2 * kFoldPages; ++i) seen |= seen_slots(item, n + i / 2, i % 2);
+      if (!__any_sync(kFullWarp, seen != 0)) return;
     }
-    const bool masked = __any_sync(
-        kFullWarp, max(first[0], first[1]) > 0 || min(last[0], last[1]) < kPageTokens - 1);
-    if (masked &&
-        !__any_sync(kFullWarp, min(first[0], first[1]) < kPageTokens && max(last[0], last[1]) >= 0))
-      return;
 
-    Scores scores = {};
-    products_.multiply_keys(page, scores);
+    Scores scores[kFoldPages] = {};
+    float headroom = kWeightHeadroom;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) scores[i / 4][i % 4] *= scales_[i / 2 % 2];
-    if (masked) {
+    for (int p = 0; p < kFoldPages; ++p) {
+      products_.multiply_keys(pages + p * Products::kChunks, scores[p]);
+      headroom = fminf(headroom, Products::headroom(pages + p * Products::kChunks));
+    }
+    if (!whole) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const int key = i / 4 * 8 + 2 * lane_t() + i % 2, h = i / 2 % 2;
-        if (key < first[h] || key > last[h]) scores[i / 4][i % 4] = -INFINITY;
+      for (int i = 0; i < 2 * kFoldPages; ++i) {
+        const int p = i / 2, h = i % 2;
+        const uint32_t seen = seen_slots(item, n + p, h) >> 2 * lane_t();
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          if ((seen & 1 << (j / 2 * 8 + j % 2)) == 0) scores[p][j / 2][2 * h + j % 2] = -INFINITY;
+        }
       }
     }
-    exponentiate(scores, Products::headroom(page));
-    Products::multiply_values(page, scores, values_);
+    exponentiate(scores, headroom);
+#pragma unroll
+    for (int p = 0; p < kFoldPages; ++p)
+      Products::multiply_values(pages + p * Products::kChunks, scores[p], values_);
   }
 
   // Hands the state to the warp that has the same rows' other pages.
@@ -230,6 +237,37 @@ class WarpAttention {
   // The base of a row that has seen no key. It is finite, so that differences are never NaN.
   static constexpr float kNoBase = -1e38f;
 
+  static constexpr int kFoldPages = Products::kFoldPages;
+
+  // A bit for each slot of the item's n-th page that a row sees.
+  __device__ __forceinline__ uint32_t seen_slots(const bora_item& item, int n, int h) const {
+    const int slot = entry_index(item, n) * kPageTokens;
+    const bool shared = n < item.shared_pages, absent = n >= item.shared_pages + item.own_pages;
+    const int first = (shared ? visible_[h].shared_first : visible_[h].own_first) - slot;
+    const int end = shared ? kPageTokens : absent ? 0 : visible_[h].own_last + 1 - slot;
+    const auto below = [](int slots) { return (1u << min(max(slots, 0), kPageTokens)) - 1; };
+    return below(end) & ~below(first);
+  }
+
+  // Finds a run of the item's pages that all the warp's rows see whole, and so need no masks.
+  __device__ __forceinline__ void find_whole_pages(const bora_item& item) {
+    const auto most = [](int a, int b) {
+      return static_cast<int>(__reduce_max_sync(kFullWarp, max(a, b)));
+    };
+    const auto pages_up_to = [](int slot) { return ceil_div(slot, kPageTokens); };
+    const int shared_first =
+        pages_up_to(most(visible_[0].shared_first, visible_[1].shared_first)) - item.shared_entry;
+    const int own_first =
+        pages_up_to(most(visible_[0].own_first, visible_[1].own_first)) - item.own_entry;
+    const int own_last =
+        INT32_MAX - most(INT32_MAX - visible_[0].own_last, INT32_MAX - visible_[1].own_last);
+    const int own_end = min((own_last + 1) / kPageTokens - item.own_entry, item.own_pages);
+    first_whole_ =
+        shared_first < item.shared_pages ? shared_first : item.shared_pages + max(own_first, 0);
+    whole_end_ = item.shared_pages;
+    if (own_first <= 0 || shared_first >= item.shared_pages) whole_end_ += max(own_end, 0);
+  }
+
   __device__ __forceinline__ void store_row(void* dst, int dtype, size_t row, int h,
                                             float factor) const {
 #pragma unroll
@@ -250,14 +288,17 @@ class WarpAttention {
     }
   }
 
-  // Turns exponents into weights. Rescaling the state would be a quarter of a page's work, so the
+  // Turns scores into weights. Rescaling the state would be a quarter of a page's work, so the
   // base follows the largest exponent only when that passes it by more than the headroom.
-  __device__ __forceinline__ void exponentiate(Scores& scores, float headroom) {
+  __device__ __forceinline__ void exponentiate(Scores (&scores)[kFoldPages], float headroom) {
     float largest[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      largest[h] = fmaxf(fmaxf(scores[0][2 * h], scores[0][2 * h + 1]),
-                         fmaxf(scores[1][2 * h], scores[1][2 * h + 1]));
+      largest[h] = scores[0][0][2 * h];
+#pragma unroll
+      for (int i = 1; i < 4 * kFoldPages; ++i)
+        largest[h] = fmaxf(largest[h], scores[i / 4][i / 2 % 2][2 * h + i % 2]);
+      largest[h] *= scales_[h];
     }
     if (__any_sync(kFullWarp, fmaxf(largest[0] - base_[0], largest[1] - base_[1]) > headroom)) {
 #pragma unroll
@@ -267,15 +308,17 @@ class WarpAttention {
       }
     }
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      float& score = scores[i / 4][i % 4];
-      score = ptx::exp2_approx(score - base_[i / 2 % 2]);
-      sum_[i / 2 % 2] += score;
+    for (int i = 0; i < 8 * kFoldPages; ++i) {
+      const int h = i / 2 % 2;
+      float& score = scores[i / 8][i / 4 % 2][i % 4];
+      score = ptx::exp2_approx(fmaf(score, scales_[h], -base_[h]));
+      sum_[h] += score;
     }
   }
 
   Products products_;
   Visible visible_[2];
+  int first_whole_, whole_end_;
   // From a row's scores to exponents.
   float scales_[2];
   // The running state, with weights of 2^(exponent - base). Each lane sums only its own weights,
@@ -285,13 +328,9 @@ class WarpAttention {
 };
 
 template <typename Products>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    attention_kernel(bora_step step, Task task) {
-  ptx::follow_previous_kernel();
-  const int index = blockIdx.x / step.kv_heads, kv_head = blockIdx.x % step.kv_heads;
-  const bora_item item = task.items[index];
-  if (index >= step.header->counts[task.schedule].items) return;
-
+__device__ __forceinline__ void attend(const bora_step& step, const Task& task,
+                                       const bora_item& item, int index, int kv_head) {
+  constexpr int kFoldPages = Products::kFoldPages, kStagePages = 2 * kFoldPages;
   constexpr int kStages = Products::kStages, kStageChunks = kStagePages * Products::kChunks;
   uint4* stages = shared_memory<uint4>();
   PageLoader<Products> loader(step, item, task.layer, kv_head);
@@ -301,9 +340,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   // A short tile leaves some warps only the loading. Which ones varies, so that the blocks on one
   // multiprocessor do not all compute on the same of its four tensor cores.
   const int place = (threadIdx.x / kWarpSize + index) % kWarps;
-  const int parts = item.rows <= kTileRows / kStagePages ? kStagePages : 1;
-  const int part = parts == 1 ? 0 : place % kStagePages;
-  const int first_row = (parts == 1 ? place : place / kStagePages) * kWarpRows;
+  const bool paired = item.rows <= kTileRows / 2, is_second = paired && place % 2 == 1;
+  const int first_row = (paired ? place / 2 : place) * kWarpRows;
   const bool has_rows = first_row < item.rows;
   using Warp = WarpAttention<Products>;
   Warp warp;
@@ -315,60 +353,83 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     // This stage has arrived for all, and all are done with the one before, which is refilled.
     __syncthreads();
     loader.load(stages + (stage == 0 ? kStages - 1 : stage - 1) * kStageChunks);
+    if (!has_rows) continue;
 #pragma unroll 1
-    for (int p = part; has_rows && p < min(kStagePages, loader.pages() - page); p += parts)
+    for (int p = is_second ? kFoldPages : 0; p < kStagePages;
+         p += paired ? kStagePages : kFoldPages)
       warp.fold(stages + stage * kStageChunks + p * Products::kChunks, item, page + p);
   }
-  if (parts > 1) {
-    static_assert(kStagePages == 2 &&
-                  kThreads / 2 * Warp::kStateFloats <= kStages * kStageChunks * 4);
-    float* state =
-        shared_memory<float>() + first_row / kWarpRows * kWarpSize * Warp::kStateFloats + lane();
+  if (paired) {
+    static_assert(kThreads / 2 * Warp::kStateFloats <= kStages * kStageChunks * 4);
+    float* state = shared_memory<float>() + place / 2 * kWarpSize * Warp::kStateFloats + lane();
     __syncthreads();
-    if (has_rows && part == 1) warp.give(state);
+    if (has_rows && is_second) warp.give(state);
     __syncthreads();
-    if (has_rows && part == 0) warp.take(state);
+    if (has_rows && !is_second) warp.take(state);
   }
-  if (has_rows && part == 0) warp.store(step, task, item, kv_head, first_row);
+  // The loop had no registers to keep the item in.
+  if (has_rows && !is_second) warp.store(step, task, task.items[index], kv_head, first_row);
+}
+
+// A graph's grid cannot follow the step, and a block with nothing to do still takes time. So a
+// grid has room for the usual number of items, and its blocks take any others in turn.
+template <typename Products>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    attention_kernel(bora_step step, Task task) {
+  ptx::follow_previous_kernel();
+#pragma unroll 1
+  for (int index = blockIdx.y; index < step.header->counts[task.schedule].items;
+       index += gridDim.y) {
+    const bora_item item = task.items[index];
+    attend<Products>(step, task, item, index, blockIdx.x);
+    __syncthreads();
+  }
 }
 
 // A warp merges the partial states of one row, with four columns to a lane. A part that saw no
 // key has the lowest base and so no weight; some part always holds the row's own key.
-__global__ void __launch_bounds__(kThreads) merge_kernel(bora_step step, Task task) {
-  ptx::follow_previous_kernel();
-  const int lane = threadIdx.x % kWarpSize, kv_head = blockIdx.y;
-  const int warp = blockIdx.x * kWarps + threadIdx.x / kWarpSize, row = warp % kTileRows;
-  const bora_merge merge = task.merges[warp / kTileRows];
-  if (warp / kTileRows >= step.header->counts[task.schedule].merges || row >= merge.rows) return;
-
+__device__ __forceinline__ void merge_row(const bora_step& step, const Task& task,
+                                          const bora_merge& merge, int kv_head, int row) {
   const size_t first = partial_row(step, merge.first_partial, kv_head, row);
   const size_t stride = partial_row(step, 1, 0, 0);
   const float2* weights = reinterpret_cast<const float2*>(step.partial_weights) + first;
-  float largest = -INFINITY;
-  for (int part = lane; part < merge.partials; part += kWarpSize)
-    largest = fmaxf(largest, weights[part * stride].x);
-  largest = warp_max(largest);
   const int vectors = step.head_dim / 4;
-  if (lane >= vectors) return;
-
+  if (lane() >= vectors) return;
   const float4* values =
-      reinterpret_cast<const float4*>(step.partial_values) + first * vectors + lane;
+      reinterpret_cast<const float4*>(step.partial_values) + first * vectors + lane();
   float4 total = {0, 0, 0, 0};
-  float sum = 0;
-#pragma unroll 8
+  float sum = 0, base = -INFINITY;
+#pragma unroll 4
   for (int part = 0; part < merge.partials; ++part) {
     const float2 weight = weights[part * stride];
     const float4 value = values[part * stride * vectors];
-    const float factor = ptx::exp2_approx(weight.x - largest);
-    sum += weight.y * factor;
-    total = {total.x + value.x * factor, total.y + value.y * factor, total.z + value.z * factor,
-             total.w + value.w * factor};
+    const float raised = fmaxf(base, weight.x), shrink = ptx::exp2_approx(base - raised),
+                factor = ptx::exp2_approx(weight.x - raised);
+    base = raised;
+    sum = sum * shrink + weight.y * factor;
+    total = {total.x * shrink + value.x * factor, total.y * shrink + value.y * factor,
+             total.z * shrink + value.z * factor, total.w * shrink + value.w * factor};
   }
   const QueryRow query(step, kv_head, merge.first_row + row);
   const float factor = __fdividef(1, sum);
-  const size_t column = query.index(step, query.token) * step.head_dim + 4 * lane;
+  const size_t column = query.index(step, query.token) * step.head_dim + 4 * lane();
   store2(task.dst, task.dtype, column, total.x * factor, total.y * factor);
   store2(task.dst, task.dtype, column + 2, total.z * factor, total.w * factor);
+}
+
+constexpr int kMergeWarps = 8;
+
+// The grid is KV heads by merges. A merge's rows are spread over as many blocks as the grid has.
+__global__ void __launch_bounds__(kMergeWarps* kWarpSize) merge_kernel(bora_step step, Task task) {
+  ptx::follow_previous_kernel();
+  const int rows = step.header->counts[task.schedule].merges * kTileRows;
+  for (int i = blockIdx.y * kMergeWarps + threadIdx.x / kWarpSize; i < rows;
+       i += gridDim.y * kMergeWarps) {
+    // Merges vary fastest, so that the rows which short tiles lack fall to all warps alike.
+    const int merges = rows / kTileRows;
+    const bora_merge merge = task.merges[i % merges];
+    if (i / merges < merge.rows) merge_row(step, task, merge, blockIdx.x, i / merges);
+  }
 }
 
 struct Variant {
@@ -378,7 +439,8 @@ struct Variant {
 
 template <typename Products>
 Variant variant_with() {
-  return {attention_kernel<Products>, Products::kStages * kStagePages * Products::kChunks * 16};
+  return {attention_kernel<Products>,
+          Products::kStages * 2 * Products::kFoldPages * Products::kChunks * 16};
 }
 
 Variant variant_for(int head_dim, bool int8) {
@@ -393,10 +455,8 @@ Variant variant_for(int head_dim, bool int8) {
 using namespace bora;
 
 int bora_attention_residency(const bora_card* card, int head_dim, bool int8_pages) {
-  // The driver takes 1 kB of shared memory for each block.
-  const int fitting = card->shared_bytes_per_multiprocessor /
-                      (variant_for(head_dim, int8_pages).shared_bytes + 1024);
-  return fitting < kResidentBlocks ? fitting : kResidentBlocks;
+  return std::min(kResidentBlocks,
+                  resident_blocks(*card, variant_for(head_dim, int8_pages).shared_bytes));
 }
 
 bora_status bora_attend(const bora_step* step, void* dst, int dtype, int extent, int schedule,
@@ -407,11 +467,13 @@ bora_status bora_attend(const bora_step* step, void* dst, int dtype, int extent,
       step->items[schedule], step->merges[schedule], dst, dtype, extent, schedule, layer.index,
       layer.window};
   const Variant variant = variant_for(step->head_dim, step->int8_pages);
+  const int blocks = std::min(items, kGridWaves * step->attention_wave);
   BORA_TRY(launch("attention", variant.kernel,
-                  early(LaunchShape(items * step->kv_heads, kThreads, variant.shared_bytes)),
+                  early(LaunchShape(dim3(step->kv_heads, blocks), kThreads, variant.shared_bytes)),
                   stream, *step, task));
   if (merges == 0) return cudaSuccess;
+  const int merge_blocks = std::min(merges * kTileRows / kMergeWarps, 2 * step->attention_wave);
   return launch("merge", merge_kernel,
-                early({dim3(merges * kTileRows / kWarps, step->kv_heads), kThreads}), stream, *step,
+                early({dim3(step->kv_heads, merge_blocks), kMergeWarps * kWarpSize}), stream, *step,
                 task);
 }

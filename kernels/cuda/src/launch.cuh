@@ -35,6 +35,11 @@ __device__ __forceinline__ T* shared_memory() {
 #endif
 }
 
+// How many blocks a multiprocessor's shared memory holds. The driver takes 1 kB for each.
+inline int resident_blocks(const bora_card& card, int shared_bytes) {
+  return card.shared_bytes_per_multiprocessor / (shared_bytes + 1024);
+}
+
 struct LaunchShape {
   LaunchShape(dim3 grid, dim3 block, size_t shared_bytes = 0)
       : grid(grid), block(block), shared_bytes(shared_bytes) {}

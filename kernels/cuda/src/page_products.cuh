@@ -43,7 +43,7 @@ class HalfProducts {
   static constexpr int kDim = kHeadDim;
   static constexpr int kSlotChunks = slot_chunks(kDim, false), kChunks = head_chunks(kDim, false);
   // At head_dim 128 these make 48 kB, of which even sm_89 holds two blocks.
-  static constexpr int kStages = 3;
+  static constexpr int kStages = 3, kFoldPages = 1;
 
   // `query` counts the heads of all rows.
   __device__ __forceinline__ void load_query(const bora_step& step, int h, size_t query) {
@@ -96,7 +96,7 @@ class ByteProducts {
   static constexpr int kDim = kHeadDim;
   static constexpr int kSlotChunks = slot_chunks(kDim, true), kChunks = head_chunks(kDim, true);
   // As many bytes are then on their way as in float16.
-  static constexpr int kStages = 5;
+  static constexpr int kStages = 5, kFoldPages = 1;
 
   __device__ __forceinline__ void load_query(const bora_step& step, int h, size_t query) {
     const uint2* quads = reinterpret_cast<const uint2*>(step.queries + query * kDim);

@@ -123,6 +123,13 @@ __device__ __forceinline__ void mma_u8_s8(int32_t (&c)[4], const uint32_t (&a)[4
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+// As fmaxf, but NaN if either is.
+__device__ __forceinline__ float max_or_nan(float a, float b) {
+  float larger;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+  return larger;
+}
+
 // 2^x in one instruction. It gives 0 for -infinity and in place of subnormal results.
 __device__ __forceinline__ float exp2_approx(float x) {
   float y;

@@ -85,6 +85,8 @@ typedef struct {
   // As in device.QueryGrowth.
   float growth_beta;
   int growth_period;
+  // The number of attention's items that fill the card.
+  int attention_wave;
 
   const bora_header* header;
   const bora_row* rows;

@@ -52,12 +52,29 @@ __device__ __forceinline__ uint32_t pack_halves(float low, float high) {
   return __half_as_ushort(pair.x) | uint32_t{__half_as_ushort(pair.y)} << 16;
 }
 
-// The index is a multiple of 4.
-__device__ __forceinline__ float4 load4(const void* tensor, int dtype, size_t index) {
-  if (dtype == kF32) return static_cast<const float4*>(tensor)[index / 4];
-  const uint2 pairs = static_cast<const uint2*>(tensor)[index / 4];
-  const float2 low = widened(pairs.x, dtype), high = widened(pairs.y, dtype);
-  return make_float4(low.x, low.y, high.x, high.y);
+// The index is a multiple of 8.
+__device__ __forceinline__ void load8(float* values, const void* tensor, int dtype, size_t index) {
+  if (dtype == kF32) {
+#pragma unroll
+    for (int i = 0; i < 8; i += 4) {
+      const float4 four = static_cast<const float4*>(tensor)[(index + i) / 4];
+      values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
+    }
+    return;
+  }
+  const uint4 words = static_cast<const uint4*>(tensor)[index / 8];
+  const uint32_t pairs[4] = {words.x, words.y, words.z, words.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair = widened(pairs[i], dtype);
+    values[2 * i] = pair.x, values[2 * i + 1] = pair.y;
+  }
+}
+
+// Rounds to even, and leaves the integer in the low 16 bits. Adding 1.5 * 2^23 does that at four
+// times the rate of a conversion.
+__device__ __forceinline__ uint32_t rounded_bits(float value) {
+  return __float_as_uint(value + 12582912.0f);
 }
 
 // The index is even.

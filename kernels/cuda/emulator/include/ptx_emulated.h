@@ -80,6 +80,8 @@ BORA_PTX_TWIN void mma_u8_s8(int32_t (&c)[4], const uint32_t (&a)[4], uint32_t b
   emu::join_mma(emu::mma_u8_s8, c, a, b0, b1);
 }
 
+BORA_PTX_TWIN float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
+
 BORA_PTX_TWIN float exp2_approx(float x) { return x < -126.0f ? 0.0f : std::exp2(x); }
 
 BORA_PTX_TWIN float reciprocal_approx(float x) { return std::fabs(x) > 0x1p126f ? 0.0f : 1 / x; }

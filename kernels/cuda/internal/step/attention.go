@@ -49,7 +49,7 @@ func (p *Packer) packAttention(buffer []byte, schedule Schedule, window int32) C
 	}
 	p.makeTiles(schedule.extent(), int32(tokens), window)
 	// Blocks start in order, so the short ones should be those that end the launch.
-	slices.SortStableFunc(p.tiles, func(a, b Item) int { return int(b.pages() - a.pages()) })
+	slices.SortStableFunc(p.tiles, func(a, b Item) int { return int(b.cost() - a.cost()) })
 
 	items := section[Item](buffer, p.layout.Items[schedule], p.shape.MaxItems(tokens))
 	merges := section[Merge](buffer, p.layout.Merges[schedule], p.shape.MaxMerges(tokens))
@@ -80,12 +80,15 @@ func (p *Packer) itemPages() int32 {
 	for _, tile := range p.tiles {
 		total += int(tile.pages())
 	}
-	share := ceilDiv(total, p.shape.itemsPerWave())
+	share := ceilDiv(total, p.shape.ItemsPerWave())
 	if share > longItemPages {
 		share = ceilDiv(share, maxWaves)
 	}
 	return evenCeil(int32(max(share, minItemPages)))
 }
+
+// cost is in proportion to a block's time. A tile of half the rows takes two pages at once.
+func (i Item) cost() int32 { return i.pages() * ceilDiv(i.Rows, TileRows/2) }
 
 // part is the tile's pages from first up to end.
 func (i Item) part(first, end, partial int32) Item {

@@ -64,11 +64,11 @@ func (s *Shape) headsPerKVHead() int { return s.Plan.Attention.Heads / s.Plan.At
 
 func (s *Shape) maxTiles(tokens int) int { return tokens * ceilDiv(s.headsPerKVHead(), TileRows) }
 
-// itemsPerWave is the number of items that fill the card.
-func (s *Shape) itemsPerWave() int { return max(1, s.ResidentBlocks/s.Plan.Attention.KVHeads) }
+// ItemsPerWave is the number of items that fill the card.
+func (s *Shape) ItemsPerWave() int { return max(1, s.ResidentBlocks/s.Plan.Attention.KVHeads) }
 
 // maxCuts bounds the items that splitting adds to a step's tiles.
-func (s *Shape) maxCuts() int { return maxWaves * s.itemsPerWave() }
+func (s *Shape) maxCuts() int { return maxWaves * s.ItemsPerWave() }
 
 // MaxItems bounds the items of a step in which this many tokens attend.
 func (s *Shape) MaxItems(tokens int) int { return s.maxTiles(tokens) + s.maxCuts() }

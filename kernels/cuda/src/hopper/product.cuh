@@ -16,6 +16,9 @@
 // there is no libcuda. The runtime gives the same number.
 #define cuDriverGetVersion(version) static_cast<CUresult>(cudaDriverGetVersion(version))
 
+// For tiles of 160 rows.
+#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
+
 // clang-format off: CUTLASS's headers do not include all that they use.
 #include <cute/tensor.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
@@ -116,23 +119,48 @@ struct Epilogue {
   __device__ __forceinline__ void operator()(Problem problem, Tile, Coord tile, const Sums& sums,
                                              TiledMma, Residue, int thread, char*) const {
     using Place = SumPlace<cute::size(TiledMma{})>;
+    const bora_linear& layer = params.layer;
+    const int rows = cute::get<1>(problem), type = params.buffers.output_type;
+    const int first_channel = cute::get<0>(tile) * kChannels,
+              first_token = cute::get<1>(tile) * kRows;
+    const auto finish_as = [&](auto form) {
+      finish<decltype(form), Place>(sums, rows, first_channel, first_token, thread);
+    };
+    // The card is limited by power, so even an epilogue that runs beside the products slows them.
+    // Most tiles are of a few kinds, whose code needs no tests.
+    const bool plain = !params.buffers.bare && first_channel + kChannels <= layer.channels &&
+                       first_token + kRows <= rows;
+    if (plain && layer.accumulate) {
+      finish_as(PlainOutput<BORA_ACTIVATION_IDENTITY, kF32, true>());
+    } else if (plain && layer.activation == BORA_ACTIVATION_SWIGLU && type == kBF16) {
+      finish_as(PlainOutput<BORA_ACTIVATION_SWIGLU, kBF16>());
+    } else if (plain && layer.activation == BORA_ACTIVATION_IDENTITY && type == kF16) {
+      finish_as(PlainOutput<BORA_ACTIVATION_IDENTITY, kF16>());
+    } else {
+      finish_as(AnyOutput());
+    }
+  }
+
+ private:
+  template <typename Form, typename Place, typename Sums>
+  __device__ __forceinline__ void finish(const Sums& sums, int rows, int first_channel,
+                                         int first_token, int thread) const {
     // Sums are finished in batches, whose scales fit the registers that the sums leave. Those of
     // the same tokens come together, since the compiler keeps their addresses in between.
-    constexpr int kBatchTokens = 16, kSlices = kChannels / kUnitChannels / Place::kSliceUnits;
+    constexpr int kSlices = kChannels / kUnitChannels / Place::kSliceUnits;
+    constexpr int kLaneSums = kSlices * kRows / 2;
+    constexpr int kBatchTokens = kLaneSums <= 128 ? 16 : kLaneSums <= 160 ? 8 : 4;
     constexpr int kBatches = kRows / 4 / kBatchTokens * kSlices;
     static_assert(kRows % (4 * kBatchTokens) == 0);
     using Lane = LaneOutputs<kBatchTokens, 1>;
-    const int rows = cute::get<1>(problem);
-    const int first_unit = cute::get<0>(tile) * (kChannels / kUnitChannels);
-    const int first_token = cute::get<1>(tile) * kRows;
     const auto load = [&](Lane& lane, int batch) {
-      lane.first_unit = first_unit + Place::unit(thread, batch % kSlices);
+      lane.first_unit = first_channel / kUnitChannels + Place::unit(thread, batch % kSlices);
       lane.g = Place::g(thread);
 #pragma unroll
       for (int j = 0; j < kBatchTokens; ++j) {
         lane.tokens[j] = first_token + Place::token(thread, batch / kSlices * kBatchTokens + j);
       }
-      lane.load_scales(params.layer, params.buffers, rows);
+      lane.template load_scales<Form>(params.layer, params.buffers, rows);
     };
 
     // The compiler moves no load past a store, so the next batch's scales are asked for by hand.
@@ -147,7 +175,7 @@ struct Epilogue {
         const int j = batch / kSlices * kBatchTokens + i / 2;
         by_token[i / 2][i % 2] = sums(Place::index(j, i % 2), batch % kSlices, 0);
       }
-      write_output(params.layer, params.buffers, rows, lanes[batch], by_token);
+      write_output<Form>(params.layer, params.buffers, rows, lanes[batch], by_token);
     }
   }
 };
@@ -215,10 +243,11 @@ struct Product {
 };
 
 // Each of two warpgroups has a tile of its own, and finishes it while the other multiplies.
-using Product128 = Product<128, cutlass::gemm::KernelTmaWarpSpecializedPingpong>;
-// The two share a taller tile, which loads less for each multiplication.
-using Product192 = Product<192, cutlass::gemm::KernelTmaWarpSpecializedCooperative>;
-using Product256 = Product<256, cutlass::gemm::KernelTmaWarpSpecializedCooperative>;
+template <int kRows>
+using Pingpong = Product<kRows, cutlass::gemm::KernelTmaWarpSpecializedPingpong>;
+// The two share a tile, so that a product of few tiles ends sooner.
+template <int kRows>
+using SharedProduct = Product<kRows, cutlass::gemm::KernelTmaWarpSpecializedCooperative>;
 // A layer with few channels has too few tiles to fill its last wave. Stream-K deals out the last
 // tiles' columns evenly instead. The sums are integers, so the result has the same bits.
 template <int kRows>

@@ -43,7 +43,7 @@ bora_status multiply(const bora_linear& layer, const bora_product_buffers& buffe
 
 struct Variant {
   bora_wgmma_tile tile;
-  decltype(&multiply<Product128>) run;
+  decltype(&multiply<Pingpong<128>>) run;
   size_t (*workspace_bytes)(int multiprocessors);
 };
 
@@ -52,10 +52,17 @@ constexpr Variant variant(const char* name) {
   return {{name, P::kRows, P::kChannels}, multiply<P>, P::workspace_bytes};
 }
 
+// The tuner prefers the earlier of two that tie. Its timings are too brief to meet the card's limit
+// on power, under which a taller tile is faster, as it loads less for each multiplication.
 const Variant kVariants[] = {
-    variant<Product128>("wgmma128x128"),           variant<Product192>("wgmma192x128"),
-    variant<Product256>("wgmma256x128"),           variant<StreamK<128>>("wgmma128x128/streamk"),
-    variant<StreamK<192>>("wgmma192x128/streamk"), variant<StreamK<256>>("wgmma256x128/streamk"),
+    variant<Pingpong<192>>("wgmma192x128"),
+    variant<Pingpong<160>>("wgmma160x128"),
+    variant<Pingpong<128>>("wgmma128x128"),
+    variant<SharedProduct<192>>("wgmma192x128/shared"),
+    variant<SharedProduct<256>>("wgmma256x128"),
+    variant<StreamK<128>>("wgmma128x128/streamk"),
+    variant<StreamK<192>>("wgmma192x128/streamk"),
+    variant<StreamK<256>>("wgmma256x128/streamk"),
 };
 
 bool aligned(const void* matrix) {

@@ -11,6 +11,19 @@ namespace bora {
 // The bit of a token's scale that marks a row with an adapter.
 constexpr uint32_t kAdaptedMark = 0x80000000;
 
+// What the compiler may take for known about some outputs: nothing,
+struct AnyOutput {
+  static constexpr bool kPlain = false, kAccumulates = false;
+  static constexpr int kActivation = 0, kType = 0;
+};
+
+// or their kind, and that all lie within the matrix and none has an adapter.
+template <int kActivation_, int kType_, bool kAccumulates_ = false>
+struct PlainOutput {
+  static constexpr bool kPlain = true, kAccumulates = kAccumulates_;
+  static constexpr int kActivation = kActivation_, kType = kType_;
+};
+
 // The outputs that one lane holds: rows g and g + 8 of kUnits consecutive units, for some tokens.
 template <int kTokens, int kUnits>
 struct LaneOutputs {
@@ -23,14 +36,16 @@ struct LaneOutputs {
   __device__ __forceinline__ int first_row() const { return first_unit * kUnitChannels + g; }
 
   // Indices are clamped rather than tested, so that all the loads are in flight together.
+  template <typename Form = AnyOutput>
   __device__ __forceinline__ void load_scales(const bora_linear& layer,
                                               const bora_product_buffers& buffers, int rows) {
 #pragma unroll
     for (int j = 0; j < kTokens; ++j)
-      token_scales[j] = buffers.token_scales[min(tokens[j], rows - 1)];
+      token_scales[j] = buffers.token_scales[Form::kPlain ? tokens[j] : min(tokens[j], rows - 1)];
 #pragma unroll
     for (int i = 0; i < 2 * kUnits; ++i) {
-      const int row = min(first_row() + 8 * i, layer.padded_channels - 1);
+      const int row =
+          Form::kPlain ? first_row() + 8 * i : min(first_row() + 8 * i, layer.padded_channels - 1);
       channel_terms[i] = reinterpret_cast<const float2*>(layer.channel_terms)[row];
     }
   }
@@ -65,6 +80,7 @@ __device__ __forceinline__ float gelu(float x) {
 // A lane's places in a row-major matrix of `rows` by `width`: every eighth column from `column` on.
 struct LanePlaces {
   int rows, width, column;
+  bool all_inside = false;
 
   // Calls write(first place, values, columns from there on) for each token.
   template <typename Element, typename Value, int kTokens, int kColumns, typename Write>
@@ -78,7 +94,9 @@ struct LanePlaces {
     for (int j = 0; j < kTokens; ++j) {
       const uint64_t offset = uint64_t{static_cast<uint32_t>(tokens[j])} * stride;
       write(reinterpret_cast<Element*>(first + offset), values[j],
-            tokens[j] < rows ? width - column : 0);
+            all_inside         ? 8 * kColumns
+            : tokens[j] < rows ? width - column
+                               : 0);
     }
   }
 
@@ -97,11 +115,11 @@ struct LanePlaces {
 
 // A warp's store fills whole 32-byte sectors with float32, and halves of them with a 16-bit type.
 template <int kTokens, int kColumns>
-__device__ __forceinline__ void store_output(const bora_product_buffers& buffers,
-                                             const LanePlaces& places, const int (&tokens)[kTokens],
+__device__ __forceinline__ void store_output(void* output, int type, const LanePlaces& places,
+                                             const int (&tokens)[kTokens],
                                              const float (&values)[kTokens][kColumns]) {
-  if (buffers.output_type == kF32) {
-    return places.store(static_cast<float*>(buffers.output), tokens, values);
+  if (type == kF32) {
+    return places.store(static_cast<float*>(output), tokens, values);
   }
   uint32_t bits[kTokens][kColumns];
   const auto narrow_to = [&](int known_type) {
@@ -111,8 +129,8 @@ __device__ __forceinline__ void store_output(const bora_product_buffers& buffers
       for (int i = 0; i < kColumns; ++i) bits[j][i] = narrowed(values[j][i], known_type);
     }
   };
-  buffers.output_type == kF16 ? narrow_to(kF16) : narrow_to(kBF16);
-  places.store(static_cast<uint16_t*>(buffers.output), tokens, bits);
+  type == kF16 ? narrow_to(kF16) : narrow_to(kBF16);
+  places.store(static_cast<uint16_t*>(output), tokens, bits);
 }
 
 // An adapter's update must be added before the activation and the rounding, so the few rows that
@@ -135,11 +153,14 @@ __device__ __forceinline__ void store_bare(const bora_linear& layer, float* bare
 
 // The work is in phases, each over all the values, so that the code for each activation appears
 // once.
-template <typename Sum, int kTokens, int kUnits>
+template <typename Form = AnyOutput, typename Sum, int kTokens, int kUnits>
 __device__ __forceinline__ void write_output(const bora_linear& layer,
                                              const bora_product_buffers& buffers, int rows,
                                              const LaneOutputs<kTokens, kUnits>& lane,
                                              const Sum (&sums)[kTokens][2 * kUnits]) {
+  const int activation = Form::kPlain ? Form::kActivation : layer.activation;
+  const int type = Form::kPlain ? Form::kType : buffers.output_type;
+  const bool accumulates = Form::kPlain ? Form::kAccumulates : layer.accumulate;
   float values[kTokens][2 * kUnits];
 #pragma unroll
   for (int j = 0; j < kTokens; ++j) {
@@ -149,9 +170,9 @@ __device__ __forceinline__ void write_output(const bora_linear& layer,
                           lane.channel_terms[i].x, lane.channel_terms[i].y);
     }
   }
-  if (buffers.bare) store_bare(layer, buffers.bare, rows, lane, values);
+  if (!Form::kPlain && buffers.bare) store_bare(layer, buffers.bare, rows, lane, values);
 
-  if (layer.activation == BORA_ACTIVATION_SWIGLU) {
+  if (activation == BORA_ACTIVATION_SWIGLU) {
     float products[kTokens][kUnits];
 #pragma unroll
     for (int j = 0; j < kTokens; ++j) {
@@ -160,11 +181,11 @@ __device__ __forceinline__ void write_output(const bora_linear& layer,
         products[j][i] = gated(values[j][2 * i], values[j][2 * i]) * values[j][2 * i + 1];
       }
     }
-    const LanePlaces places{rows, layer.channels / 2, 8 * lane.first_unit + lane.g};
-    return store_output(buffers, places, lane.tokens, products);
+    const LanePlaces places{rows, layer.channels / 2, 8 * lane.first_unit + lane.g, Form::kPlain};
+    return store_output(buffers.output, type, places, lane.tokens, products);
   }
 
-  if (layer.activation == BORA_ACTIVATION_GELU) {
+  if (activation == BORA_ACTIVATION_GELU) {
 #pragma unroll
     for (int j = 0; j < kTokens; ++j) {
 #pragma unroll
@@ -172,8 +193,8 @@ __device__ __forceinline__ void write_output(const bora_linear& layer,
     }
   }
 
-  const LanePlaces places{rows, layer.channels, lane.first_row()};
-  if (!layer.accumulate) return store_output(buffers, places, lane.tokens, values);
+  const LanePlaces places{rows, layer.channels, lane.first_row(), Form::kPlain};
+  if (!accumulates) return store_output(buffers.output, type, places, lane.tokens, values);
 
   // Each output gets exactly one addition, so this is deterministic. It is atomic only because the
   // L2 cache then does the adding, and the lane need not wait for a load. An atomic cannot be

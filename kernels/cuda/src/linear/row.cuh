@@ -7,6 +7,7 @@
 #include "launch.cuh"
 #include "linear/linear.h"
 #include "reduce.cuh"
+#include "typed.cuh"
 
 namespace bora {
 
@@ -178,12 +179,11 @@ struct RowSlice {
   }
 };
 
-// Rounds four values within ±127 to even and packs them. Adding 1.5 * 2^23 leaves the integer in
-// the low byte, at four times the rate of a conversion.
+// Rounds four values within ±127 to even and packs them.
 __device__ __forceinline__ uint32_t pack_int8(const float (&quad)[4]) {
   uint32_t bits[4];
 #pragma unroll
-  for (int i = 0; i < 4; ++i) bits[i] = __float_as_uint(quad[i] + 12582912.0f);
+  for (int i = 0; i < 4; ++i) bits[i] = rounded_bits(quad[i]);
   return __byte_perm(__byte_perm(bits[0], bits[1], 0x40), __byte_perm(bits[2], bits[3], 0x40),
                      0x5410);
 }
