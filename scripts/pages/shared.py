@@ -179,14 +179,16 @@ def check_full_storage(page: Page, site: Site) -> None:
             try { localStorage.setItem(`filler${size}`, "x".repeat(size)); } catch {}
         }
     }""")
-    site.talk(page, "Unsaved")
+    # A new turn drops the last one's candidates, so a short one may need no more room.
+    unsaved = " ".join(["Unsaved"] * 2000)
+    site.talk(page, unsaved)
     expect(page.locator("#unsaved")).to_contain_text("storage is full")
     page.evaluate("""() => Object.keys(localStorage)
         .filter((key) => key.startsWith("filler")).forEach((key) => localStorage.removeItem(key))""")
     page.fill("#message", "Room again")
     expect(page.locator("#unsaved")).to_be_hidden()
     reload(page)
-    expect_said(page, "Saved", "Unsaved")
+    expect_said(page, "Saved", unsaved)
 
 
 def check_a_tab_that_cannot_save(first: Page, site: Site) -> None:
