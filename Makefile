@@ -1,7 +1,7 @@
 GO ?= go
 PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
-GO_BUILD = $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)'
+GO_BUILD = $(GO) build -trimpath -ldflags '-X main.version=$(VERSION) $(GO_LINK_FLAGS)'
 BUILD_JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # A make that is parallel already shares its jobs with those that it starts.
 IN_PARALLEL = $(if $(findstring --jobserver,$(MAKEFLAGS)),,-j$(BUILD_JOBS))

@@ -12,10 +12,11 @@ define write_stamp
 endef
 
 # go-nvml leaves NVML's functions unresolved until it has loaded the library, so a binary that binds
-# its symbols at start, as some distributions' linkers arrange, would not start at all. It also
-# wraps dozens of deprecated functions, which Bora does not call.
-NVML_ENV = CGO_LDFLAGS="$$($(GO) env CGO_LDFLAGS) -Wl,-z,lazy" \
-	CGO_CFLAGS="$$($(GO) env CGO_CFLAGS) -Wno-deprecated-declarations"
+# its symbols at start, as some distributions' linkers arrange, would not start at all.
+# In CGO_LDFLAGS, this would have most packages compiled again.
+cuda test-cuda: GO_LINK_FLAGS = -extldflags=-Wl,-z,lazy
+# go-nvml also wraps dozens of deprecated functions, which Bora does not call.
+NVML_ENV = CGO_CFLAGS="$$($(GO) env CGO_CFLAGS) -Wno-deprecated-declarations"
 
 cuda: cuda-library
 	$(NVML_ENV) $(GO_BUILD) -tags cuda -o bin/bora-cuda ./cmd/bora
@@ -27,7 +28,7 @@ cuda-library:
 	$(call write_stamp,build/cuda/libbora_cuda.a,$(CUDA_DIR)/cuda_stamp.h)
 
 test-cuda: cuda-library
-	$(NVML_ENV) $(GO_TEST) -tags cuda $(CUDA_TEST_PACKAGES)
+	$(NVML_ENV) $(GO_TEST) -ldflags '$(GO_LINK_FLAGS)' -tags cuda $(CUDA_TEST_PACKAGES)
 
 lint-cuda: cuda-library
 	$(NVML_ENV) golangci-lint run --allow-parallel-runners --build-tags cuda \

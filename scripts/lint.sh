@@ -4,7 +4,7 @@ set -euo pipefail
 
 # The linter opens files by the paths that it finds in two caches, so neither may be shared with
 # another checkout, which may be gone or differ. Under -trimpath, Go would share cgo's output.
-GOFLAGS="${GOFLAGS:-} -trimpath=false" GOLANGCI_LINT_CACHE=$PWD/build/lint-cache golangci-lint run ./...
+GOFLAGS="${GOFLAGS:-} -trimpath=false" GOGC=300 GOLANGCI_LINT_CACHE=$PWD/build/lint-cache golangci-lint run ./...
 buf lint proto
 git ls-files -z '*.c' '*.h' '*.cc' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources

@@ -19,9 +19,10 @@ compilers=$(buildah from --pull-never localhost/compilers)
 buildah config --env "PATH=/usr/local/bin:/usr/sbin:/usr/bin:$toolkit/bin" "$compilers"
 buildah commit --quiet --rm "$compilers" localhost/nvcc
 
-# One architecture is enough here, as cuda.sh compiles them all. This one takes CUTLASS.
+# cuda.sh compiles and optimizes every architecture, so a hasty build of one is enough. This one takes CUTLASS.
 build_image cuda --build-arg BUILD_IMAGE=localhost/nvcc --build-arg CUTLASS_REPOSITORY=file:///mnt/cutlass \
-  --build-arg CMAKE_FLAGS=-DCMAKE_CUDA_ARCHITECTURES=90-real --build-arg "BUILD_JOBS=${BUILD_JOBS:-$(nproc)}" \
+  --build-arg 'CMAKE_FLAGS=-DCMAKE_CUDA_ARCHITECTURES=90-virtual -DCMAKE_CUDA_FLAGS=--Ofast-compile=max' \
+  --build-arg "BUILD_JOBS=${BUILD_JOBS:-$(nproc)}" \
   --volume "$toolkit:$toolkit:ro" --volume "$scratch/cutlass:/mnt/cutlass:ro" | tee "$scratch/log"
 grep "wgmma product is built, with the CUTLASS in /opt/cutlass" "$scratch/log"
 container=$(buildah from --pull-never localhost/bora:cuda)

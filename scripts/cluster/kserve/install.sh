@@ -17,7 +17,8 @@ mkdir -p "$partial/crds"
 module=github.com/kserve/kserve@$version
 go -C "$scratch" mod download "$module"
 source=$(go env GOMODCACHE)/$module
-go -C "$source" build -ldflags='-s -w' -o "$partial/controller" ./cmd/manager
+# It does little work here, so it is not worth optimizing.
+GOGC=400 go -C "$source" build -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$partial/controller" ./cmd/manager
 keda=$(go -C "$source" list -m -f '{{.Dir}}' github.com/kedacore/keda/v2)
 cp --no-preserve=mode "$source"/config/crd/full/{,clusterstoragecontainer/}serving.*.yaml \
   "$keda/config/crd/bases/keda.sh_scaledobjects.yaml" "$partial/crds"
