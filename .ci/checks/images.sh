@@ -20,7 +20,8 @@ buildah config --env "PATH=/usr/local/bin:/usr/sbin:/usr/bin:$toolkit/bin" "$com
 buildah commit --quiet --rm "$compilers" localhost/nvcc
 
 # cuda.sh compiles and optimizes every architecture, so a hasty build of one is enough. This one takes CUTLASS.
-build_image cuda --build-arg BUILD_IMAGE=localhost/nvcc --build-arg CUTLASS_REPOSITORY=file:///mnt/cutlass \
+# Without --layers, buildah tries to remove the base of a stage that adds nothing, and ours is read-only.
+build_image cuda --layers --build-arg BUILD_IMAGE=localhost/nvcc --build-arg CUTLASS_REPOSITORY=file:///mnt/cutlass \
   --build-arg 'CMAKE_FLAGS=-DCMAKE_CUDA_ARCHITECTURES=90-virtual -DCMAKE_CUDA_FLAGS=--Ofast-compile=max' \
   --build-arg "BUILD_JOBS=${BUILD_JOBS:-$(nproc)}" \
   --volume "$toolkit:$toolkit:ro" --volume "$scratch/cutlass:/mnt/cutlass:ro" | tee "$scratch/log"
