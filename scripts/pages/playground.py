@@ -308,7 +308,6 @@ def check_a_thought(page: Page) -> None:
     fill(page, max_output_tokens="", min_output_tokens="30")
     say(page, "Hello")
     page.click("#use")
-    expect(page.locator("#export")).to_be_visible()
     message = run_curl(page)["choices"][0]["message"]
     thought, answer = message["reasoning"].strip(), message["content"].strip()
     assert thought and answer and last_message(page) == answer, message
@@ -319,6 +318,8 @@ def check_a_thought(page: Page) -> None:
 
 
 def run_curl(page: Page) -> Any:
+    # Until the server has passed the settings, the closed dialog holds the last export.
+    expect(page.locator("#export")).to_be_visible()
     line = page.locator("#curl").text_content()
     environment = {**os.environ, "BORA_API_KEY": API_KEY, "no_proxy": "127.0.0.1"}
     return json.loads(
