@@ -126,10 +126,11 @@ func TestHubGPT2ScoresMatchTransformers(t *testing.T) {
 	dev := openThreads(t, 0)
 	c := accuracy.Case{Model: gpt2, LoRA: testmodel.Fixture("gpt2-seeded-head"), Expected: "gpt2-seeded-head", Profile: quant.None}
 	accuracy.Check(t, dev, c, accuracy.Difference{Mean: 0.001, Worst: 0.007})
-	c.Profile = quant.S0
-	checkCalibration(t, dev, c, accuracy.Difference{Mean: 0.032, Worst: 0.16}, accuracy.Difference{Mean: 0.042, Worst: 0.16})
+	// At a few positions GPT-2 magnifies any rounding, so the very worst changes threefold with the order of a sum.
+	c.Profile, c.Outliers = quant.S0, 0.05
+	checkCalibration(t, dev, c, accuracy.Difference{Mean: 0.032, Worst: 0.09}, accuracy.Difference{Mean: 0.042, Worst: 0.1})
 	c.Profile = quant.Q4
-	checkCalibration(t, dev, c, accuracy.Difference{Mean: 0.17, Worst: 0.5}, accuracy.Difference{Mean: 0.24, Worst: 1})
+	checkCalibration(t, dev, c, accuracy.Difference{Mean: 0.17, Worst: 0.5}, accuracy.Difference{Mean: 0.24, Worst: 0.75})
 }
 
 // divergence is what `bora eval` gives by default.

@@ -20,7 +20,8 @@ def main() -> None:
     model: Any = GPT2ForSequenceClassification.from_pretrained(BASE, num_labels=2)
     tokenizer: Any = AutoTokenizer.from_pretrained(BASE)
     tokens = tokenizer.encode(PROSE[:2000])[:256]
-    lengths = [1, 2, *range(7, 256, 19), 256]
+    # With few lengths, the luck of rounding would move a profile's mean error by a tenth or more.
+    lengths = list(range(1, len(tokens) + 1))
     write(ROOT / "expected" / f"{NAME}.json", class_scores(model, tokens, lengths))
 
     settings = peft.LoraConfig(

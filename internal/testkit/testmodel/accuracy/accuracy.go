@@ -6,6 +6,7 @@ package accuracy
 import (
 	"math"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"bora/internal/calibration"
@@ -30,6 +31,8 @@ type Case struct {
 	MaxLength int
 	// Calibrated runs the built-in chat, as the commands do by default. The model needs a tokenizer.
 	Calibrated bool
+	// Outliers is the share of the values that count toward the mean but not toward the worst.
+	Outliers float64
 }
 
 // TinyMistral is the test checkpoint at prompt lengths from 1 to 1,100.
@@ -119,7 +122,8 @@ func Measure(t testing.TB, dev device.Device, c Case) Difference {
 	}
 	defer teacher.Close()
 
-	var sum, worst, count float64
+	var sum float64
+	var gaps []float64
 	wanted := func(position int) bool { return prompts[position].Length > 0 }
 	err = teacher.Run(t.Context(), tokens, wanted, func(position int, row []float32) {
 		normalizer := 0.0
@@ -128,18 +132,20 @@ func Measure(t testing.TB, dev device.Device, c Case) Difference {
 		}
 		for i, id := range prompts[position].IDs {
 			gap := math.Abs(float64(row[id]) - normalizer - prompts[position].Values[i])
-			sum, worst, count = sum+gap, max(worst, gap), count+1
+			sum, gaps = sum+gap, append(gaps, gap)
 		}
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
+	count := float64(len(gaps))
 	mean := sum / count
 	if math.IsNaN(mean) || math.IsInf(mean, 0) {
 		t.Fatalf("%s: the mean difference over %v values is %v", c.Expected, count, mean)
 	}
-	t.Logf("%s in %q on %s: mean %.5f, worst %.5f, over %v values", c.Expected, c.Profile, dev.Info().Kind, mean, worst, count)
-	return Difference{Mean: mean, Worst: worst}
+	slices.Sort(gaps)
+	t.Logf("%s in %q on %s: mean %.5f, worst %.5f, over %v values", c.Expected, c.Profile, dev.Info().Kind, mean, slices.Max(gaps), count)
+	return Difference{Mean: mean, Worst: gaps[len(gaps)-1-int(c.Outliers*count)]}
 }
 
 // Check fails the test if the case's difference exceeds the limit in either figure.
