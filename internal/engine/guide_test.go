@@ -265,7 +265,11 @@ func TestStepsStopWaitingForGuidesThatStaySlow(t *testing.T) {
 		bystander := newRequest(2, 20, 1, 40)
 		alone := took(bystander)
 		var client sync.WaitGroup
-		client.Go(func() { took(slowFor(40)) })
+		client.Go(func() {
+			// At the same instant, either request might get the first step to itself.
+			time.Sleep(100 * time.Millisecond)
+			took(slowFor(40))
+		})
 		if beside := took(bystander); beside > alone+2*time.Second {
 			t.Errorf("a bystander took %v, and alone %v", beside, alone)
 		}
