@@ -43,7 +43,8 @@ mkdir -p "$bases"
 use_store "$scratch/store" "$bases/store"
 
 # Arguments: cpu or cuda, and more for buildah. Builds localhost/bora:NAME from the last commit, with
-# this machine's modules and what it has compiled already.
+# this machine's modules and what it has compiled already. They are mounted where Go looks for them
+# inside the build's container, which runs as root.
 build_image() {
   [ -d "$scratch/context" ] || git clone --quiet --depth 1 "file://$PWD" "$scratch/context"
   go mod download
